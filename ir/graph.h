@@ -1,0 +1,114 @@
+// The core graph: pure, typed SSA over the primitives, with symbolic sizes and no strides.
+// Nodes never change once emitted; a pass builds a new graph (see rewrite.h).
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/attributes.h"
+#include "ir/primitive.h"
+#include "ir/signature.h"
+
+namespace tensmith {
+
+class Graph;
+struct Node;
+
+// Where a node came from. Errors, profiles and kernel names use it.
+struct Origin {
+  std::string node;    // the node's name in the model file
+  std::string detail;  // such as a module path and a source line; may be empty
+};
+using OriginRef = std::shared_ptr<const Origin>;  // null when unknown
+
+std::string to_string(const OriginRef& origin);  // "node 'conv1' (layer1.0, model.py:12)"
+
+// One result of a node. `==` is identity; the elementwise comparison is `eq`.
+struct Value {
+  const Node* node = nullptr;
+  int index = 0;
+
+  const Type& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return type().rank(); }
+  Expr size(int64_t axis) const;  // a negative axis counts from the end
+  Graph& graph() const;
+
+  bool operator==(const Value&) const = default;
+  template <class State>
+  friend State AbslHashValue(State state, const Value& value) {
+    return State::combine(std::move(state), value.node, value.index);
+  }
+};
+using Values = std::vector<Value>;
+
+struct Region {
+  Values arguments;                // the results of one `arguments` node
+  std::vector<const Node*> nodes;  // each after its operands, and after the `bind` of its symbols
+  Values results;
+};
+
+struct Node {
+  Prim prim = Prim::arguments;
+  Values operands;
+  Attributes attributes;
+  std::vector<Region> regions;
+  std::vector<Type> types;
+  OriginRef origin;
+  Graph* graph = nullptr;
+  int id = 0;  // dense within the graph, in order of emission
+
+  Value result(int index = 0) const { return {this, index}; }
+  Values results() const;
+};
+
+// The values of enclosing regions that a node's regions use, each once, in a repeatable order.
+Values captured_values(const Node& node);
+
+// Movable; values and nodes stay valid across a move.
+class Graph {
+ public:
+  Graph();
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  ~Graph();
+
+  // The body's arguments and results match the signature's inputs and outputs, one to one.
+  const Region& body() const;
+  const Signature& signature() const;
+  int node_count() const;  // above every node's id
+
+  Value add_input(Input input, Type type);
+  void add_output(Output output, Value value);
+
+  // Appends a node to the open region, after applying its type rule, and returns its results.
+  // An equal node in scope is reused, a view that changes nothing gives its operand, and small
+  // integer tensors are computed symbolically; so the results may belong to another primitive.
+  Values emit(Prim prim, Values operands, Attributes attributes = {},
+              std::vector<Region> regions = {});
+
+  // Opens a region, lets `fill` emit into it and name its results, and closes it.
+  Region build_region(const std::vector<Type>& arguments,
+                      absl::FunctionRef<Values(const Values&)> fill);
+
+  // The origin of the nodes emitted from now on.
+  void set_origin(OriginRef origin);
+  const OriginRef& origin() const;
+
+  // A symbol whose name is new to this graph, for `bind`.
+  Expr fresh_symbol(Bounds bounds);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+inline const Type& Value::type() const { return node->types[index]; }
+inline Graph& Value::graph() const { return *node->graph; }
+
+}  // namespace tensmith

@@ -1,0 +1,88 @@
+// A kernel as data: iteration spaces, and bodies of scalar operations that reach memory through
+// index expressions. It says nothing of tiles, vectors or threads; each emitter chooses those.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/primitive.h"
+#include "ir/type.h"
+
+namespace tensmith {
+
+// One scalar operation. Operands are positions of earlier operations in the same body.
+struct Op {
+  enum class Kind : uint8_t {
+    constant,     // `value`
+    index,        // `index`, as an i64
+    compute,      // the elementwise `prim` of the operands; `convert` converts to `dtype`
+    load,         // element `index` of `buffer`; zero, with no access, where `guard` fails
+    store,        // operand 0, to element `index` of `buffer`
+    choose,       // operand 0 where `guard` holds, else operand 1
+    accumulator,  // in an epilogue: the result of the reduction or product
+    // Gives the counter `index` the value of operand 0, an i64. A value outside the counter's
+    // extent becomes 0 and, where `guard` holds, is reported as fault number `fault`. Loads that
+    // depend on the counter are guarded against an extent of 0. The operation itself has no value.
+    lookup,
+  };
+
+  Kind kind = Kind::constant;
+  DType dtype = DType::f32;  // a storage type; values are held in its compute type
+  Prim prim = Prim::constant;
+  std::vector<int> operands;
+  Element value;
+  int buffer = 0;
+  Expr index;
+  Exprs guard;  // holds where all of these are >= 0
+  int fault = 0;
+};
+
+// A body with a value gives that of its last operation.
+using Body = std::vector<Op>;
+
+// One loop nest. Dimensions are counters (`Expr::counter`), outermost first.
+struct Stage {
+  enum class Kind : uint8_t {
+    map,      // runs `epilogue` at each point of `parallel`
+    reduce,   // first folds `term` over `serial` with `combiner`, in any order
+    ordered,  // runs `epilogue` at each point of `serial`, in order; with a `term`, as a running
+              // fold
+    // First sums `term` times `factor` over `serial`, in any order. `parallel` is batch dimensions,
+    // `row_rank` row dimensions, and one column dimension. `term` is a single load, guarded
+    // independently of the last serial dimension, that does not depend on the column; `factor` does
+    // not depend on the rows. All three are of one float type.
+    product,
+  };
+
+  Kind kind = Kind::map;
+  Exprs parallel;
+  Exprs serial;
+  Prim combiner = Prim::add;  // add, mul, maximum or minimum
+  Body term;
+  Body factor;
+  Body epilogue;  // ends in a store
+  int row_rank = 0;
+  int64_t panel = 0;  // if not 0, `factor` is one load from zero-padded panels of this many columns
+};
+
+struct KernelBuffer {
+  DType dtype = DType::f32;
+  // Present for a temporary, with its element count: each point of `Kernel::outer` has its own.
+  std::optional<Expr> local_size;
+};
+
+// The stages run one after another at each point of `outer`, and a stage may read what an earlier
+// one wrote at that point. A product is the only stage of its kernel, with no outer dimensions.
+// Distinct buffers do not overlap, unless both are only read.
+struct Kernel {
+  std::vector<KernelBuffer> buffers;  // those that a launch passes, then the temporaries
+  Exprs symbols;                      // the size symbols that a launch passes
+  Exprs outer;
+  std::vector<Stage> stages;
+};
+
+// Equal texts mean equal kernels.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace tensmith

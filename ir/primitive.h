@@ -1,0 +1,36 @@
+// The primitives of the core graph, and their traits. `primitives.def` is the table.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tensmith {
+
+enum class Prim : uint8_t {
+#define PRIMITIVE(name, arity, traits, rule) name,
+#include "ir/primitives.def"
+#undef PRIMITIVE
+};
+
+namespace trait {
+enum Trait : uint16_t {
+  none = 0,
+  source = 1 << 0,
+  elementwise = 1 << 1,
+  commutative = 1 << 2,
+  costly = 1 << 3,  // dearer to compute again than to load
+  view = 1 << 4,
+  reduction = 1 << 5,
+  contraction = 1 << 6,
+  effect = 1 << 7,  // stays, and stays in order, though nothing uses a result
+  control = 1 << 8,
+};
+}  // namespace trait
+
+bool has_trait(Prim prim, trait::Trait trait);
+int arity(Prim prim);  // -1 for any number of operands
+std::string_view name_of(Prim prim);
+std::optional<Prim> parse_prim(std::string_view name);
+
+}  // namespace tensmith

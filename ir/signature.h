@@ -1,0 +1,32 @@
+// How an entry point meets its caller. Tensors are dense and row-major inside a program.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/tensor_data.h"
+
+namespace tensmith {
+
+// A size symbol that no `bind` defines takes its value from the inputs: some input size must be
+// `a * symbol + b`, with b known from the other symbols. Every size and bound is checked on a call.
+struct Input {
+  std::string name;
+  // Present for state, which an instance owns and the caller does not pass.
+  std::optional<TensorData> initial_state;
+};
+
+struct Output {
+  std::string name;
+  // Present when this is the new value of that input or state. It is then written there, in place,
+  // and is not returned.
+  std::optional<int> updates_input;
+};
+
+struct Signature {
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+};
+
+}  // namespace tensmith

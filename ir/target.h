@@ -1,0 +1,33 @@
+// The machine that code is made for, as data. Emitters read these numbers and name no processor.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensmith {
+
+struct Target {
+  enum class Architecture : uint8_t { x86_64, aarch64, cuda };
+
+  std::string name;  // such as "x86-64-v3"; never "native"
+  Architecture architecture = Architecture::x86_64;
+  std::string triple;
+  std::string cpu;                    // LLVM's name for the instruction set, or "sm_80"
+  std::string tune;                   // LLVM's name for the scheduling model; adds no instructions
+  std::vector<std::string> features;  // LLVM's names, for what the code needs beyond `cpu`
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool has_fma = false;
+  bool has_masked_memory = false;  // masked vector loads and stores are single instructions
+  int64_t cache_line_bytes = 64;
+  int64_t l1_bytes = 32 << 10;
+  int64_t l2_bytes = 512 << 10;
+};
+
+// "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or "cuda:sm_90".
+Target find_target(std::string_view name);
+
+}  // namespace tensmith
