@@ -68,7 +68,7 @@ struct Stage {
 
 struct KernelBuffer {
   DType dtype = DType::f32;
-  // Present for a temporary, with its element count: each point of `Kernel::outer` has its own.
+  // Present for a local buffer, with its element count: each point of `Kernel::outer` has its own.
   std::optional<Expr> local_size;
 };
 
@@ -76,7 +76,7 @@ struct KernelBuffer {
 // one wrote at that point. A product is the only stage of its kernel, with no outer dimensions.
 // Distinct buffers do not overlap, unless both are only read.
 struct Kernel {
-  std::vector<KernelBuffer> buffers;  // those that a launch passes, then the temporaries
+  std::vector<KernelBuffer> buffers;  // those that a launch passes, then the local ones
   Exprs symbols;                      // the size symbols that a launch passes
   Exprs outer;
   std::vector<Stage> stages;

@@ -32,7 +32,7 @@ using Steps = std::vector<Step>;
 
 struct Launch {
   int kernel = 0;
-  std::vector<int> buffers;        // for the kernel's buffers, its temporaries aside
+  std::vector<int> buffers;        // for the kernel's buffers, the local ones aside
   std::vector<OriginRef> origins;  // the nodes fused here; the first names the launch
   std::vector<OriginRef> faults;   // by fault number: the node whose index is out of range
 };
