@@ -1,0 +1,56 @@
+// The compiler's front door: from a model to an artifact. compile.cpp lists the stages.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/artifact.h"
+#include "ir/graph.h"
+
+namespace tensmith {
+
+struct Progress {
+  std::string_view stage;  // such as "import" or "kernels"
+  size_t done = 0;
+  size_t total = 0;  // 0 for a stage that does not count its work
+};
+
+struct CompileOptions {
+  std::string target = "native";
+  // These two apply to a model file, not to a core graph.
+  std::map<std::string, Bounds> dim;  // by symbolic size; equal bounds fix it
+  std::map<std::string, Ints> shape;  // by input
+  // If not empty, a folder that receives each stage's IR, and the stages' times in times.txt.
+  std::filesystem::path dump;
+  // Calls do not overlap, but may come from any thread. An exception cancels the compilation.
+  std::function<void(const Progress&)> progress;
+};
+
+// The contents of an ONNX or .pt2 file. Such a model cannot have external data.
+struct ModelBytes {
+  std::shared_ptr<const std::byte> bytes;
+  size_t size = 0;
+  std::string name = "model";  // for messages
+};
+
+// The artifact lives in memory, and refers to nothing of its source.
+Artifact compile(const std::filesystem::path& model, const CompileOptions& options = {});
+Artifact compile(const ModelBytes& model, const CompileOptions& options = {});
+Artifact compile(const Graph& graph, const CompileOptions& options = {});
+
+// Has the effect of `compile(model, options).save(library)`, but refuses a bad output path before
+// it starts, and writes the weights straight to their file.
+void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
+                     const CompileOptions& options = {});
+
+// Runs the named passes of passes/registry.h on a model or a file of text IR, and gives text IR.
+std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
+                       const CompileOptions& options = {});
+
+}  // namespace tensmith
