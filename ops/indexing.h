@@ -1,0 +1,32 @@
+// Reads and writes at positions that a tensor gives. Every position is checked on each call.
+#pragma once
+
+#include <vector>
+
+#include "ops/scalar.h"
+
+namespace tensmith::ops {
+
+// Adds the size to the negative entries, and gives i64.
+Value wrap_indices(Value indices, const Expr& size);
+
+// These refuse negative indices. `take_axis` is NumPy's `take`: the axes of `indices` replace
+// `dim`.
+Value take_axis(Value x, int64_t dim, Value indices);
+Value embedding(Value weight, Value indices);
+Value index_select(Value x, int64_t dim, Value indices);
+Value gather(Value x, int64_t dim, Value indices);
+Value scatter(Value x, int64_t dim, Value indices, const Operand& source);
+Value scatter_add(Value x, int64_t dim, Value indices, Value source);
+
+// NumPy's advanced indexing: a missing index takes the whole axis, a boolean one selects, and a
+// negative entry counts from the end.
+Value index(Value x, const std::vector<OptionalValue>& indices);
+Value index_put(Value x, const std::vector<OptionalValue>& indices, Value values,
+                bool accumulate = false);
+
+// The number of results is a size that is bound on each call.
+Value nonzero(Value x);  // i64[count, rank]
+Value masked_select(Value x, Value mask);
+
+}  // namespace tensmith::ops

@@ -1,0 +1,30 @@
+// Reductions. An empty list of axes means all of them, and a `dtype` converts the input first.
+#pragma once
+
+#include <optional>
+
+#include "ops/scalar.h"
+
+namespace tensmith::ops {
+
+// Without a dtype, integers and booleans give i64.
+Value sum(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
+Value prod(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
+Value cumsum(Value x, int64_t dim, OptionalDType dtype = {});
+
+Value mean(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
+Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim);
+Value logsumexp(Value x, const Ints& dims, bool keepdim = false);
+Value vector_norm(Value x, const Scalar& order, const Ints& dims = {}, bool keepdim = false,
+                  OptionalDType dtype = {});
+
+// These refuse an axis of size 0. The first extreme wins, and NaN is more extreme than any number.
+Value amax(Value x, const Ints& dims = {}, bool keepdim = false);
+Value amin(Value x, const Ints& dims = {}, bool keepdim = false);
+Value argmax(Value x, std::optional<int64_t> dim, bool keepdim = false);
+Value argmin(Value x, std::optional<int64_t> dim, bool keepdim = false);
+
+Value any(Value x, const Ints& dims = {}, bool keepdim = false);
+Value all(Value x, const Ints& dims = {}, bool keepdim = false);
+
+}  // namespace tensmith::ops
