@@ -1,0 +1,109 @@
+// The contract between generated code and the runtime that is linked with it. Both come from one
+// build of the compiler, so nothing here is public. Every field is an int64 or a pointer.
+#pragma once
+
+#include "runtime/tensmith_model.h"
+
+namespace tensmith::runtime {
+
+// The part of a call's frame that host code reads.
+struct Frame {
+  void* const* inputs;                // dense, by position in the signature, state included
+  const int64_t* const* input_sizes;  // likewise
+  void* const* stored;                // by position in `ModelDescriptor::stored`
+  uint64_t* random;                   // the instance's seed, then its counter
+};
+
+// Returns at once when one of the calls below fails; the runtime has the status and the message.
+using HostFunction = void (*)(Frame* frame);
+using KernelFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
+                                int64_t* fault);
+
+// A dtype in a `TensmithTensorInfo` is the compiler's `DType` plus 1.
+struct InputDescriptor {
+  TensmithTensorInfo info;
+  int64_t state;  // a position in `ModelDescriptor::states`, or -1 when the caller passes it
+};
+
+// Before `run`, the runtime checks counts, dtypes, ranks, constant sizes, devices and pointers, and
+// that no size is negative. Host code solves for the size symbols and checks the other sizes.
+struct EntryDescriptor {
+  TensmithEntryInfo info;  // counts only what the caller passes and receives
+  HostFunction run;
+  int64_t signature_input_count;
+  const InputDescriptor* inputs;      // the signature's, state included
+  const TensmithTensorInfo* outputs;  // only those that are returned
+  int64_t arena_blocks;
+};
+
+// Entry points share a state that has the same name.
+struct StateDescriptor {
+  TensmithTensorInfo info;
+  int64_t offset;  // of its initial value in the weights; -1 for all zeros
+};
+
+struct StoredDescriptor {
+  TensmithTensorInfo info;  // the name is null, and sizes may be, unless it is a parameter
+  int64_t bytes;
+  int64_t offset;  // in the weights, a multiple of 64; -1 when only preparations read it and the
+                   // artifact has no copy
+};
+
+// `run` has no inputs and one output, number 0, which is the prepared tensor.
+struct PreparationDescriptor {
+  HostFunction run;
+  int64_t result;  // a position in `ModelDescriptor::stored`, like the sources
+  int64_t source_count;
+  const int64_t* sources;
+  int64_t arena_blocks;
+};
+
+struct ModelDescriptor {
+  // What the code needs, in LLVM's names joined by commas: "x86-64-v3,avxvnni". The runtime itself
+  // is compiled for the architecture's baseline.
+  const char* features;
+  const char* report;  // JSON
+  const char* weights;
+  int64_t entry_count;
+  const EntryDescriptor* entries;
+  int64_t state_count;
+  const StateDescriptor* states;
+  int64_t stored_count;
+  const StoredDescriptor* stored;
+  int64_t preparation_count;
+  const PreparationDescriptor* preparations;
+};
+
+// In a message for `tensmith_host_fail`, stands for the next number.
+inline constexpr char number_mark = '\x1f';
+
+extern "C" {
+
+// Generated code defines this, hidden.
+extern const ModelDescriptor tensmith_descriptor;
+
+// These three give memory that is aligned to 64 bytes (an output: to its element), or null after
+// a failure, such as a negative size. Zero bytes succeed. The workspace is asked for once per call
+// at most. An arena block may be asked for again, and then loses its contents.
+void* tensmith_host_workspace(Frame* frame, int64_t bytes);
+void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes);
+void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes);
+
+// Runs all tasks of a kernel, and returns 0 on success. `fault_origins` has a text per fault
+// number, such as "node 'embed'" or ""; it may be null when the kernel has no fault.
+int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
+                             int64_t tasks, int64_t scratch_bytes, int64_t cycles,
+                             const char* const* fault_origins);
+
+// Fails the call with a `TensmithStatus`.
+void tensmith_host_fail(Frame* frame, int64_t status, const char* message, const int64_t* numbers,
+                        int64_t number_count);
+
+// Exported for the compiler alone, which finds it with dlsym. Runs one preparation with the given
+// address for each stored tensor: sources are read and the result is written, all aligned to their
+// elements; other addresses may be null. It never touches `ModelDescriptor::weights`.
+TensmithStatus tensmith_run_preparation(int64_t preparation, void* const* stored,
+                                        TensmithError* error);
+}
+
+}  // namespace tensmith::runtime
