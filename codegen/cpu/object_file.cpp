@@ -1,0 +1,184 @@
+#include "codegen/cpu/object_file.h"
+
+#include <absl/strings/str_join.h>
+#include <llvm/ADT/SmallString.h>
+#include <llvm/IR/DiagnosticHandler.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/ErrorHandling.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <csetjmp>
+#include <mutex>
+
+#include "ir/error.h"
+
+namespace tensmith::cpu {
+namespace {
+
+// Emitters vectorize and unroll by themselves, so LLVM only tidies up and hoists.
+constexpr const char* kPasses =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),dce)";
+
+// LLVM ends the process when its handler of fatal errors returns, and its frames cannot pass an
+// exception on. So the handler jumps out, and what those frames own is leaked.
+struct Escape {
+  std::jmp_buf point;
+  std::string* errors;
+};
+thread_local Escape* current_escape = nullptr;
+
+void on_fatal_error(void* /*user_data*/, const char* reason, bool /*crash_report*/) {
+  if (current_escape == nullptr) {
+    llvm::errs() << "LLVM error: " << reason << "\n";
+    return;
+  }
+  *current_escape->errors += reason;
+  std::longjmp(current_escape->point, 1);  // NOLINT(modernize-avoid-setjmp-longjmp)
+}
+
+void catch_fatal_errors(llvm::function_ref<void()> work, std::string& errors) {
+  Escape escape{.errors = &errors};
+  current_escape = &escape;
+  if (setjmp(escape.point) == 0) work();  // NOLINT(modernize-avoid-setjmp-longjmp)
+  current_escape = nullptr;
+}
+
+// The default handler exits on an error.
+class ErrorCollector : public llvm::DiagnosticHandler {
+ public:
+  explicit ErrorCollector(std::string& errors) : errors_(errors) {}
+
+  bool handleDiagnostics(const llvm::DiagnosticInfo& diagnostic) override {
+    if (diagnostic.getSeverity() == llvm::DS_Error) {
+      llvm::raw_string_ostream stream(errors_);
+      llvm::DiagnosticPrinterRawOStream printer(stream);
+      diagnostic.print(printer);
+      stream << "\n";
+    }
+    return true;
+  }
+
+ private:
+  std::string& errors_;
+};
+
+void initialize_llvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    llvm::install_fatal_error_handler(on_fatal_error);
+  });
+}
+
+std::string feature_string(const Target& target) {
+  return absl::StrJoin(target.features, ",", [](std::string* text, const std::string& feature) {
+    if (!feature.starts_with('+') && !feature.starts_with('-')) *text += '+';
+    *text += feature;
+  });
+}
+
+void set_attributes(llvm::Module& module, const Target& target) {
+  const std::string features = feature_string(target);
+  const std::string vector_bits = std::to_string(8 * target.vector_bytes);
+  for (llvm::Function& function : module) {
+    if (function.isIntrinsic()) continue;
+    function.setDoesNotThrow();
+    if (function.isDeclaration()) continue;
+    function.addFnAttr("target-cpu", target.cpu);
+    if (!target.tune.empty()) function.addFnAttr("tune-cpu", target.tune);
+    if (!features.empty()) function.addFnAttr("target-features", features);
+    function.addFnAttr("prefer-vector-width", vector_bits);
+    function.addFnAttr("min-legal-vector-width", vector_bits);
+  }
+}
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& errors) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  if (llvm::Error error = builder.parsePassPipeline(passes, kPasses)) {
+    errors += llvm::toString(std::move(error));
+    return;
+  }
+  passes.run(module, modules);
+}
+
+}  // namespace
+
+ObjectWriter::ObjectWriter(const Target& target, Effort effort) : target_(target), effort_(effort) {
+  initialize_llvm();
+  const llvm::Triple triple(target.triple);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (backend == nullptr) bug("LLVM has no back end for ", target.name, ": ", error);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Standard;  // only where llvm.fmuladd allows it
+  options.FunctionSections = true;
+  options.DataSections = true;
+  machine_.reset(backend->createTargetMachine(
+      triple, target.cpu, feature_string(target), options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small,
+      effort == Effort::full ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None));
+  if (machine_ == nullptr) bug("LLVM cannot generate code for ", target.name);
+}
+
+ObjectWriter::~ObjectWriter() = default;
+
+void ObjectWriter::adopt(llvm::Module& module) const {
+  module.setTargetTriple(machine_->getTargetTriple());
+  module.setDataLayout(machine_->createDataLayout());
+  module.setPICLevel(llvm::PICLevel::BigPIC);
+}
+
+std::string ObjectWriter::write(llvm::Module& module, Format format) const {
+  std::string errors;
+  llvm::raw_string_ostream error_stream(errors);
+  if (llvm::verifyModule(module, &error_stream)) bug("invalid LLVM IR: ", errors);
+  set_attributes(module, target_);
+
+  llvm::SmallString<0> output;
+  llvm::LLVMContext& context = module.getContext();
+  auto previous_handler = context.getDiagnosticHandler();
+  context.setDiagnosticHandler(std::make_unique<ErrorCollector>(errors));
+  catch_fatal_errors(
+      [&] {
+        if (effort_ == Effort::full) optimize(module, *machine_, errors);
+        llvm::raw_svector_ostream stream(output);
+        llvm::legacy::PassManager passes;
+        const auto kind = format == Format::object ? llvm::CodeGenFileType::ObjectFile
+                                                   : llvm::CodeGenFileType::AssemblyFile;
+        if (machine_->addPassesToEmitFile(passes, stream, nullptr, kind)) {
+          errors += "the back end cannot write this kind of file";
+        }
+        if (errors.empty()) passes.run(module);
+      },
+      errors);
+  context.setDiagnosticHandler(std::move(previous_handler));
+  if (!errors.empty()) bug("LLVM failed for ", target_.name, ": ", errors);
+  return std::string(output.str());
+}
+
+}  // namespace tensmith::cpu
