@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,9 +22,9 @@ struct Progress {
 
 struct CompileOptions {
   std::string target = "native";
-  // These two apply to a model file, not to a core graph.
-  std::map<std::string, Bounds> dim;  // by symbolic size; equal bounds fix it
-  std::map<std::string, Ints> shape;  // by input
+  // As the command line spells them. They apply to a model file, not to a core graph.
+  std::vector<std::string> dims;    // "NAME=N" or "NAME=MIN..MAX"
+  std::vector<std::string> shapes;  // "INPUT=1x3x224x224"
   // If not empty, a folder that receives each stage's IR, and the stages' times in times.txt.
   std::filesystem::path dump;
   // Calls do not overlap, but may come from any thread. An exception cancels the compilation.
