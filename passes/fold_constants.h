@@ -1,0 +1,16 @@
+// Computes at compile time what depends only on literals, so that other rules can see the values.
+// Large results are left to the preparations, which run as compiled code.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace tensmith {
+
+Graph fold_constants(const Graph& graph);
+
+// The result of a node without regions, as a literal or a broadcast constant. Nothing if it is
+// unknown, would take more room than the literals it comes from, or fails when computed.
+std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
+                          const Attributes& attributes);
+
+}  // namespace tensmith

@@ -1,0 +1,22 @@
+// The graph passes by name, for `tensmith opt` and for stage dumps.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace tensmith {
+
+struct Pass {
+  std::string_view name;
+  std::string_view description;  // one line
+  Graph (*run)(const Graph& graph);
+};
+
+std::span<const Pass> graph_passes();
+
+// An unknown name is an Error that lists the known ones.
+const Pass& find_pass(std::string_view name);
+
+}  // namespace tensmith
