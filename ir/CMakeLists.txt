@@ -1,5 +1,8 @@
 tensmith_layer(ir
   SOURCES
-    ${PROJECT_BINARY_DIR}/empty.cpp
-  USES absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
+    expr.cpp expr_bounds.cpp expr_division.cpp expr_node.cpp expr_polynomial.cpp expr_text.cpp
+    mapped_file.cpp target.cpp tensor_data.cpp type.cpp
+    attributes.cpp builder.cpp element.cpp graph.cpp input_symbols.cpp known_values.cpp
+    primitive.cpp rewrite.cpp strided_view.cpp symbolic_fold.cpp type_rules.cpp
+  USES absl::cleanup absl::inlined_vector absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
        Threads::Threads)

@@ -78,6 +78,9 @@ Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
 Expr round_up(const Expr& a, const Expr& multiple);
 Expr product(std::span<const Expr> factors);
+// The q in `a == q * b`, when b divides a as a polynomial: 384 for 384*n and n. Unlike floor_div,
+// it cancels a divisor that may be 0.
+std::optional<Expr> exact_quotient(const Expr& a, const Expr& b);
 
 // Conditions are expressions too, with the value 0 or 1. `and` is min, `or` is max, `not` is 1 - c.
 Expr is_less(const Expr& a, const Expr& b);
