@@ -1,6 +1,7 @@
 // The named, compile-time arguments of a node.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -34,8 +35,13 @@ class Attributes {
   DType dtype(std::string_view name) const;
   const TensorData& data(std::string_view name) const;
 
+  bool operator==(const Attributes& other) const;  // doubles compare by their bits
+
  private:
   std::vector<Entry> entries_;
 };
+
+// The expressions that an attribute holds: one, a list, or none.
+std::span<const Expr> exprs_in(const Attribute& attribute);
 
 }  // namespace tensmith

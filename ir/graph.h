@@ -53,6 +53,12 @@ struct Region {
   Values results;
 };
 
+// What `emit` found out about a node's result. Ask through known_values.h.
+struct KnownValues {
+  std::optional<Element> splat;
+  std::optional<Exprs> elements;
+};
+
 struct Node {
   Prim prim = Prim::arguments;
   Values operands;
@@ -62,6 +68,7 @@ struct Node {
   OriginRef origin;
   Graph* graph = nullptr;
   int id = 0;  // dense within the graph, in order of emission
+  KnownValues known;
 
   Value result(int index = 0) const { return {this, index}; }
   Values results() const;
@@ -69,6 +76,8 @@ struct Node {
 
 // The values of enclosing regions that a node's regions use, each once, in a repeatable order.
 Values captured_values(const Node& node);
+
+std::vector<Type> types_of(const Values& values);
 
 // Movable; values and nodes stay valid across a move.
 class Graph {
@@ -83,18 +92,22 @@ class Graph {
   const Signature& signature() const;
   int node_count() const;  // above every node's id
 
-  Value add_input(Input input, Type type);
+  Value add_input(Input input, Type type);  // moves the types of the earlier inputs
   void add_output(Output output, Value value);
 
   // Appends a node to the open region, after applying its type rule, and returns its results.
   // An equal node in scope is reused, a view that changes nothing gives its operand, and small
   // integer tensors are computed symbolically; so the results may belong to another primitive.
+  // A parameter is placed in the body, whichever region is open.
   Values emit(Prim prim, Values operands, Attributes attributes = {},
               std::vector<Region> regions = {});
 
   // Opens a region, lets `fill` emit into it and name its results, and closes it.
+  // An isolated region, as a composite needs, reuses no node of the enclosing ones.
+  enum class Scope : uint8_t { nested, isolated };
   Region build_region(const std::vector<Type>& arguments,
-                      absl::FunctionRef<Values(const Values&)> fill);
+                      absl::FunctionRef<Values(const Values&)> fill, Scope scope = Scope::nested);
+  bool in_region() const;  // false while the body is the open region
 
   // The origin of the nodes emitted from now on.
   void set_origin(OriginRef origin);
@@ -102,9 +115,15 @@ class Graph {
 
   // A symbol whose name is new to this graph, for `bind`.
   Expr fresh_symbol(Bounds bounds);
+  // Keeps `fresh_symbol` clear of the other graph's symbols, before its nodes are copied here.
+  void reserve_symbols_of(const Graph& other);
+  // The symbol with these bounds that a `bind` in scope already gives the scalar's value.
+  std::optional<Expr> bound_symbol(Value scalar, Bounds bounds) const;
 
  private:
   struct State;
+  Values append(Node node);
+
   std::unique_ptr<State> state_;
 };
 

@@ -1,0 +1,197 @@
+#include "ir/rewrite.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+bool holds(const Region& region, Prim prim);
+
+bool is_or_holds(const Node& node, Prim prim) {
+  return node.prim == prim ||
+         std::ranges::any_of(node.regions, [&](const Region& inner) { return holds(inner, prim); });
+}
+
+bool holds(const Region& region, Prim prim) {
+  return std::ranges::any_of(region.nodes,
+                             [&](const Node* node) { return is_or_holds(*node, prim); });
+}
+
+// The nodes that an output or a check needs, found in one sweep from the end.
+class Liveness {
+ public:
+  explicit Liveness(const Graph& graph)
+      : live_(graph.node_count()), follows_symbols_(holds(graph.body(), Prim::bind)) {
+    sweep(graph.body());
+  }
+
+  bool is_live(const Node& node) const { return live_[node.id]; }
+  bool found_dead_code() const { return found_dead_code_; }
+
+ private:
+  void sweep(const Region& region) {
+    for (Value result : region.results) live_[result.node->id] = true;
+    for (size_t i = region.nodes.size(); i-- > 0;) {
+      const Node& node = *region.nodes[i];
+      if (is_or_holds(node, Prim::check) ||
+          (node.prim == Prim::bind && symbols_.contains(node.attributes.expr("symbol")))) {
+        live_[node.id] = true;
+      }
+      if (!live_[node.id]) {
+        found_dead_code_ = true;
+        continue;
+      }
+      for (Value operand : node.operands) live_[operand.node->id] = true;
+      for (const Region& inner : node.regions) sweep(inner);
+      if (follows_symbols_) note_symbols(node);
+    }
+  }
+
+  // A symbol enters a type only through the attributes of some node before it.
+  void note_symbols(const Node& node) {
+    for (const auto& [name, attribute] : node.attributes.entries()) {
+      for (const Expr& expr : exprs_in(attribute)) {
+        for (Expr& symbol : symbols_of(expr)) symbols_.insert(std::move(symbol));
+      }
+    }
+  }
+
+  std::vector<bool> live_;
+  absl::flat_hash_set<Expr> symbols_;
+  bool follows_symbols_;
+  bool found_dead_code_ = false;
+};
+
+// Emits copies of nodes, with their operands replaced by the copies made before.
+class Copier {
+ public:
+  // Copies the live nodes of another graph, through a rule.
+  Copier(Graph& target, const Liveness& liveness, Rule rule)
+      : target_(target), liveness_(&liveness), rule_(rule) {}
+  // Copies within one graph, where each copy of a `bind` needs a symbol of its own.
+  explicit Copier(Graph& target) : target_(target), fallback_origin_(target.origin()) {}
+
+  Values copy_nodes(const Region& region, const Values& arguments) {
+    for (size_t i = 0; i < arguments.size(); ++i) copies_[region.arguments[i]] = arguments[i];
+    for (const Node* node : region.nodes) {
+      if (liveness_ == nullptr || liveness_->is_live(*node)) copy_node(*node);
+    }
+    return copies_of(region.results);
+  }
+
+ private:
+  Values copies_of(Values values) const {
+    for (Value& value : values) {
+      if (auto found = copies_.find(value); found != copies_.end()) value = found->second;
+    }
+    return values;
+  }
+
+  Exprs renamed(Exprs exprs) const {
+    if (renaming_.empty()) return exprs;
+    for (Expr& expr : exprs) expr = substitute(expr, renaming_);
+    return exprs;
+  }
+
+  Attributes renamed(const Attributes& attributes) const {
+    Attributes result = attributes;
+    if (renaming_.empty()) return result;
+    for (const auto& [name, attribute] : attributes.entries()) {
+      if (const auto* one = std::get_if<Expr>(&attribute)) {
+        result.set(name, substitute(*one, renaming_));
+      } else if (const auto* list = std::get_if<Exprs>(&attribute)) {
+        result.set(name, renamed(*list));
+      }
+    }
+    return result;
+  }
+
+  std::vector<Region> copy_regions(const Node& node) {
+    std::vector<Region> regions;
+    for (const Region& region : node.regions) {
+      std::vector<Type> types = types_of(region.arguments);
+      for (Type& type : types) type.shape = renamed(std::move(type.shape));
+      regions.push_back(target_.build_region(
+          types, [&](const Values& arguments) { return copy_nodes(region, arguments); },
+          node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
+    }
+    return regions;
+  }
+
+  void copy_node(const Node& node) {
+    Values operands = copies_of(node.operands);
+    std::vector<Region> regions = copy_regions(node);
+    target_.set_origin(node.origin != nullptr ? node.origin : fallback_origin_);
+    std::optional<Values> results;
+    if (rule_) {
+      results = (*rule_)(target_, node, operands, regions);
+      if (results && types_of(*results) != node.types) {
+        bug("a rewrite changed the result types of ", name_of(node.prim), " in ",
+            to_string(node.origin));
+      }
+    } else if (node.prim == Prim::bind) {
+      const Expr& symbol = node.attributes.expr("symbol");
+      renaming_[symbol] = target_.fresh_symbol(symbol.bounds());
+    }
+    if (!results) {
+      results = target_.emit(node.prim, std::move(operands), renamed(node.attributes),
+                             std::move(regions));
+    }
+    for (int i = 0; i < std::ssize(*results); ++i) copies_[node.result(i)] = (*results)[i];
+  }
+
+  Graph& target_;
+  const Liveness* liveness_ = nullptr;
+  std::optional<Rule> rule_;
+  OriginRef fallback_origin_;
+  absl::flat_hash_map<Value, Value> copies_;
+  Substitution renaming_;
+};
+
+Graph rebuild(const Graph& graph, const Liveness& liveness, Rule rule) {
+  Graph result;
+  result.reserve_symbols_of(graph);
+  const Signature& signature = graph.signature();
+  Values inputs;
+  for (Value input : graph.body().arguments) {
+    inputs.push_back(result.add_input(signature.inputs[input.index], input.type()));
+  }
+  Values outputs = Copier(result, liveness, rule).copy_nodes(graph.body(), inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) result.add_output(signature.outputs[i], outputs[i]);
+  result.set_origin(nullptr);
+  return result;
+}
+
+std::optional<Values> keep(Graph& /*graph*/, const Node& /*node*/, const Values& /*operands*/,
+                           const std::vector<Region>& /*regions*/) {
+  return std::nullopt;
+}
+
+}  // namespace
+
+Graph rewrite(const Graph& graph, Rule rule) {
+  Graph result = rebuild(graph, Liveness(graph), rule);
+  Liveness liveness(result);
+  if (liveness.found_dead_code()) return rebuild(result, liveness, keep);
+  return result;
+}
+
+Graph remove_dead_code(const Graph& graph) { return rewrite(graph, keep); }
+
+Values inline_region(Graph& graph, const Region& region, const Values& arguments) {
+  if (types_of(arguments) != types_of(region.arguments)) {
+    bug("a region is inlined with arguments of other types");
+  }
+  OriginRef origin = graph.origin();
+  Values results = Copier(graph).copy_nodes(region, arguments);
+  graph.set_origin(std::move(origin));
+  return results;
+}
+
+}  // namespace tensmith
