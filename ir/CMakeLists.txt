@@ -4,5 +4,7 @@ tensmith_layer(ir
     mapped_file.cpp target.cpp tensor_data.cpp type.cpp
     attributes.cpp builder.cpp element.cpp graph.cpp input_symbols.cpp known_values.cpp
     primitive.cpp rewrite.cpp strided_view.cpp symbolic_fold.cpp type_rules.cpp
+    interpreter.cpp interpreter_elementwise.cpp interpreter_movement.cpp interpreter_sums.cpp
+    verifier.cpp
   USES absl::cleanup absl::inlined_vector absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
        Threads::Threads)

@@ -1,0 +1,228 @@
+#include "ir/interpreter.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/error.h"
+#include "ir/input_symbols.h"
+#include "ir/interpreter_cases.h"
+
+namespace tensmith {
+namespace {
+
+using interpreter::Tensors;
+
+TensorData run_case(const Node& node, const Tensors& operands, Evaluator value_of) {
+  const Type& type = node.types[0];
+  interpreter::Call call{node, operands, value_of, type.dtype, evaluate_all(type.shape, value_of)};
+  if (std::ranges::any_of(call.sizes, [](int64_t size) { return size < 0; })) {
+    fail(to_string(type), " has a negative size: ", to_string(to_exprs(call.sizes)));
+  }
+  if (has_trait(node.prim, trait::source)) return run_source(call);
+  if (has_trait(node.prim, trait::elementwise)) return run_elementwise(call);
+  if (has_trait(node.prim, trait::contraction)) return run_contraction(call);
+  if (has_trait(node.prim, trait::reduction) || node.prim == Prim::cumsum) {
+    return run_reduction(call);
+  }
+  return run_movement(call);
+}
+
+template <class Action>
+Tensors with_origin(const Node& node, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    if (node.origin == nullptr) throw;
+    throw Error(error.kind(), concat(error.what(), "\n  in ", to_string(node.origin)));
+  }
+}
+
+int64_t integer_of(const TensorData& scalar) { return std::get<int64_t>(scalar.at(0)); }
+
+TensorData slice_of(const TensorData& stacked, int64_t position) {
+  TensorData slice{.dtype = stacked.dtype,
+                   .sizes = Ints(stacked.sizes.begin() + 1, stacked.sizes.end())};
+  slice.bytes = {stacked.bytes, stacked.bytes.get() + (position * slice.byte_size())};
+  return slice;
+}
+
+// For each node of the body, the nodes whose results nothing needs after it.
+std::vector<std::vector<int>> releases_of(const Graph& graph) {
+  const Region& body = graph.body();
+  std::vector<bool> needed_later(graph.node_count());
+  for (Value result : body.results) needed_later[result.node->id] = true;
+  std::vector<std::vector<int>> releases(body.nodes.size());
+  for (size_t i = body.nodes.size(); i-- > 0;) {
+    Values used = captured_values(*body.nodes[i]);
+    used.insert(used.end(), body.nodes[i]->operands.begin(), body.nodes[i]->operands.end());
+    for (Value value : used) {
+      if (!needed_later[value.node->id]) releases[i].push_back(value.node->id);
+      needed_later[value.node->id] = true;
+    }
+  }
+  return releases;
+}
+
+class Interpreter {
+ public:
+  explicit Interpreter(const Graph& graph) : graph_(graph), results_(graph.node_count()) {}
+
+  Tensors run(const Tensors& inputs) {
+    accept(inputs);
+    const Region& body = graph_.body();
+    std::vector<std::vector<int>> releases = releases_of(graph_);
+    set_arguments(body, inputs);
+    for (size_t i = 0; i < body.nodes.size(); ++i) {
+      run_node(*body.nodes[i]);
+      for (int id : releases[i]) results_[id].clear();
+    }
+    return tensors_of(body.results);
+  }
+
+ private:
+  int64_t value_of(const Expr& expr) const {
+    if (expr.is_constant()) return expr.constant();
+    return evaluate(expr, [&](const Expr& symbol) {
+      auto found = symbols_.find(symbol);
+      if (found == symbols_.end()) bug("the symbol '", symbol.name(), "' has no value");
+      return found->second;
+    });
+  }
+
+  Ints sizes_of(const Type& type) const {
+    return evaluate_all(type.shape, [&](const Expr& size) { return value_of(size); });
+  }
+
+  void bind(const Expr& symbol, int64_t value, std::string_view what) {
+    Bounds bounds = symbol.bounds();
+    if (value < bounds.low) fail(what, " must be at least ", bounds.low, ", but is ", value);
+    if (value > bounds.high) fail(what, " must be at most ", bounds.high, ", but is ", value);
+    symbols_[symbol] = value;
+  }
+
+  void accept(const Tensors& inputs) {
+    const std::vector<Input>& declared = graph_.signature().inputs;
+    std::vector<Type> types = types_of(graph_.body().arguments);
+    if (inputs.size() != types.size()) {
+      fail("the graph takes ", types.size(), " inputs, but got ", inputs.size());
+    }
+    auto refuse = [&](size_t i, const std::string& detail) {
+      fail("input '", declared[i].name, "' must be ", to_string(types[i]), detail, ", but is ",
+           to_string(inputs[i].type()));
+    };
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].dtype != types[i].dtype || std::ssize(inputs[i].sizes) != types[i].rank()) {
+        refuse(i, "");
+      }
+    }
+    for (const auto& [symbol, input, axis, scale, offset] : solve_input_symbols(types)) {
+      bind(symbol, (inputs[input].sizes[axis] - value_of(offset)) / scale,
+           concat("the size '", symbol.name(), "' of input '", declared[input].name, "'"));
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Ints sizes = sizes_of(types[i]);
+      if (sizes == inputs[i].sizes) continue;
+      refuse(i, types[i].is_static() ? "" : concat(", here ", to_string(to_exprs(sizes))));
+    }
+  }
+
+  Tensors tensors_of(const Values& values) const {
+    Tensors tensors;
+    for (Value value : values) tensors.push_back(results_[value.node->id][value.index]);
+    return tensors;
+  }
+
+  void set_arguments(const Region& region, Tensors arguments) {
+    if (!arguments.empty()) results_[region.arguments[0].node->id] = std::move(arguments);
+  }
+
+  Tensors run_region(const Region& region, Tensors arguments) {
+    set_arguments(region, std::move(arguments));
+    for (const Node* node : region.nodes) run_node(*node);
+    return tensors_of(region.results);
+  }
+
+  void run_node(const Node& node) {
+    Tensors operands = tensors_of(node.operands);
+    results_[node.id] = has_trait(node.prim, trait::control)
+                            ? run_control(node, std::move(operands))
+                            : with_origin(node, [&] { return run_plain(node, operands); });
+  }
+
+  Tensors run_plain(const Node& node, const Tensors& operands) {
+    if (node.prim == Prim::bind) {
+      bind(node.attributes.expr("symbol"), integer_of(operands[0]), "a size computed from data");
+      return {};
+    }
+    if (node.prim == Prim::check) {
+      if (value_of(node.attributes.expr("condition")) == 0) fail(node.attributes.text("message"));
+      return {};
+    }
+    return {run_case(node, operands, [&](const Expr& expr) { return value_of(expr); })};
+  }
+
+  Tensors run_control(const Node& node, Tensors operands) {
+    switch (node.prim) {
+      case Prim::cond:
+        return run_region(node.regions[integer_of(operands[0]) != 0 ? 0 : 1], {});
+      case Prim::while_loop:
+        while (integer_of(run_region(node.regions[0], operands)[0]) != 0) {
+          operands = run_region(node.regions[1], operands);
+        }
+        return operands;
+      case Prim::scan:
+        return run_scan(node, operands);
+      default:
+        return run_region(node.regions[0], std::move(operands));
+    }
+  }
+
+  Tensors run_scan(const Node& node, const Tensors& operands) {
+    int64_t carried = node.attributes.integer("carried");
+    int64_t length = value_of(node.attributes.expr("length"));
+    Tensors results(operands.begin(), operands.begin() + carried);
+    for (size_t i = carried; i < node.types.size(); ++i) {
+      results.push_back(TensorData::zeros(node.types[i].dtype, sizes_of(node.types[i])));
+    }
+    for (int64_t step = 0; step < length; ++step) {
+      Tensors arguments(results.begin(), results.begin() + carried);
+      for (size_t i = carried; i < operands.size(); ++i) {
+        arguments.push_back(slice_of(operands[i], step));
+      }
+      Tensors yielded = run_region(node.regions[0], std::move(arguments));
+      std::copy_n(yielded.begin(), carried, results.begin());
+      for (size_t i = carried; i < yielded.size(); ++i) {
+        int64_t bytes = yielded[i].byte_size();
+        std::copy_n(yielded[i].bytes.get(), bytes,
+                    interpreter::writable_bytes(results[i]) + (step * bytes));
+      }
+    }
+    return results;
+  }
+
+  const Graph& graph_;
+  std::vector<Tensors> results_;  // by node id
+  absl::flat_hash_map<Expr, int64_t> symbols_;
+};
+
+}  // namespace
+
+Tensors interpret(const Graph& graph, const Tensors& inputs) {
+  return Interpreter(graph).run(inputs);
+}
+
+Tensors interpret(const Node& node, const Tensors& operands) {
+  if (has_trait(node.prim, trait::control) || has_trait(node.prim, trait::effect)) {
+    bug(name_of(node.prim), " cannot be interpreted alone");
+  }
+  if (!std::ranges::equal(operands, node.operands, {}, &TensorData::type, &Value::type)) {
+    bug("the operands given for ", name_of(node.prim), " do not have its operands' types");
+  }
+  return with_origin(node, [&] {
+    return Tensors{run_case(node, operands, [](const Expr& expr) { return expr.constant(); })};
+  });
+}
+
+}  // namespace tensmith

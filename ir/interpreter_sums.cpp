@@ -1,0 +1,155 @@
+// The interpreter's reductions and products. Floats accumulate in double, and round once.
+#include <limits>
+
+#include "ir/element.h"
+#include "ir/interpreter_cases.h"
+
+namespace tensmith::interpreter {
+namespace {
+
+int64_t count_of(const Ints& sizes) { return TensorData{.sizes = sizes}.element_count(); }
+
+template <class Number>
+Number identity_of(Prim prim, DType dtype) {
+  if (prim == Prim::sum) return 0;
+  if (prim == Prim::prod) return 1;
+  if constexpr (std::is_floating_point_v<Number>) {
+    return (prim == Prim::amax ? -1 : 1) * std::numeric_limits<double>::infinity();
+  } else {
+    if (prim == Prim::amax) return range_of(dtype).low;
+    return dtype == DType::u64 ? ~Bits{0} : range_of(dtype).high;
+  }
+}
+
+template <class Number>
+TensorData reduce(const Call& call) {
+  Prim prim = call.node.prim;
+  std::vector<Number> x = numbers_of<Number>(call.operands[0]);
+  std::vector<Number> totals(count_of(call.sizes), identity_of<Number>(prim, call.dtype));
+  size_t next = 0;
+  reduction_targets(call.operands[0].sizes, call.node.attributes.ints("axes"))
+      .for_each_position([&](int64_t position) {
+        Number& total = totals[position];
+        Number element = x[next++];
+        if (prim == Prim::sum) {
+          total += element;
+        } else if (prim == Prim::prod) {
+          total *= element;
+        } else {
+          total = extreme(prim == Prim::amax, call.dtype, total, element);
+        }
+      });
+  return tensor_of(call.dtype, call.sizes, totals);
+}
+
+template <class Number>
+TensorData cumsum(const Call& call) {
+  int64_t axis = call.node.attributes.integer("axis");
+  int64_t stride = StridedView::row_major(call.sizes).strides[axis];
+  std::vector<Number> sums = numbers_of<Number>(call.operands[0]);
+  for (int64_t i = 0; i < std::ssize(sums); ++i) {
+    if (i / stride % call.sizes[axis] != 0) sums[i] += sums[i - stride];
+  }
+  return tensor_of(call.dtype, call.sizes, sums);
+}
+
+// sums[columns] += row[depth] * matrix[depth, columns]
+template <class Number>
+void add_row_product(Number* sums, const Number* row, const Number* matrix, int64_t depth,
+                     int64_t columns) {
+  for (int64_t k = 0; k < depth; ++k) {
+    Number factor = row[k];
+    for (int64_t j = 0; j < columns; ++j) sums[j] += factor * matrix[(k * columns) + j];
+  }
+}
+
+template <class Number>
+TensorData matmul(const Call& call) {
+  std::vector<Number> a = numbers_of<Number>(call.operands[0]);
+  std::vector<Number> b = numbers_of<Number>(call.operands[1]);
+  std::vector<Number> sums(count_of(call.sizes));
+  int64_t rows = call.sizes[call.sizes.size() - 2];
+  int64_t columns = call.sizes.back();
+  int64_t depth = call.operands[0].sizes.back();
+  for (int64_t row = 0; row * columns < std::ssize(sums); ++row) {
+    add_row_product(sums.data() + (row * columns), a.data() + (row * depth),
+                    b.data() + (row / rows * depth * columns), depth, columns);
+  }
+  return tensor_of(call.dtype, call.sizes, sums);
+}
+
+// Which input pixel each output pixel of a convolution reads through each tap.
+class Footprint {
+ public:
+  explicit Footprint(const Call& call)
+      : call_(call),
+        strides_(call.node.attributes.ints("strides")),
+        dilations_(call.node.attributes.ints("dilations")),
+        low_(evaluate_all(call.node.attributes.exprs("low"), call.value_of)) {}
+
+  // Pixels count through the batch too. Gives nothing in the padding.
+  std::optional<int64_t> source(int64_t pixel, int64_t tap) const {
+    const Ints& input = call_.operands[0].sizes;
+    const Ints& weight = call_.operands[1].sizes;
+    int64_t position = 0;
+    int64_t stride = 1;
+    for (size_t axis = strides_.size(); axis > 0; --axis) {
+      int64_t index = (pixel % call_.sizes[axis] * strides_[axis - 1]) +
+                      (tap % weight[axis] * dilations_[axis - 1]) - low_[axis - 1];
+      if (index < 0 || index >= input[axis]) return std::nullopt;
+      position += index * stride;
+      stride *= input[axis];
+      pixel /= call_.sizes[axis];
+      tap /= weight[axis];
+    }
+    return position + (pixel * stride);
+  }
+
+ private:
+  const Call& call_;
+  Ints strides_, dilations_, low_;
+};
+
+template <class Number>
+TensorData convolution(const Call& call) {
+  std::vector<Number> x = numbers_of<Number>(call.operands[0]);
+  std::vector<Number> weight = numbers_of<Number>(call.operands[1]);
+  std::vector<Number> sums(count_of(call.sizes));
+  const Ints& sizes = call.operands[1].sizes;
+  int64_t groups = sizes[0];
+  int64_t taps = count_of(Ints(sizes.begin() + 1, sizes.end() - 2));
+  int64_t depth = sizes[sizes.size() - 2];
+  int64_t columns = sizes.back();
+  std::vector<Number> padding(groups * depth);
+  Footprint footprint(call);
+  for (int64_t pixel = 0; pixel * groups * columns < std::ssize(sums); ++pixel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      std::optional<int64_t> source = footprint.source(pixel, tap);
+      const Number* channels = source ? x.data() + (*source * groups * depth) : padding.data();
+      for (int64_t group = 0; group < groups; ++group) {
+        add_row_product(sums.data() + (((pixel * groups) + group) * columns),
+                        channels + (group * depth),
+                        weight.data() + (((group * taps) + tap) * depth * columns), depth, columns);
+      }
+    }
+  }
+  return tensor_of(call.dtype, call.sizes, sums);
+}
+
+}  // namespace
+
+TensorData run_reduction(const Call& call) {
+  if (call.node.prim == Prim::cumsum) {
+    return is_float(call.dtype) ? cumsum<double>(call) : cumsum<Bits>(call);
+  }
+  return is_float(call.dtype) ? reduce<double>(call) : reduce<Bits>(call);
+}
+
+TensorData run_contraction(const Call& call) {
+  if (call.node.prim == Prim::matmul) {
+    return is_float(call.dtype) ? matmul<double>(call) : matmul<Bits>(call);
+  }
+  return is_float(call.dtype) ? convolution<double>(call) : convolution<Bits>(call);
+}
+
+}  // namespace tensmith::interpreter
