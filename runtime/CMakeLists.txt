@@ -1,11 +1,11 @@
 # The sources that are compiled for each architecture and linked into every artifact.
 set(shared_sources memory.cpp pool.cpp thread_count.cpp)
-set(artifact_sources ${shared_sources} api.cpp call.cpp cpu_features.cpp derive.cpp host_calls.cpp
-                     instance.cpp status.cpp tensor.cpp)
+set(artifact_sources ${shared_sources} api.cpp call.cpp cpu_features.cpp entry.cpp instance.cpp
+                     model.cpp status.cpp tensor.cpp)
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
 
 # The host's own copy: the headers of the ABI, and the pool that all models of a process can share.
-add_library(tensmith_runtime STATIC ${PROJECT_BINARY_DIR}/empty.cpp)
+add_library(tensmith_runtime STATIC ${shared_sources})
 tensmith_expose_folder(tensmith_runtime)
 target_link_libraries(tensmith_runtime PUBLIC Threads::Threads)

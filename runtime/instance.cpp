@@ -1,0 +1,167 @@
+#include "runtime/instance.h"
+
+#include <string.h>
+
+#include "runtime/cpu_features.h"
+#include "runtime/status.h"
+
+namespace tensmith::runtime {
+namespace {
+
+const ModelDescriptor& descriptor = tensmith_descriptor;
+
+void raise_to(int64_t& value, int64_t floor) {
+  if (value < floor) value = floor;
+}
+
+int64_t state_bytes(int64_t state) {
+  const TensmithTensorInfo& info = descriptor.states[state].info;
+  return dense_bytes(info.dtype, info.rank, info.sizes);
+}
+
+bool allocate_slots(Instance& instance) {
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t arena_blocks = 0;
+  int64_t rank = 0;
+  for (int64_t e = 0; e < descriptor.entry_count; ++e) {
+    const EntryDescriptor& entry = descriptor.entries[e];
+    raise_to(inputs, entry.signature_input_count);
+    raise_to(outputs, entry.info.output_count);
+    raise_to(arena_blocks, entry.arena_blocks);
+    for (int64_t i = 0; i < entry.signature_input_count; ++i) {
+      raise_to(rank, entry.inputs[i].info.rank);
+    }
+    for (int64_t i = 0; i < entry.info.output_count; ++i) raise_to(rank, entry.outputs[i].rank);
+  }
+  instance.inputs = zeroed<InputSlot>(inputs);
+  instance.input_addresses = zeroed<void*>(inputs);
+  instance.input_sizes = zeroed<const int64_t*>(inputs);
+  instance.outputs = zeroed<OutputSlot>(outputs);
+  instance.sizes = zeroed<int64_t>((inputs + outputs) * rank);
+  if (!instance.inputs || !instance.input_addresses || !instance.input_sizes || !instance.outputs ||
+      !instance.sizes) {
+    return false;
+  }
+  instance.input_capacity = inputs;
+  instance.output_capacity = outputs;
+  for (int64_t i = 0; i < inputs; ++i) instance.inputs[i].sizes = instance.sizes + i * rank;
+  for (int64_t i = 0; i < outputs; ++i) {
+    instance.outputs[i].sizes = instance.sizes + (inputs + i) * rank;
+  }
+  return instance.temporaries.reserve_arena(arena_blocks);
+}
+
+bool allocate_state(Instance& instance) {
+  for (int64_t state = 0; state < descriptor.state_count; ++state) {
+    instance.state_bytes += round_up(state_bytes(state), block_alignment);
+  }
+  instance.state = static_cast<char*>(allocate(instance.state_bytes));
+  instance.state_addresses = zeroed<char*>(descriptor.state_count);
+  if (!instance.state || !instance.state_addresses) return false;
+  char* next = instance.state;
+  for (int64_t state = 0; state < descriptor.state_count; ++state) {
+    instance.state_addresses[state] = next;
+    next += round_up(state_bytes(state), block_alignment);
+  }
+  return true;
+}
+
+TensmithStatus find_state(const char* name, const TensmithTensor* value, int64_t& state,
+                          TensmithError* error) {
+  if (!value) return Failure(error) << "the tensor for state '" << name << "' is null";
+  for (state = 0; name && state < descriptor.state_count; ++state) {
+    if (strcmp(descriptor.states[state].info.name, name) == 0) return TENSMITH_OK;
+  }
+  return Failure(error) << "the model has no state named '" << name << "'";
+}
+
+TensmithStatus check_state_copy(const Instance& instance, int64_t state,
+                                const TensmithTensor& value, TensmithError* error) {
+  const TensmithTensorInfo& info = descriptor.states[state].info;
+  if (TensmithStatus status = check_tensor(value, info, "state", error)) return status;
+  Span own = span_of(instance.state_addresses[state], state_bytes(state));
+  if (is_dense(value) || !span_of(value).overlaps(own)) return TENSMITH_OK;
+  return Failure(error) << "state '" << info.name << "' overlaps the strided tensor to copy";
+}
+
+}  // namespace
+
+TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
+                               TensmithError* error) {
+  if (!created) return Failure(error) << "the pointer for the new instance is null";
+  *created = nullptr;
+  if (TensmithStatus status = check_cpu_features(descriptor.features, error)) return status;
+  auto* instance = zeroed<Instance>(1);
+  if (!instance) return out_of_memory(error, sizeof(Instance));
+  instance->api = model->api;
+  instance->model = &as_model(model);
+  retain_model(*instance->model);
+  instance->stored = zeroed<void*>(descriptor.stored_count);
+  if (!instance->stored || !allocate_slots(*instance) || !allocate_state(*instance)) {
+    int64_t bytes = instance->state_bytes + int64_t{sizeof(Instance)};
+    destroy_instance(instance);
+    return out_of_memory(error, bytes);
+  }
+  for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
+    instance->stored[stored] = stored_address(*instance->model, stored);
+  }
+  reset_state(instance);
+  *created = instance;
+  return TENSMITH_OK;
+}
+
+void destroy_instance(TensmithInstance* handle) {
+  Instance& instance = as_instance(handle);
+  for (int64_t i = 0; i < instance.input_capacity; ++i) instance.inputs[i].copy.clear();
+  for (int64_t i = 0; i < instance.output_capacity; ++i) {
+    for (Block& block : instance.outputs[i].blocks) block.clear();
+  }
+  instance.temporaries.clear();
+  release(instance.state, instance.state_bytes);
+  release_model(instance.model);
+  free_all(instance.stored, instance.state_addresses, instance.inputs, instance.input_addresses,
+           instance.input_sizes, instance.outputs, instance.sizes, &instance);
+}
+
+TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTensor* value,
+                          TensmithError* error) {
+  Instance& instance = as_instance(handle);
+  int64_t state = 0;
+  if (TensmithStatus status = find_state(name, value, state, error)) return status;
+  if (is_left_to_library(*value)) {
+    const TensmithTensorInfo& info = descriptor.states[state].info;
+    *value = provided_tensor(instance.state_addresses[state], info, info.sizes);
+    return TENSMITH_OK;
+  }
+  if (TensmithStatus status = check_state_copy(instance, state, *value, error)) return status;
+  if (may_overlap_itself(*value)) {
+    return Failure(error) << "the tensor for state '" << name << "' overlaps itself";
+  }
+  copy_from_dense(instance.state_addresses[state], *value);
+  return TENSMITH_OK;
+}
+
+TensmithStatus write_state(TensmithInstance* handle, const char* name, const TensmithTensor* value,
+                           TensmithError* error) {
+  Instance& instance = as_instance(handle);
+  int64_t state = 0;
+  if (TensmithStatus status = find_state(name, value, state, error)) return status;
+  if (TensmithStatus status = check_state_copy(instance, state, *value, error)) return status;
+  copy_to_dense(*value, instance.state_addresses[state]);
+  return TENSMITH_OK;
+}
+
+void reset_state(TensmithInstance* handle) {
+  Instance& instance = as_instance(handle);
+  instance.random[1] = 0;
+  for (int64_t state = 0; state < descriptor.state_count; ++state) {
+    if (int64_t offset = descriptor.states[state].offset; offset < 0) {
+      memset(instance.state_addresses[state], 0, state_bytes(state));
+    } else {
+      memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
+    }
+  }
+}
+
+}  // namespace tensmith::runtime

@@ -1,0 +1,59 @@
+// An instance: a model's state, and the memory that its calls reuse.
+#pragma once
+
+#include "runtime/call.h"
+#include "runtime/model.h"
+#include "runtime/tensor.h"
+
+namespace tensmith::runtime {
+
+struct InputSlot {
+  TensmithTensor tensor;  // the caller's, with `sizes` below: an output may overwrite the original
+  int64_t* sizes;
+  Span span;  // empty for state
+  Block copy;
+};
+
+struct OutputSlot {
+  // The second block serves when an input lies in the first, as a cache that is fed back does.
+  Block blocks[2];
+  int64_t* sizes;
+  Span span;   // of the caller's tensor; empty when the library provides the output
+  void* data;  // where this call computes it
+};
+
+// The arrays are sized for the largest entry point.
+struct Instance : TensmithInstance {
+  const Model* model;
+  void** stored;
+  uint64_t random[2];
+  Temporaries temporaries;
+
+  char* state;  // all of it, in one block
+  int64_t state_bytes;
+  char** state_addresses;
+
+  int64_t input_capacity;
+  InputSlot* inputs;
+  void** input_addresses;
+  const int64_t** input_sizes;
+  int64_t output_capacity;
+  OutputSlot* outputs;
+  int64_t* sizes;  // the slots' sizes
+};
+
+inline Instance& as_instance(TensmithInstance* instance) {
+  return *static_cast<Instance*>(instance);
+}
+
+TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
+                               TensmithError* error);
+void destroy_instance(TensmithInstance* handle);
+
+TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTensor* value,
+                          TensmithError* error);
+TensmithStatus write_state(TensmithInstance* handle, const char* name, const TensmithTensor* value,
+                           TensmithError* error);
+void reset_state(TensmithInstance* handle);
+
+}  // namespace tensmith::runtime

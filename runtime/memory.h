@@ -1,0 +1,43 @@
+// Aligned memory for tensors. Large blocks ask for huge pages, which spare the TLB and keep a block
+// spread evenly over the physically indexed caches.
+#pragma once
+
+#include <stdlib.h>
+
+#include "runtime/tensmith_model.h"
+
+namespace tensmith::runtime {
+
+inline constexpr int64_t block_alignment = 64;
+
+constexpr int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
+
+// Null when there is no memory. Zero bytes succeed.
+void* allocate(int64_t bytes);
+void release(void* data, int64_t bytes);
+
+// For the runtime's own small tables. Null when there is no memory.
+template <class Item>
+Item* zeroed(int64_t count) {
+  return static_cast<Item*>(calloc(count + 1, sizeof(Item)));
+}
+
+template <class... Items>
+void free_all(Items*... tables) {
+  (free(const_cast<void*>(static_cast<const void*>(tables))), ...);
+}
+
+// Memory that is reused from call to call, and only grows. All zeros is an empty block.
+struct Block {
+  char* data;
+  int64_t capacity;
+
+  // Growing loses the contents. Null when there is no memory.
+  char* reserve(int64_t bytes) { return data && bytes <= capacity ? data : grow(bytes); }
+  void clear();
+
+ private:
+  char* grow(int64_t bytes);
+};
+
+}  // namespace tensmith::runtime
