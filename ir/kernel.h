@@ -18,12 +18,12 @@ struct Op {
     index,        // `index`, as an i64
     compute,      // the elementwise `prim` of the operands; `convert` converts to `dtype`
     load,         // element `index` of `buffer`; zero, with no access, where `guard` fails
-    store,        // operand 0, to element `index` of `buffer`
+    store,        // operand 0, to element `index` of `buffer`, where `guard` holds
     choose,       // operand 0 where `guard` holds, else operand 1
     accumulator,  // in an epilogue: the result of the reduction or product
     // Gives the counter `index` the value of operand 0, an i64. A value outside the counter's
     // extent becomes 0 and, where `guard` holds, is reported as fault number `fault`. Loads that
-    // depend on the counter are guarded against an extent of 0. The operation itself has no value.
+    // depend on the counter are guarded against a limit of 0. The operation itself has no value.
     lookup,
   };
 
@@ -35,13 +35,17 @@ struct Op {
   int buffer = 0;
   Expr index;
   Exprs guard;  // holds where all of these are >= 0
+  Expr limit;
   int fault = 0;
+
+  bool operator==(const Op&) const = default;
 };
 
 // A body with a value gives that of its last operation.
 using Body = std::vector<Op>;
 
-// One loop nest. Dimensions are counters (`Expr::counter`), outermost first.
+// One loop nest. Dimensions are counters (`Expr::counter`), outermost first; either list may be
+// empty.
 struct Stage {
   enum class Kind : uint8_t {
     map,      // runs `epilogue` at each point of `parallel`
@@ -49,9 +53,9 @@ struct Stage {
     ordered,  // runs `epilogue` at each point of `serial`, in order; with a `term`, as a running
               // fold
     // First sums `term` times `factor` over `serial`, in any order. `parallel` is batch dimensions,
-    // `row_rank` row dimensions, and one column dimension. `term` is a single load, guarded
-    // independently of the last serial dimension, that does not depend on the column; `factor` does
-    // not depend on the rows. All three are of one float type.
+    // `row_rank` row dimensions, and one column dimension. `term` is a single load that does not
+    // depend on the column; `factor` does not depend on the rows. All three are of one float
+    // compute type.
     product,
   };
 
@@ -64,12 +68,16 @@ struct Stage {
   Body epilogue;  // ends in a store
   int row_rank = 0;
   int64_t panel = 0;  // if not 0, `factor` is one load from zero-padded panels of this many columns
+
+  bool operator==(const Stage&) const = default;
 };
 
 struct KernelBuffer {
   DType dtype = DType::f32;
   // Present for a local buffer, with its element count: each point of `Kernel::outer` has its own.
   std::optional<Expr> local_size;
+
+  bool operator==(const KernelBuffer&) const = default;
 };
 
 // The stages run one after another at each point of `outer`, and a stage may read what an earlier
@@ -80,9 +88,31 @@ struct Kernel {
   Exprs symbols;                      // the size symbols that a launch passes
   Exprs outer;
   std::vector<Stage> stages;
+
+  bool operator==(const Kernel&) const = default;
 };
 
-// Equal texts mean equal kernels.
+// Visits each operation of a stage, be it const or not.
+template <class StageType, class Visitor>
+void for_each_op(StageType& stage, Visitor&& visit) {
+  for (auto* body : {&stage.term, &stage.factor, &stage.epilogue}) {
+    for (auto& op : *body) visit(op);
+  }
+}
+
+inline bool is_access(const Op& op) {
+  return op.kind == Op::Kind::load || op.kind == Op::Kind::store;
+}
+
+Shape extents_of(std::span<const Expr> counters);
+
+// Between an index and its row-major position in a shape.
+Expr flatten(std::span<const Expr> index, std::span<const Expr> shape);
+Exprs unflatten(const Expr& position, std::span<const Expr> shape);
+
+// What a fold with `combiner` starts from.
+Element identity_of(Prim combiner, DType dtype);
+
 std::string to_string(const Kernel& kernel);
 
 }  // namespace tensmith

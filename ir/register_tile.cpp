@@ -1,0 +1,45 @@
+#include "ir/register_tile.h"
+
+#include <algorithm>
+
+namespace tensmith {
+namespace {
+
+// Each row may need an address of its own, and more would not fit the integer registers.
+constexpr int64_t kMaxRows = 10;
+constexpr int64_t kMaxVectors = 4;
+
+}  // namespace
+
+int64_t vector_lanes(const Target& target, DType dtype) {
+  return int64_t{8} * target.vector_bytes / bit_width(compute_type(dtype));
+}
+
+int64_t tile_rows(const Target& target, int64_t vectors) {
+  const int64_t spare = target.has_fma ? 1 : 2;  // the broadcast element, and an unfused product
+  return std::min((target.vector_registers - vectors - spare) / vectors, kMaxRows);
+}
+
+int64_t panel_columns(const Target& target, DType dtype, const Expr& columns) {
+  const int64_t lanes = vector_lanes(target, dtype);
+  // An unknown count wastes half a panel on average, of what is taken to be a few hundred columns.
+  constexpr int64_t kTypicalColumns = 256;
+  int64_t best = lanes;
+  double best_cost = 0;
+  for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
+    const int64_t width = vectors * lanes;
+    const int64_t rows = tile_rows(target, vectors);
+    const int64_t padded =
+        columns.is_constant() ? round_up(columns, width).constant() : kTypicalColumns + width / 2;
+    // A load costs about half of what a multiply-add does, since the two mostly overlap.
+    const double loads = static_cast<double>(vectors + rows) / static_cast<double>(vectors * rows);
+    const double cost = static_cast<double>(padded) * (1 + loads / 2);
+    if (vectors == 1 || cost < best_cost) {
+      best = width;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace tensmith

@@ -1,0 +1,19 @@
+// The shape of the accumulator tile that a product keeps in vector registers. Weight packing and
+// the CPU emitter both follow it.
+#pragma once
+
+#include "ir/target.h"
+#include "ir/type.h"
+
+namespace tensmith {
+
+// Elements of the type's compute type in one vector register.
+int64_t vector_lanes(const Target& target, DType dtype);
+
+// The most rows that fit the registers beside one row of a panel of `vectors` vectors.
+int64_t tile_rows(const Target& target, int64_t vectors);
+
+// The tile's width, a whole number of vectors, that serves a product with that many columns best.
+int64_t panel_columns(const Target& target, DType dtype, const Expr& columns);
+
+}  // namespace tensmith
