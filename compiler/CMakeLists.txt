@@ -1,0 +1,42 @@
+include(${PROJECT_SOURCE_DIR}/cmake/EmbeddedRuntime.cmake)
+find_package(nlohmann_json REQUIRED)
+
+tensmith_layer(compiler
+  SOURCES
+    artifact.cpp c_header.cpp compile.cpp elf_image.cpp embedded.cpp file.cpp library_output.cpp
+    link.cpp lld_driver.cpp native_preparations.cpp report.cpp stage_log.cpp system_libraries.cpp
+    unused_llvm.cpp weights.cpp)
+set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_frontend tensmith_runtime tensmith_cpu)
+target_link_libraries(tensmith_compiler
+  PUBLIC ${layers}
+  PRIVATE tensmith_lld nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+tensmith_runtime_archive(x86_64 runtime_x86_64)
+tensmith_runtime_archive(aarch64 runtime_aarch64)
+set(abi_header ${PROJECT_SOURCE_DIR}/runtime/tensmith_model.h)
+set_property(SOURCE embedded.cpp PROPERTY COMPILE_DEFINITIONS
+  TENSMITH_RUNTIME_X86_64="${runtime_x86_64}"
+  TENSMITH_RUNTIME_AARCH64="${runtime_aarch64}"
+  TENSMITH_ABI_HEADER="${abi_header}")
+set_property(SOURCE embedded.cpp PROPERTY OBJECT_DEPENDS
+  ${runtime_x86_64} ${runtime_aarch64} ${abi_header})
+set_property(SOURCE embedded.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+
+# libtensmith.so: every layer, whole. The tools, the Python module and their tests link only this.
+add_library(tensmith SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
+list(JOIN layers "," whole_layers)
+set_target_properties(tensmith PROPERTIES
+  LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tensmith_compiler,${whole_layers}"
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(tensmith
+  PRIVATE tensmith_compiler
+  PUBLIC absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
+         Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(tensmith INTERFACE
+  $<TARGET_PROPERTY:tensmith_compiler,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_options(tensmith PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions
+  LINKER:--gc-sections LINKER:--as-needed)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(tensmith PRIVATE LINKER:--no-undefined)
+endif()

@@ -1,28 +1,42 @@
-// A compiled model: a shared library and its C header, not yet saved or loaded.
+// A compiled model: a shared library, in memory or in a file, and what can be done with it.
 #pragma once
 
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace tensmith {
+
+class File;
 
 // Cheap to copy, and immutable.
 class Artifact {
  public:
-  struct Contents;
-  explicit Artifact(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
+  // Checks that the file is a whole library made by tensmith, for any target, without loading it.
+  // Replacing or removing the file afterwards does not affect the artifact.
+  static Artifact open(const std::filesystem::path& library);
 
-  // Writes the library, and beside it the header, with the extension ".h". Both are written whole
-  // or not at all, and never over the model that they came from.
+  // `source` is the model's file, if it has one.
+  explicit Artifact(File library, const std::filesystem::path& source = {});
+
+  // Writes the library, whose name must end in ".so", and beside it the header, with ".h". Both are
+  // written whole or not at all, and never over the model that they came from.
   void save(const std::filesystem::path& library) const;
 
-  // A path to the library that lasts as long as the artifact. No other artifact of this process
-  // ever has the same one, so `dlopen` cannot mistake it for a library that it has loaded before.
-  // A loaded library outlives the artifact.
-  const std::string& path() const;
+  // A path to the library that lasts as long as the artifact. It is new with each call, so `dlopen`
+  // cannot mistake it for a library that it has loaded before. A loaded library outlives the
+  // artifact.
+  std::string path() const;
+
+  // JSON, as docs/artifact.md describes it.
+  const std::string& report() const;
+
+  // The C header of a library that is named `stem` + ".so".
+  std::string header(std::string_view stem = "model") const;
 
  private:
+  struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
 

@@ -1,0 +1,197 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "codegen/cpu/host.h"
+#include "codegen/cpu/kernels.h"
+#include "compiler/elf_image.h"
+#include "compiler/library_output.h"
+#include "compiler/link.h"
+#include "compiler/native_preparations.h"
+#include "compiler/report.h"
+#include "compiler/stage_log.h"
+#include "compiler/weights.h"
+#include "frontend/import.h"
+#include "ir/error.h"
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "passes/fusion.h"
+#include "passes/memory_plan.h"
+#include "passes/pack_weights.h"
+#include "passes/registry.h"
+
+namespace tensmith {
+namespace {
+
+constexpr std::array kGraphPasses = {"expand_composites", "lower_scan", "fold_constants",
+                                     "simplify",          "layout",     "fold_batch_norm",
+                                     "simplify"};
+
+void finish_graph_stage(const Graph& graph, StageLog& log) {
+  log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
+  verify(graph);
+}
+
+Graph import_model(const auto& source, const CompileOptions& options, StageLog& log) {
+  log.start("read");
+  captured::Model model = read_model(source);
+  choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
+  log.dump_result("txt", [&] { return to_string(model); });
+  log.start("lower");
+  Graph graph = lower(model);
+  finish_graph_stage(graph, log);
+  return graph;
+}
+
+// For a graph that the user has made.
+void accept_graph(const Graph& graph, const CompileOptions& options) {
+  if (!options.dims.empty() || !options.shapes.empty()) {
+    fail("--dim and --shape apply to an ONNX or .pt2 model; a graph states its own sizes");
+  }
+  verify(graph, Error::Kind::user);
+}
+
+Graph run_pass(const Pass& pass, const Graph& graph, StageLog& log) {
+  log.start(pass.name);
+  Graph result = pass.run(graph);
+  finish_graph_stage(result, log);
+  return result;
+}
+
+Program make_program(const Graph& source, const Target& target, StageLog& log) {
+  Graph graph;
+  const Graph* current = &source;
+  for (const char* name : kGraphPasses) {
+    graph = run_pass(find_pass(name), *current, log);
+    current = &graph;
+  }
+
+  log.start("pack_weights");
+  graph = pack_weights(graph, target);
+  finish_graph_stage(graph, log);
+
+  log.start("fuse");
+  Program program = fuse(graph);
+  log.dump_result("txt", [&] { return to_string(program); });
+
+  log.start("plan_memory");
+  for (Function& entry : program.entries) plan_memory(entry);
+  for (Preparation& preparation : program.preparations) plan_memory(preparation.function);
+  log.dump_result("txt", [&] { return to_string(program); });
+  return program;
+}
+
+void write_library(const Program& program, const Target& target, const File& file, StageLog& log) {
+  const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
+  cpu::KernelOptions options{.progress = progress};
+  if (log.is_dumping()) options.dump = std::bind_front(&StageLog::dump_file, &log);
+
+  log.start("kernels");
+  const std::vector<std::string> names = name_kernels(program);
+  auto [interfaces, objects] = cpu::compile_kernels(program.kernels, names, target, options);
+
+  log.start("host");
+  const cpu::WeightLayout layout = lay_out_weights(program);
+  const std::string report = make_report(program, names, layout, target);
+  objects.push_back(cpu::compile_host(program, interfaces, layout, report, target, options));
+
+  log.start("link");
+  const std::string code = link_library(objects, layout.bytes, target);
+
+  log.start("weights");
+  const LibraryParts parts = make_room_for_weights(code, layout.bytes);
+  file.reserve(parts.size());
+  const WritableMapping mapping(file);
+  std::byte* weights = mapping.data() + parts.head.size();
+  std::memcpy(mapping.data(), parts.head.data(), parts.head.size());
+  std::memcpy(weights + parts.weight_bytes, parts.tail.data(), parts.tail.size());
+  copy_weights(program, layout, weights);
+
+  if (!program.preparations.empty()) {
+    log.start("prepare");
+    prepare_weights(program, layout, runs_here(target) ? code : link_native_preparations(program),
+                    weights, progress);
+  }
+  mapping.finish();
+}
+
+void compile_graph(const Graph& graph, const Target& target, const File& library, StageLog& log) {
+  const Program program = make_program(graph, target, log);
+  if (target.architecture == Target::Architecture::cuda) {
+    fail("tensmith cannot make a library for ", target.name,
+         " yet; --dump writes the CUDA source of the model's loop kernels");
+  }
+  write_library(program, target, library, log);
+  log.finish();
+}
+
+Artifact compile_in_memory(const Graph& graph, const Target& target, StageLog& log,
+                           const std::filesystem::path& source = {}) {
+  File library = File::in_memory("the compiled model");
+  compile_graph(graph, target, library, log);
+  return Artifact(std::move(library), source);
+}
+
+// Model files of both formats have control characters near their start.
+bool is_text(const File& file) {
+  constexpr int64_t kSampleBytes = 256;
+  const std::string start = file.read(0, kSampleBytes);
+  return !start.empty() && std::ranges::none_of(start, [](unsigned char c) {
+    return c < ' ' && c != '\n' && c != '\r' && c != '\t';
+  });
+}
+
+}  // namespace
+
+Artifact compile(const std::filesystem::path& model, const CompileOptions& options) {
+  const Target target = find_target(options.target);
+  StageLog log(options);
+  return compile_in_memory(import_model(model, options, log), target, log, model);
+}
+
+Artifact compile(const ModelBytes& model, const CompileOptions& options) {
+  const Target target = find_target(options.target);
+  StageLog log(options);
+  const captured::Source source{.bytes = model.bytes, .size = model.size, .name = model.name};
+  return compile_in_memory(import_model(source, options, log), target, log);
+}
+
+Artifact compile(const Graph& graph, const CompileOptions& options) {
+  const Target target = find_target(options.target);
+  StageLog log(options);
+  accept_graph(graph, options);
+  return compile_in_memory(graph, target, log);
+}
+
+void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
+                     const CompileOptions& options) {
+  const Target target = find_target(options.target);
+  LibraryOutput output(library, model);
+  StageLog log(options);
+  compile_graph(import_model(model, options, log), target, output.library(), log);
+  output.commit();
+}
+
+std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
+                       const CompileOptions& options) {
+  for (const std::string& name : passes) find_pass(name);
+  StageLog log(options);
+  const File file = File::open(input);
+  const bool from_text = is_text(file);
+  Graph graph =
+      from_text ? parse_graph(file.read(0, file.size())) : import_model(input, options, log);
+  if (from_text) accept_graph(graph, options);
+  for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
+  log.finish();
+  return to_string(graph, {.weights = from_text});
+}
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : graph_passes()) names.emplace_back(pass.name);
+  return names;
+}
+
+}  // namespace tensmith

@@ -1,0 +1,36 @@
+#include "compiler/embedded.h"
+
+#include "ir/error.h"
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define TENSMITH_EMBED(name, path)                                                   \
+  asm(".pushsection .rodata\n.hidden " #name "_begin\n.hidden " #name "_end\n" #name \
+      "_begin:\n.incbin \"" path "\"\n" #name "_end:\n.popsection");                 \
+  extern "C" [[gnu::visibility("hidden")]] const char name##_begin[], name##_end[]
+// NOLINTEND(bugprone-macro-parentheses)
+
+// The build defines the paths. An archive is empty when the C library's headers were missing.
+TENSMITH_EMBED(tensmith_runtime_x86_64, TENSMITH_RUNTIME_X86_64);
+TENSMITH_EMBED(tensmith_runtime_aarch64, TENSMITH_RUNTIME_AARCH64);
+TENSMITH_EMBED(tensmith_abi_header, TENSMITH_ABI_HEADER);
+
+namespace tensmith {
+
+std::string_view embedded_runtime(const Target& target) {
+  const bool is_x86 = target.architecture == Target::Architecture::x86_64;
+  const std::string_view archive =
+      is_x86 ? std::string_view(tensmith_runtime_x86_64_begin, tensmith_runtime_x86_64_end)
+             : std::string_view(tensmith_runtime_aarch64_begin, tensmith_runtime_aarch64_end);
+  if (archive.empty()) {
+    fail("this build of tensmith cannot compile for ", target.name,
+         ": build it again with clang and the package libc6-dev-", is_x86 ? "amd64" : "arm64",
+         "-cross installed");
+  }
+  return archive;
+}
+
+std::string_view embedded_abi_header() {
+  return {tensmith_abi_header_begin, tensmith_abi_header_end};
+}
+
+}  // namespace tensmith

@@ -1,0 +1,197 @@
+#include "compiler/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to(std::string_view verb, const std::string& name, int code = errno) {
+  fail("cannot ", verb, " '", name, "': ", std::generic_category().message(code));
+}
+
+// Follows links, so that a link to the output stays one.
+fs::path place_of_output(const fs::path& path) {
+  std::error_code error;
+  const fs::path place = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) fail_to("write", path.string(), error.value());
+  if (!fs::is_directory(place.parent_path(), error)) {
+    fail("cannot write '", path.string(), "': the folder '", place.parent_path().string(),
+         "' does not exist");
+  }
+  if (fs::exists(place, error) && !fs::is_regular_file(place, error)) {
+    fail("cannot write '", path.string(), "': it exists and is not a regular file");
+  }
+  return place;
+}
+
+fs::path hidden_name_beside(const fs::path& path) {
+  std::random_device random;
+  return path.parent_path() / concat(".tensmith-", absl::Hex(random()), absl::Hex(random()));
+}
+
+}  // namespace
+
+File File::open(const fs::path& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail_to("read", path.string());
+  File file(descriptor, path.string());
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) fail_to("read", file.name_);
+  if (!S_ISREG(status.st_mode)) fail("cannot read '", file.name_, "': it is not a regular file");
+  return file;
+}
+
+File File::in_memory(const std::string& name, std::string_view contents) {
+  const int descriptor = memfd_create("tensmith", MFD_CLOEXEC);
+  if (descriptor < 0) fail_to("create", name);
+  File file(descriptor, name);
+  file.write(0, contents);
+  return file;
+}
+
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_to("read", name_);
+  return status.st_size;
+}
+
+std::string File::unique_path() const {
+  static std::atomic<uint64_t> paths = 0;
+  // Not /proc/self, which a debugger that follows this path would take for itself.
+  std::error_code error;
+  const fs::path process = fs::read_symlink("/proc/self", error);
+  if (error) fail("tensmith needs /proc to be mounted: ", error.message());
+  std::string path = concat("/proc/", process.string(), "/fd/");
+  for (uint64_t digits = paths++; digits != 0; digits /= 2) path += digits % 2 == 0 ? "/" : "./";
+  return concat(path, descriptor_);
+}
+
+std::string File::read(int64_t offset, int64_t count) const {
+  const int64_t available = offset < 0 ? 0 : size() - offset;
+  std::string bytes(std::max<int64_t>(std::min(count, available), 0), '\0');
+  for (int64_t done = 0; done < std::ssize(bytes);) {
+    const ssize_t got = pread(descriptor_, bytes.data() + done, bytes.size() - done, offset + done);
+    if (got < 0 && errno != EINTR) fail_to("read", name_);
+    if (got == 0) bytes.resize(done);
+    if (got > 0) done += got;
+  }
+  return bytes;
+}
+
+void File::write(int64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t put = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) fail_to("write", name_);
+    bytes.remove_prefix(put);
+    offset += put;
+  }
+}
+
+void File::reserve(int64_t bytes) const {
+  int code = EINTR;
+  while (code == EINTR) code = posix_fallocate(descriptor_, 0, bytes);
+  if (code != 0) fail_to("write", name_, code);
+}
+
+void File::copy_from(const File& source) const {
+  const int64_t bytes = source.size();
+  reserve(bytes);
+  const WritableMapping mapping(*this);
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(source.descriptor_, mapping.data() + done, bytes - done, done);
+    if (got < 0 && errno != EINTR) fail_to("read", source.name_);
+    if (got == 0) fail("cannot read '", source.name_, "': it has shrunk");
+    if (got > 0) done += got;
+  }
+  mapping.finish();
+}
+
+WritableMapping::WritableMapping(const File& file) : file_(file) {
+  const auto size = static_cast<size_t>(file.size());
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
+  if (address == MAP_FAILED) {
+    shared_ = false;
+    address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  }
+  if (address == MAP_FAILED) fail_to("map", file.name());
+  // Fewer faults now, and the page cache then holds huge pages for whoever loads the file.
+  madvise(address, size, MADV_HUGEPAGE);
+  bytes_ = {static_cast<std::byte*>(address), size};
+}
+
+WritableMapping::~WritableMapping() { munmap(bytes_.data(), bytes_.size()); }
+
+void WritableMapping::finish() const {
+  if (!shared_) file_.write(0, {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()});
+}
+
+PendingFile::PendingFile(const fs::path& path, fs::perms permissions)
+    : path_(place_of_output(path)), temporary_(hidden_name_beside(path_)), file_([&] {
+        const auto mode = static_cast<mode_t>(permissions);
+        int descriptor = open(path_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+        if (descriptor < 0) {
+          descriptor = open(temporary_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+          is_named_ = true;
+        }
+        if (descriptor < 0) fail_to("write", path.string());
+        return File(descriptor, path.string());
+      }()) {}
+
+PendingFile::~PendingFile() {
+  if (is_named_) unlink(temporary_.c_str());
+}
+
+void PendingFile::take_temporary_name() {
+  if (is_named_) return;
+  const std::string source = file_.unique_path();
+  if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    fail_to("write", file_.name());
+  }
+  is_named_ = true;
+}
+
+void commit_together(PendingFile& first, PendingFile& second) {
+  first.take_temporary_name();
+  second.take_temporary_name();
+  std::error_code missing;
+  std::error_code error;
+  const fs::path backup = hidden_name_beside(first.path_);
+  const bool existed = fs::exists(first.path_, missing);
+  fs::create_hard_link(first.path_, backup, missing);
+  if (existed && missing) fs::copy_file(first.path_, backup, missing);
+
+  const PendingFile* failed = &first;
+  fs::rename(first.temporary_, first.path_, error);
+  if (!error) {
+    failed = &second;
+    fs::rename(second.temporary_, second.path_, error);
+    if (error && existed) fs::rename(backup, first.path_, missing);
+    if (error && !existed) fs::remove(first.path_, missing);
+  }
+  fs::remove(backup, missing);
+  if (error) fail_to("write", failed->file_.name(), error.value());
+}
+
+}  // namespace tensmith

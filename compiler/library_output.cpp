@@ -1,0 +1,49 @@
+#include "compiler/library_output.h"
+
+#include "codegen/cpu/host.h"
+#include "compiler/c_header.h"
+#include "compiler/elf_image.h"
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto kNotExecutable =
+    fs::perms::all & ~(fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec);
+
+std::string stem_of(const fs::path& library) {
+  if (library.extension() != ".so") {
+    fail("cannot write '", library.string(), "': the name of a library must end in .so");
+  }
+  return library.stem().string();
+}
+
+fs::path other_than(const fs::path& source, const fs::path& output) {
+  std::error_code missing;
+  if (fs::equivalent(source, output, missing)) {
+    fail("cannot write '", output.string(), "': it is the model itself");
+  }
+  return output;
+}
+
+}  // namespace
+
+LibraryOutput::LibraryOutput(const fs::path& library, const fs::path& source)
+    : stem_(stem_of(other_than(source, library))),
+      library_(library, fs::perms::all),
+      header_(other_than(source, fs::path(library).replace_extension(".h")), kNotExecutable) {}
+
+void LibraryOutput::commit() {
+  header_.file().write(0, make_c_header(read_report(library()), stem_));
+  commit_together(header_, library_);
+}
+
+std::string read_report(const File& library) {
+  const std::optional<std::string> section = read_section(library, cpu::kReportSection);
+  if (!section) fail("'", library.name(), "' is not a library compiled by tensmith");
+  return section->substr(0, section->find('\0'));
+}
+
+}  // namespace tensmith

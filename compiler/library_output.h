@@ -1,0 +1,31 @@
+// The two files that a compilation leaves: a library and its header.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "compiler/file.h"
+
+namespace tensmith {
+
+class LibraryOutput {
+ public:
+  // Refuses paths that cannot be written, or that are the model's `source`.
+  LibraryOutput(const std::filesystem::path& library, const std::filesystem::path& source);
+
+  // To be filled by the caller.
+  const File& library() const { return library_.file(); }
+
+  // Adds the header, and puts both files in place.
+  void commit();
+
+ private:
+  std::string stem_;
+  PendingFile library_;
+  PendingFile header_;
+};
+
+// An Error unless the file is a whole library made by tensmith.
+std::string read_report(const File& library);
+
+}  // namespace tensmith

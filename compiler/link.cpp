@@ -1,0 +1,38 @@
+#include "compiler/link.h"
+
+#include "codegen/cpu/host.h"
+#include "compiler/embedded.h"
+#include "compiler/lld_driver.h"
+#include "compiler/system_libraries.h"
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+constexpr int64_t kHugePageBytes = 2 << 20;
+constexpr const char* kExports = "{ global: tensmith_model; tensmith_run_preparation; local: *; };";
+
+}  // namespace
+
+std::string link_library(std::span<const std::string> objects, int64_t weight_bytes,
+                         const Target& target) {
+  // Nothing follows the weights in memory, so they can grow without moving anything. Their address
+  // repeats that of .bss within a page, or else the file would be padded by the size of .bss.
+  const std::string placement = concat(
+      "SECTIONS { ", cpu::kWeightsSection,
+      " ALIGN(CONSTANT(MAXPAGESIZE)) + ALIGN(ADDR(.bss) % CONSTANT(MAXPAGESIZE), 4096) : { KEEP(*(",
+      cpu::kWeightsSection, ")) } } INSERT AFTER .bss;");
+  LinkCommand command;
+  command.add({"-Bsymbolic", "--no-undefined", "--gc-sections", "--hash-style=gnu",
+               "--eh-frame-hdr", "-znow", "-znoexecstack", "--version-script",
+               command.hold(kExports), "--script", command.hold(placement)});
+  // Addresses then agree with file offsets modulo a huge page, so the kernel can map those.
+  if (weight_bytes >= kHugePageBytes) command.add({concat("-zmax-page-size=", kHugePageBytes)});
+  command.add_objects(objects);
+  command.add({"--whole-archive", command.hold(embedded_runtime(target)), "--no-whole-archive",
+               "--as-needed"});
+  for (const std::string& library : system_libraries(target)) command.add({command.hold(library)});
+  return command.run();
+}
+
+}  // namespace tensmith

@@ -1,0 +1,96 @@
+#include "compiler/lld_driver.h"
+
+#include <absl/strings/str_format.h>
+#include <lld/Common/Driver.h>
+#include <llvm/Support/CrashRecoveryContext.h>
+#include <llvm/Support/Signals.h>
+
+#include <array>
+#include <cstdlib>
+#include <mutex>
+
+#include "ir/error.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace tensmith {
+namespace {
+
+// LLD insists on a real folder for its output.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    for (const char* parent :
+         std::array<const char*, 3>{std::getenv("TMPDIR"), "/tmp", "/dev/shm"}) {
+      if (parent == nullptr) continue;
+      std::string pattern = concat(parent, "/tensmith-XXXXXX");
+      if (mkdtemp(pattern.data()) == nullptr) continue;
+      path_ = pattern;
+      return;
+    }
+    fail("cannot make a temporary folder for the linker; set TMPDIR to a folder that is writable");
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace
+
+void LinkCommand::add(std::initializer_list<std::string> arguments) {
+  arguments_.insert(arguments_.end(), arguments);
+}
+
+std::string LinkCommand::hold(std::string_view contents) {
+  return files_.emplace_back(File::in_memory("an input of the linker", contents)).unique_path();
+}
+
+// One archive takes one descriptor, however many objects there are.
+void LinkCommand::add_objects(std::span<const std::string> objects) {
+  std::string archive = "!<arch>\n";
+  for (size_t i = 0; i < objects.size(); ++i) {
+    archive += absl::StrFormat("%-16s%-12d%-6d%-6d%-8d%-10d`\n", concat(i, ".o/"), 0, 0, 0, 644,
+                               objects[i].size());
+    archive += objects[i];
+    if (archive.size() % 2 != 0) archive += '\n';
+  }
+  add({"--whole-archive", hold(archive), "--no-whole-archive"});
+}
+
+std::string LinkCommand::run() const {
+  const TemporaryFolder folder;
+  const std::string output = folder.path() / "model.so";
+  std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "-o", output.c_str()};
+  for (const std::string& argument : arguments_) arguments.push_back(argument.c_str());
+  std::string errors;
+  llvm::raw_string_ostream error_stream(errors);
+
+  static std::mutex mutex;  // LLD keeps its state in globals
+  static bool can_run = true;
+  const std::scoped_lock lock(mutex);
+  if (!can_run) bug("the linker has crashed before in this process");
+  // Without crash recovery a fatal error would end the process. LLD and the recovery both install
+  // signal handlers, which the host must not be left with.
+  llvm::CrashRecoveryContext::Enable();
+  const lld::Result result =
+      lld::lldMain(arguments, error_stream, error_stream, {{lld::Gnu, &lld::elf::link}});
+  llvm::sys::unregisterHandlers();
+  llvm::CrashRecoveryContext::Disable();
+  can_run = result.canRunAgain;
+  if (result.retCode != 0 && errors.find(folder.path().string()) != std::string::npos) {
+    fail("the linker cannot write its temporary file: ", errors);
+  }
+  if (result.retCode != 0) bug("linking failed: ", errors);
+  const File library = File::open(output);
+  return library.read(0, library.size());
+}
+
+}  // namespace tensmith

@@ -1,0 +1,161 @@
+#include "compiler/report.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <nlohmann/json.hpp>
+
+#include "compiler/identifier.h"
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLongestOrigin = 48;
+
+void for_each_launch(const Function& function, absl::FunctionRef<void(const Launch&)> visit) {
+  cpu::for_each_step(function.steps, [&](const Step& step) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) visit(*launch);
+  });
+}
+
+std::string kind_of(const Kernel& kernel) {
+  const auto has = [&](Stage::Kind kind) {
+    return std::ranges::count(kernel.stages, kind, &Stage::kind) > 0;
+  };
+  if (has(Stage::Kind::product)) return "product";
+  if (has(Stage::Kind::ordered)) return "ordered";
+  return has(Stage::Kind::reduce) ? "reduce" : "map";
+}
+
+Json describe_size(const Expr& size) {
+  return size.is_constant() ? Json(size.constant()) : Json(to_string(size));
+}
+
+Json describe_tensor(const std::string& name, const Type& type) {
+  Json shape = Json::array();
+  for (const Expr& size : type.shape) shape.push_back(describe_size(size));
+  return {{"name", name}, {"dtype", to_string(type.dtype)}, {"shape", shape}};
+}
+
+Json describe_symbols(const Function& entry) {
+  Json symbols = Json::array();
+  absl::flat_hash_set<Expr> seen;
+  for (const Type& type : entry.input_types) {
+    for (const Expr& size : type.shape) {
+      for (const Expr& symbol : symbols_of(size)) {
+        if (!seen.insert(symbol).second) continue;
+        const auto [low, high] = symbol.bounds();
+        symbols.push_back({{"name", symbol.name()},
+                           {"min", low},
+                           {"max", high == Bounds{}.high ? Json() : Json(high)}});
+      }
+    }
+  }
+  return symbols;
+}
+
+Json describe_entry(const Function& entry) {
+  const Signature& signature = entry.signature;
+  Json outputs = Json::array();
+  std::vector<bool> mutated(signature.inputs.size());
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    const Output& output = signature.outputs[i];
+    if (output.updates_input) {
+      mutated[*output.updates_input] = true;
+    } else {
+      outputs.push_back(describe_tensor(output.name, entry.output_types[i]));
+    }
+  }
+  Json inputs = Json::array();
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    if (signature.inputs[i].initial_state) continue;
+    inputs.push_back(describe_tensor(signature.inputs[i].name, entry.input_types[i]));
+    inputs.back()["mutated"] = static_cast<bool>(mutated[i]);
+  }
+  int64_t launches = 0;
+  for_each_launch(entry, [&](const Launch&) { ++launches; });
+  return {{"name", entry.name},
+          {"inputs", inputs},
+          {"outputs", outputs},
+          {"symbols", describe_symbols(entry)},
+          {"workspace_bytes", describe_size(entry.workspace_bytes)},
+          {"launches", launches}};
+}
+
+Json describe_kernels(const Program& program, std::span<const std::string> names) {
+  struct Use {
+    int64_t launches = 0;
+    int64_t preparations = 0;
+    std::vector<std::string> origins;
+    absl::flat_hash_set<std::string> seen;
+  };
+  std::vector<Use> uses(program.kernels.size());
+  const auto count = [&](const Function& function, int64_t Use::* counter) {
+    for_each_launch(function, [&](const Launch& launch) {
+      Use& use = uses[launch.kernel];
+      ++(use.*counter);
+      for (const OriginRef& origin : launch.origins) {
+        if (origin && use.seen.insert(origin->node).second) use.origins.push_back(origin->node);
+      }
+    });
+  };
+  for (const Function& entry : program.entries) count(entry, &Use::launches);
+  for (const Preparation& each : program.preparations) count(each.function, &Use::preparations);
+
+  Json kernels = Json::array();
+  for (size_t i = 0; i < uses.size(); ++i) {
+    kernels.push_back({{"name", names[i]},
+                       {"kind", kind_of(program.kernels[i])},
+                       {"launches", uses[i].launches},
+                       {"preparations", uses[i].preparations},
+                       {"origins", uses[i].origins}});
+  }
+  return kernels;
+}
+
+}  // namespace
+
+std::vector<std::string> name_kernels(const Program& program) {
+  std::vector<std::string> names(program.kernels.size());
+  const auto name_launches = [&](const Function& function, std::string_view role) {
+    for_each_launch(function, [&](const Launch& launch) {
+      std::string& name = names[launch.kernel];
+      if (!name.empty() || launch.origins.empty() || launch.origins.front() == nullptr) return;
+      // The end of a path tells more than its start.
+      const std::string& node = launch.origins.front()->node;
+      name = concat(role, node.substr(node.size() - std::min(node.size(), kLongestOrigin)));
+    });
+  };
+  for (const Function& entry : program.entries) name_launches(entry, "");
+  for (const Preparation& each : program.preparations) name_launches(each.function, "prepare_");
+  for (size_t i = 0; i < names.size(); ++i) {
+    names[i] = to_identifier(concat("k", i, "_", names[i].empty() ? "kernel" : names[i]));
+  }
+  return names;
+}
+
+std::string make_report(const Program& program, std::span<const std::string> kernel_names,
+                        const cpu::WeightLayout& weights, const Target& target) {
+  Json entries = Json::array();
+  for (const Function& entry : program.entries) entries.push_back(describe_entry(entry));
+  Json state = Json::array();
+  for (const cpu::WeightLayout::State& tensor : weights.states) {
+    state.push_back(describe_tensor(tensor.name, tensor.initial.type()));
+  }
+  Json parameters = Json::array();
+  for (const Stored& tensor : program.stored) {
+    if (tensor.kind != Stored::Kind::parameter) continue;
+    parameters.push_back(describe_tensor(tensor.name, tensor.data.type()));
+  }
+  const bool is_x86 = target.architecture == Target::Architecture::x86_64;
+  const Json report = {
+      {"target", target.name},       {"architecture", is_x86 ? "x86_64" : "aarch64"},
+      {"features", target.features}, {"weight_bytes", weights.bytes},
+      {"entries", entries},          {"state", state},
+      {"parameters", parameters},    {"kernels", describe_kernels(program, kernel_names)}};
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace tensmith

@@ -1,0 +1,19 @@
+// What an artifact says about itself, as JSON. docs/artifact.md lists the fields.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "codegen/cpu/host.h"
+#include "ir/program.h"
+
+namespace tensmith {
+
+// A distinct C identifier for each kernel, after the node that first launches it.
+std::vector<std::string> name_kernels(const Program& program);
+
+std::string make_report(const Program& program, std::span<const std::string> kernel_names,
+                        const cpu::WeightLayout& weights, const Target& target);
+
+}  // namespace tensmith

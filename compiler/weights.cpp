@@ -1,0 +1,128 @@
+#include "compiler/weights.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "compiler/file.h"
+#include "ir/error.h"
+#include "runtime/generated_code.h"
+
+namespace tensmith {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kSmallParameterBytes = 64 << 10;
+
+std::vector<bool> held_tensors(const Program& program) {
+  std::vector<bool> held(program.stored.size());
+  for (const Function& entry : program.entries) {
+    for (const int64_t source : cpu::stored_sources(entry)) held[source] = true;
+  }
+  const auto is_parameter = [&](int64_t position) {
+    return program.stored[position].kind == Stored::Kind::parameter;
+  };
+  for (const Preparation& preparation : program.preparations) {
+    held[preparation.stored] = true;
+    const Ints sources = cpu::stored_sources(preparation.function);
+    if (std::ranges::none_of(sources, is_parameter)) continue;
+    for (const int64_t source : sources) {
+      if (!is_parameter(source) ||
+          program.stored[source].data.byte_size() <= kSmallParameterBytes) {
+        held[source] = true;
+      }
+    }
+  }
+  return held;
+}
+
+bool is_all_zeros(const TensorData& data) {
+  const std::byte* bytes = data.bytes.get();
+  const int64_t size = data.byte_size();
+  return size == 0 || (bytes[0] == std::byte{0} && std::memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+void copy_bytes(const TensorData& data, std::byte* place) {
+  if (data.byte_size() != 0) std::memcpy(place, data.bytes.get(), data.byte_size());
+}
+
+// Gives a tensor's address, which is in `copy` if its own is not aligned to the element.
+void* aligned_address(const TensorData& data, std::vector<std::byte>& copy) {
+  const std::byte* bytes = data.bytes.get();
+  const int element_bytes = std::max(bit_width(data.dtype) / 8, 1);
+  if (reinterpret_cast<uintptr_t>(bytes) % element_bytes == 0) return const_cast<std::byte*>(bytes);
+  copy.assign(bytes, bytes + data.byte_size());
+  return copy.data();
+}
+
+}  // namespace
+
+cpu::WeightLayout lay_out_weights(const Program& program) {
+  cpu::WeightLayout layout;
+  const auto place = [&](const TensorData& data) {
+    const int64_t offset = layout.bytes;
+    layout.bytes += (data.byte_size() + kAlignment - 1) / kAlignment * kAlignment;
+    return offset;
+  };
+  const std::vector<bool> held = held_tensors(program);
+  for (size_t i = 0; i < held.size(); ++i) {
+    layout.stored.push_back(held[i] ? place(program.stored[i].data) : -1);
+  }
+  for (const Function& entry : program.entries) {
+    for (const auto& [name, initial] : entry.signature.inputs) {
+      if (!initial ||
+          std::ranges::count(layout.states, name, &cpu::WeightLayout::State::name) > 0) {
+        continue;
+      }
+      layout.states.push_back({name, *initial, is_all_zeros(*initial) ? -1 : place(*initial)});
+    }
+  }
+  return layout;
+}
+
+void copy_weights(const Program& program, const cpu::WeightLayout& layout, std::byte* weights) {
+  for (size_t i = 0; i < program.stored.size(); ++i) {
+    const Stored& tensor = program.stored[i];
+    if (layout.stored[i] >= 0 && tensor.kind != Stored::Kind::prepared) {
+      copy_bytes(tensor.data, weights + layout.stored[i]);
+    }
+  }
+  for (const cpu::WeightLayout::State& state : layout.states) {
+    if (state.offset >= 0) copy_bytes(state.initial, weights + state.offset);
+  }
+}
+
+void prepare_weights(const Program& program, const cpu::WeightLayout& layout,
+                     const std::string& library, std::byte* weights,
+                     absl::FunctionRef<void(size_t done, size_t total)> progress) {
+  const File file = File::in_memory("the code that prepares the weights", library);
+  const std::unique_ptr<void, int (*)(void*)> handle(
+      dlopen(file.unique_path().c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
+  if (handle == nullptr) fail("cannot load ", file.name(), ": ", dlerror());
+  const auto run = reinterpret_cast<decltype(&runtime::tensmith_run_preparation)>(
+      dlsym(handle.get(), "tensmith_run_preparation"));
+  if (run == nullptr) bug(file.name(), " has no entry point");
+
+  std::vector<void*> addresses(program.stored.size());
+  std::vector<std::vector<std::byte>> copies;  // kept, so that their pages fault only once
+  for (size_t i = 0; i < program.preparations.size(); ++i) {
+    progress(i, program.preparations.size());
+    const Preparation& preparation = program.preparations[i];
+    const Ints sources = cpu::stored_sources(preparation.function);
+    copies.resize(std::max(copies.size(), sources.size()));
+    for (size_t k = 0; k < sources.size(); ++k) {
+      const int64_t offset = layout.stored[sources[k]];
+      addresses[sources[k]] = offset >= 0
+                                  ? weights + offset
+                                  : aligned_address(program.stored[sources[k]].data, copies[k]);
+    }
+    addresses[preparation.stored] = weights + layout.stored[preparation.stored];
+    TensmithError error;
+    if (run(static_cast<int64_t>(i), addresses.data(), &error) != TENSMITH_OK) {
+      fail("cannot prepare the weights: ", error.message);
+    }
+  }
+}
+
+}  // namespace tensmith
