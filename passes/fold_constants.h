@@ -13,4 +13,10 @@ Graph fold_constants(const Graph& graph);
 std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
                           const Attributes& attributes);
 
+// The taken branch of a `cond` whose predicate is known, in place.
+std::optional<Values> fold_control(Graph& graph, const Node& node, const Values& operands,
+                                   const std::vector<Region>& regions);
+
+bool has_symbols(const Attributes& attributes);
+
 }  // namespace tensmith

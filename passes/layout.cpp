@@ -1,0 +1,108 @@
+#include "passes/layout.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "passes/axes.h"
+#include "passes/merged_views.h"
+
+namespace tensmith {
+namespace {
+
+// A value of the old graph as transpose(stored, axes), where `stored` is in a convolution's order.
+struct Form {
+  Value stored;
+  Ints axes;
+};
+
+// The attributes of the same node, applied before the transpose by `axes`.
+Attributes before_transpose(const Node& node, const Ints& axes) {
+  Attributes attributes = node.attributes;
+  auto reorder = [&](const char* name) {
+    attributes.set(name, permute(node.attributes.exprs(name), inverse(axes)));
+  };
+  if (node.prim == Prim::pad) {
+    for (const char* name : {"low", "high"}) reorder(name);
+  } else if (node.prim == Prim::slice) {
+    for (const char* name : {"starts", "steps", "shape"}) reorder(name);
+  } else if (node.prim == Prim::cat || node.prim == Prim::cumsum) {
+    attributes.set("axis", Expr(axes[node.attributes.integer("axis")]));
+  } else if (node.prim == Prim::window || has_trait(node.prim, trait::reduction)) {
+    Ints named = permute(axes, node.attributes.ints("axes"));
+    if (node.prim != Prim::window) std::ranges::sort(named);
+    attributes.set("axes", to_exprs(named));
+  }
+  return attributes;
+}
+
+bool commutes_with_transpose(Prim prim) {
+  return has_trait(prim, trait::elementwise) || has_trait(prim, trait::reduction) ||
+         prim == Prim::pad || prim == Prim::slice || prim == Prim::cat || prim == Prim::cumsum ||
+         prim == Prim::window;
+}
+
+class Layout {
+ public:
+  std::optional<Values> operator()(Graph& graph, const Node& node, const Values& operands,
+                                   const std::vector<Region>& /*regions*/) {
+    const std::optional<Form> form = sink(graph, node, operands);
+    if (!form) return std::nullopt;
+    forms_[node.result()] = *form;
+    // This transpose is dead code unless a user needs the original order.
+    return Values{merged::transpose(form->stored, form->axes)};
+  }
+
+ private:
+  std::optional<Form> sink(Graph& graph, const Node& node, const Values& operands) const {
+    if (node.prim == Prim::convolution) {
+      const Value result = graph.emit(node.prim, operands, node.attributes)[0];
+      return Form{result, identity_axes(result.rank())};
+    }
+    const Form* leader = first_form(node);
+    if (leader == nullptr) return std::nullopt;
+    if (node.prim == Prim::transpose) {
+      return Form{leader->stored, permute(leader->axes, node.attributes.ints("axes"))};
+    }
+    if (node.prim == Prim::reshape) {
+      const auto swapped = reshape_first(leader->stored.shape(), leader->axes, node.types[0].shape);
+      if (!swapped) return std::nullopt;
+      return Form{merged::reshape(leader->stored, swapped->shape), swapped->axes};
+    }
+    if (!commutes_with_transpose(node.prim)) return std::nullopt;
+
+    Ints axes = leader->axes;
+    Values stored = operands;
+    const size_t tensors = node.prim == Prim::pad ? 1 : operands.size();
+    for (size_t i = 0; i < tensors; ++i) {
+      const auto own = forms_.find(node.operands[i]);
+      stored[i] = own == forms_.end() ? merged::transpose(operands[i], inverse(axes))
+                                      : merged::transpose(own->second.stored,
+                                                          permute(own->second.axes, inverse(axes)));
+    }
+    const Value result = graph.emit(node.prim, stored, before_transpose(node, axes))[0];
+    while (std::ssize(axes) < result.rank()) axes.push_back(std::ssize(axes));  // a window's own
+    return Form{result, axes};
+  }
+
+  const Form* first_form(const Node& node) const {
+    const size_t tensors = node.prim == Prim::pad ? 1 : node.operands.size();
+    for (size_t i = 0; i < tensors; ++i) {
+      const auto found = forms_.find(node.operands[i]);
+      if (found != forms_.end()) return &found->second;
+    }
+    return nullptr;
+  }
+
+  absl::flat_hash_map<Value, Form> forms_;
+};
+
+}  // namespace
+
+Graph choose_layout(const Graph& graph) {
+  Layout layout;
+  return rewrite(graph, std::ref(layout));
+}
+
+}  // namespace tensmith

@@ -1,0 +1,21 @@
+// When each temporary of a function holds something that a later step may read.
+#pragma once
+
+#include <vector>
+
+#include "ir/program.h"
+
+namespace tensmith {
+
+// Times count the steps in the order in which they are written, and both ends are inclusive.
+// A buffer that is allocated outside a loop and used inside it lives through the whole loop.
+struct Lifetime {
+  int buffer = 0;
+  int first = 0;
+  int last = 0;
+  bool sized_by_data = false;  // it then lives from its `Allocate`, else from its first use
+};
+
+std::vector<Lifetime> temporary_lifetimes(const Function& function);
+
+}  // namespace tensmith

@@ -1,0 +1,43 @@
+#include "passes/registry.h"
+
+#include <array>
+#include <string>
+
+#include "ir/error.h"
+#include "ir/rewrite.h"
+#include "passes/expand_composites.h"
+#include "passes/fold_batch_norm.h"
+#include "passes/fold_constants.h"
+#include "passes/layout.h"
+#include "passes/lower_scan.h"
+#include "passes/simplify.h"
+
+namespace tensmith {
+namespace {
+
+// Emitting a node reuses an equal one, so rebuilding a graph is both `cse` and `dce`.
+constexpr std::array kPasses{
+    Pass{"cse", "compute equal nodes once", remove_dead_code},
+    Pass{"dce", "remove nodes that no output or effect needs", remove_dead_code},
+    Pass{"expand_composites", "replace each composite by its decomposition", expand_composites},
+    Pass{"lower_scan", "turn each scan into a while loop", lower_scan},
+    Pass{"fold_constants", "compute small nodes that depend only on literals", fold_constants},
+    Pass{"simplify", "apply algebraic identities and merge views", simplify},
+    Pass{"layout", "keep convolutional networks channels last", choose_layout},
+    Pass{"fold_batch_norm", "fold per-channel scales and shifts into weights", fold_batch_norm},
+};
+
+}  // namespace
+
+std::span<const Pass> graph_passes() { return kPasses; }
+
+const Pass& find_pass(std::string_view name) {
+  std::string known;
+  for (const Pass& pass : kPasses) {
+    if (pass.name == name) return pass;
+    known += concat(known.empty() ? "" : ", ", pass.name);
+  }
+  fail("unknown pass '", name, "'; the passes are ", known);
+}
+
+}  // namespace tensmith
