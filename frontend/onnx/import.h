@@ -1,0 +1,14 @@
+// The ONNX front end: from a file's bytes to the captured graph, and from that to the core graph.
+#pragma once
+
+#include "frontend/captured.h"
+
+namespace tensmith::onnx {
+
+// Every name that a call uses is defined before it. Weights point into the source or into mapped
+// external-data files.
+captured::Model read_model(const captured::Source& source);
+
+Graph lower(const captured::Model& model);
+
+}  // namespace tensmith::onnx

@@ -1,0 +1,82 @@
+// Walks the captured graph of an ONNX model, and hands each call to its lowering.
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "frontend/lowering.h"
+#include "frontend/onnx/import.h"
+#include "frontend/onnx/operation.h"
+
+namespace tensmith::onnx {
+namespace {
+
+class ModelLowering {
+ public:
+  ModelLowering(Graph& graph, const captured::Model& model) : graph_(&graph), model_(&model) {}
+
+  Values lower_block(const captured::Block& block, const Values& arguments) {
+    if (arguments.size() != block.arguments.size()) {
+      fail("the subgraph takes ", block.arguments.size(), " inputs, but is given ",
+           arguments.size());
+    }
+    scopes_.open();
+    for (size_t i = 0; i < arguments.size(); ++i) scopes_.define(block.arguments[i], arguments[i]);
+    for (const captured::Stored& stored : block.stored) {
+      scopes_.define(stored.name, lower_stored(*graph_, stored));
+    }
+    for (const captured::Call& call : block.calls) {
+      lower_at(*graph_, *model_, call, [&] { lower_call(call); });
+    }
+    Values results;
+    for (const captured::Argument& result : block.results) {
+      results.push_back(scopes_.find(std::get<captured::Reference>(result.value).name));
+    }
+    scopes_.close();
+    return results;
+  }
+
+ private:
+  void lower_call(const captured::Call& call) {
+    std::vector<std::optional<Value>> inputs;
+    for (const captured::Argument& argument : call.arguments) {
+      const auto* reference = std::get_if<captured::Reference>(&argument.value);
+      inputs.push_back(reference != nullptr ? std::optional(scopes_.find(reference->name))
+                                            : std::nullopt);
+    }
+    const auto lower_subgraph = [this](const captured::Block& block, const Values& arguments) {
+      return lower_block(block, arguments);
+    };
+    Operation operation(*graph_, call, std::move(inputs), lower_subgraph);
+    const Values results = (*find_lowering(call.target))(operation);
+    operation.refuse_unread();
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      if (call.results[i].empty()) continue;
+      if (i >= results.size()) fail("output ", i, " of ", call.target, " is not supported");
+      scopes_.define(call.results[i], results[i]);
+    }
+  }
+
+  Graph* graph_;
+  const captured::Model* model_;
+  Scopes<Value> scopes_;
+};
+
+}  // namespace
+
+Graph lower(const captured::Model& model) {
+  require_supported(
+      model, [](const captured::Call& call) { return find_lowering(call.target) != nullptr; });
+  Graph graph;
+  Values inputs;
+  for (size_t i = 0; i < model.input_types.size(); ++i) {
+    inputs.push_back(graph.add_input({.name = model.body.arguments[i]}, model.input_types[i]));
+  }
+  const Values outputs = ModelLowering(graph, model).lower_block(model.body, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    graph.add_output({.name = model.output_names[i]}, outputs[i]);
+  }
+  return graph;
+}
+
+}  // namespace tensmith::onnx

@@ -1,0 +1,36 @@
+// ONNX passes sizes, axes and switches as tensors. These functions read them, at compile time where
+// the graph allows it, and check the types of operands, since ONNX never promotes.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "frontend/onnx/operation.h"
+
+namespace tensmith::onnx {
+
+// The contents of a small tensor that is computed from literals alone.
+std::optional<TensorData> constant_data(Value value);
+// The elements of a small integer or boolean tensor, if the sizes of the inputs decide them.
+std::optional<Exprs> known_integers(Value value);
+// The value of a single boolean, if it is a constant.
+std::optional<bool> known_truth(Value value);
+
+// `what` names the operand in errors, as in "the shape".
+Value as_scalar(Value value, std::string_view what);  // of one element, and any rank
+// Elements that only the data decides become symbols. None may be less than `least`.
+Exprs integers(Value value, std::optional<int64_t> least, std::string_view what);
+Ints constant_ints(Value value, std::string_view what);
+
+// The optional `axes`: an attribute before that opset, and input 1 from then on.
+std::optional<Ints> axes_of(Operation& op, int input_since);
+// An axis in [-rank, rank) as one in [0, rank). A tensor of rank 0 has none.
+int64_t checked_axis(int64_t axis, int64_t rank);
+
+Value float_input(Operation& op, size_t position = 0);
+Value index_input(Operation& op, size_t position);
+void require_boolean(Value value);
+void require_rank_from(Value value, int64_t rank);
+Values of_one_type(Values values);
+
+}  // namespace tensmith::onnx

@@ -1,0 +1,91 @@
+// Reductions, the positions of extremes, and running sums.
+
+#include "frontend/onnx/operands.h"
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/ops.h"
+
+namespace tensmith::onnx {
+namespace {
+
+using namespace ops;
+
+// Each takes one axis or more, and keeps them.
+using Reducer = Value (*)(Value x, const Ints& axes);
+
+template <Reducer reducer, int axes_input_since = 18>
+Value reduction(Operation& op) {
+  const Value x = op.input(0);
+  Ints axes = axes_of(op, axes_input_since).value_or(Ints{});
+  const bool keep = op.flag("keepdims", true);
+  if (!op.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
+  // With no axis to reduce, the elementwise parts of the formula still apply.
+  if (axes.empty()) return to(squeeze(reducer(unsqueeze(x, 0), {0}), {0}), x.dtype());
+  for (int64_t& axis : axes) axis = checked_axis(axis, x.rank());
+  axes = wrap_axes(axes, x.rank());
+  const Value result = to(reducer(x, axes), x.dtype());
+  return keep ? result : squeeze(result, axes);
+}
+
+Value as_float(Value x) { return is_float(x.dtype()) ? widen(x) : to(x, DType::f64); }
+
+Value total(Value x, const Ints& axes) { return sum(x, axes, true); }
+ONNX_OP(ReduceSum, reduction<total, 13>);
+
+Value total_product(Value x, const Ints& axes) { return prod(x, axes, true); }
+ONNX_OP(ReduceProd, reduction<total_product>);
+
+Value average(Value x, const Ints& axes) { return mean(as_float(x), axes, true); }
+ONNX_OP(ReduceMean, reduction<average>);
+
+// ONNX defines the extremes of no elements as the primitives do, where PyTorch refuses.
+Value greatest(Value x, const Ints& axes) { return prims::reduce(Prim::amax, x, axes); }
+ONNX_OP(ReduceMax, reduction<greatest>);
+
+Value least(Value x, const Ints& axes) { return prims::reduce(Prim::amin, x, axes); }
+ONNX_OP(ReduceMin, reduction<least>);
+
+Value sum_of_squares(Value x, const Ints& axes) { return total(square(widen(x)), axes); }
+ONNX_OP(ReduceSumSquare, reduction<sum_of_squares>);
+
+Value l1_norm(Value x, const Ints& axes) { return total(ops::abs(x), axes); }
+ONNX_OP(ReduceL1, reduction<l1_norm>);
+
+Value l2_norm(Value x, const Ints& axes) { return ops::sqrt(sum_of_squares(as_float(x), axes)); }
+ONNX_OP(ReduceL2, reduction<l2_norm>);
+
+Value log_sum(Value x, const Ints& axes) { return ops::log(total(as_float(x), axes)); }
+ONNX_OP(ReduceLogSum, reduction<log_sum>);
+
+Value log_sum_exp(Value x, const Ints& axes) { return logsumexp(as_float(x), axes, true); }
+ONNX_OP(ReduceLogSumExp, reduction<log_sum_exp>);
+
+template <Value (*find)(Value, std::optional<int64_t>, bool)>
+Value position_of_extreme(Operation& op) {
+  const Value x = op.input(0);
+  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const bool keep = op.flag("keepdims", true);
+  if (!op.flag("select_last_index")) return find(x, axis, keep);
+  return Scalar(x.size(axis) - 1) - find(flip(x, {axis}), axis, keep);
+}
+ONNX_OP(ArgMax, position_of_extreme<argmax>);
+ONNX_OP(ArgMin, position_of_extreme<argmin>);
+
+Value lower_cumsum(Operation& op) {
+  Value x = op.input(0);
+  const int64_t axis =
+      checked_axis(constant_ints(as_scalar(op.input(1), "the axis"), "the axis")[0], x.rank());
+  const bool reverse = op.flag("reverse");
+  if (reverse) x = flip(x, {axis});
+  if (op.flag("exclusive")) {
+    Exprs amounts(2 * (x.rank() - axis));
+    amounts[amounts.size() - 2] = 1;
+    x = prims::slice_axis(pad(x, amounts), axis, 0, x.size(axis));
+  }
+  x = cumsum(x, axis, x.dtype());
+  return reverse ? flip(x, {axis}) : x;
+}
+ONNX_OP(CumSum, lower_cumsum);
+
+}  // namespace
+}  // namespace tensmith::onnx

@@ -1,0 +1,32 @@
+// Reads TensorProtos, wherever their contents lie: inline, in a typed field or in another file.
+#pragma once
+
+#include "frontend/captured.h"
+#include "frontend/onnx/external_data.h"
+
+namespace onnx {
+class TensorProto;
+}
+
+namespace tensmith::onnx {
+
+// Refuses negative sizes, and sizes whose bytes cannot be counted in 63 bits.
+void check_sizes(const Ints& sizes);
+
+class TensorReader {
+ public:
+  explicit TensorReader(const captured::Source& source) : source_(&source), external_(source) {}
+
+  // The tensor comes from the source by way of `without_raw_data`.
+  TensorData read(const ::onnx::TensorProto& tensor);
+
+ private:
+  std::shared_ptr<const std::byte> inline_bytes(const ::onnx::TensorProto& tensor, uint64_t length);
+  std::shared_ptr<const std::byte> external_bytes(const ::onnx::TensorProto& tensor,
+                                                  uint64_t length);
+
+  const captured::Source* source_;
+  ExternalData external_;
+};
+
+}  // namespace tensmith::onnx
