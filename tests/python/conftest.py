@@ -1,0 +1,57 @@
+"""Fixtures for all Python tests. They test the build in $TENSMITH_BUILD_DIR, or else in build/."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TENSMITH_BUILD_DIR", ROOT / "build")).resolve()
+
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+)
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def cli_path():
+    return BUILD / "tools" / "tensmith"
+
+
+@pytest.fixture(scope="session")
+def cli(cli_path):
+    """Runs the command line, requires an exit status, and gives the completed process."""
+
+    def run(*arguments, status=0, **options):
+        command = [cli_path, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_c():
+    """Builds a C file against a library and its header, runs it, and gives what it printed."""
+
+    def run(source, library, *arguments):
+        program = library.with_suffix(".out")
+        flags = ["-std=c99", "-Wall", "-Werror", f"-I{library.parent}", "-pthread"]
+        compiler = os.environ.get("CC", "cc")
+        link = [library, "-lm", f"-Wl,-rpath,{library.parent}"]
+        subprocess.run([compiler, *flags, source, *link, "-o", program], check=True)
+        command = [program, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
