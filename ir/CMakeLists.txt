@@ -6,6 +6,6 @@ tensmith_layer(ir
     kernel.cpp program_text.cpp register_tile.cpp
     primitive.cpp rewrite.cpp strided_view.cpp symbolic_fold.cpp type_rules.cpp
     interpreter.cpp interpreter_elementwise.cpp interpreter_movement.cpp interpreter_sums.cpp
-    verifier.cpp
+    text_parser.cpp text_printer.cpp text_scanner.cpp verifier.cpp
   USES absl::cleanup absl::inlined_vector absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
        Threads::Threads)

@@ -171,6 +171,11 @@ Expr bind(Value scalar, Bounds bounds) {
   }
   scalar = convert(reshape(scalar, {}), DType::i64);
   if (std::optional<Expr> symbol = graph.bound_symbol(scalar, bounds)) return *symbol;
+  if (bounds.low == bounds.high) {
+    // A symbol with one possible value is a constant, which nothing can bind.
+    check(graph, is_equal(bind(scalar, {}), bounds.low), concat("a size must be ", bounds.low));
+    return bounds.low;
+  }
   Expr symbol = graph.fresh_symbol(bounds);
   graph.emit(Prim::bind, {scalar}, {{"symbol", symbol}});
   return symbol;
