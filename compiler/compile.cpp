@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/host.h"
 #include "codegen/cpu/kernels.h"
+#include "codegen/cuda/kernels.h"
 #include "compiler/elf_image.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
@@ -34,7 +35,12 @@ void finish_graph_stage(const Graph& graph, StageLog& log) {
   verify(graph);
 }
 
-Graph import_model(const auto& source, const CompileOptions& options, StageLog& log) {
+struct Imported {
+  Graph graph;
+  std::string_view format;
+};
+
+Imported import_model(const auto& source, const CompileOptions& options, StageLog& log) {
   log.start("read");
   captured::Model model = read_model(source);
   choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
@@ -42,7 +48,7 @@ Graph import_model(const auto& source, const CompileOptions& options, StageLog& 
   log.start("lower");
   Graph graph = lower(model);
   finish_graph_stage(graph, log);
-  return graph;
+  return {std::move(graph), model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
 }
 
 // For a graph that the user has made.
@@ -68,9 +74,11 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     current = &graph;
   }
 
-  log.start("pack_weights");
-  graph = pack_weights(graph, target);
-  finish_graph_stage(graph, log);
+  if (target.architecture != Target::Architecture::cuda) {
+    log.start("pack_weights");
+    graph = pack_weights(graph, target);
+    finish_graph_stage(graph, log);
+  }
 
   log.start("fuse");
   Program program = fuse(graph);
@@ -83,7 +91,8 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   return program;
 }
 
-void write_library(const Program& program, const Target& target, const File& file, StageLog& log) {
+void write_library(const Program& program, std::string_view format, const Target& target,
+                   const File& file, StageLog& log) {
   const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
   cpu::KernelOptions options{.progress = progress};
   if (log.is_dumping()) options.dump = std::bind_front(&StageLog::dump_file, &log);
@@ -94,7 +103,7 @@ void write_library(const Program& program, const Target& target, const File& fil
 
   log.start("host");
   const cpu::WeightLayout layout = lay_out_weights(program);
-  const std::string report = make_report(program, names, layout, target);
+  const std::string report = make_report(program, names, layout, target, format);
   objects.push_back(cpu::compile_host(program, interfaces, layout, report, target, options));
 
   log.start("link");
@@ -117,20 +126,35 @@ void write_library(const Program& program, const Target& target, const File& fil
   mapping.finish();
 }
 
-void compile_graph(const Graph& graph, const Target& target, const File& library, StageLog& log) {
+std::string cuda_source(const Program& program) {
+  const std::vector<std::string> all_names = name_kernels(program);
+  std::vector<Kernel> kernels;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < program.kernels.size(); ++i) {
+    if (!cuda::is_supported(program.kernels[i])) continue;
+    kernels.push_back(program.kernels[i]);
+    names.push_back(all_names[i]);
+  }
+  return cuda::emit_source(kernels, names).text;
+}
+
+void compile_graph(const Graph& graph, std::string_view format, const Target& target,
+                   const File& library, StageLog& log) {
   const Program program = make_program(graph, target, log);
   if (target.architecture == Target::Architecture::cuda) {
+    if (log.is_dumping()) log.dump_file("kernels.cu", cuda_source(program));
+    log.finish();
     fail("tensmith cannot make a library for ", target.name,
          " yet; --dump writes the CUDA source of the model's loop kernels");
   }
-  write_library(program, target, library, log);
+  write_library(program, format, target, library, log);
   log.finish();
 }
 
-Artifact compile_in_memory(const Graph& graph, const Target& target, StageLog& log,
-                           const std::filesystem::path& source = {}) {
+Artifact compile_in_memory(const Graph& graph, std::string_view format, const Target& target,
+                           StageLog& log, const std::filesystem::path& source = {}) {
   File library = File::in_memory("the compiled model");
-  compile_graph(graph, target, library, log);
+  compile_graph(graph, format, target, library, log);
   return Artifact(std::move(library), source);
 }
 
@@ -148,21 +172,23 @@ bool is_text(const File& file) {
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options) {
   const Target target = find_target(options.target);
   StageLog log(options);
-  return compile_in_memory(import_model(model, options, log), target, log, model);
+  const auto [graph, format] = import_model(model, options, log);
+  return compile_in_memory(graph, format, target, log, model);
 }
 
 Artifact compile(const ModelBytes& model, const CompileOptions& options) {
   const Target target = find_target(options.target);
   StageLog log(options);
   const captured::Source source{.bytes = model.bytes, .size = model.size, .name = model.name};
-  return compile_in_memory(import_model(source, options, log), target, log);
+  const auto [graph, format] = import_model(source, options, log);
+  return compile_in_memory(graph, format, target, log);
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
   const Target target = find_target(options.target);
   StageLog log(options);
   accept_graph(graph, options);
-  return compile_in_memory(graph, target, log);
+  return compile_in_memory(graph, "graph", target, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
@@ -170,7 +196,8 @@ void compile_to_file(const std::filesystem::path& model, const std::filesystem::
   const Target target = find_target(options.target);
   LibraryOutput output(library, model);
   StageLog log(options);
-  compile_graph(import_model(model, options, log), target, output.library(), log);
+  const auto [graph, format] = import_model(model, options, log);
+  compile_graph(graph, format, target, output.library(), log);
   output.commit();
 }
 
@@ -181,7 +208,7 @@ std::string run_passes(const std::filesystem::path& input, const std::vector<std
   const File file = File::open(input);
   const bool from_text = is_text(file);
   Graph graph =
-      from_text ? parse_graph(file.read(0, file.size())) : import_model(input, options, log);
+      from_text ? parse_graph(file.read(0, file.size())) : import_model(input, options, log).graph;
   if (from_text) accept_graph(graph, options);
   for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
   log.finish();

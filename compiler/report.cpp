@@ -137,7 +137,8 @@ std::vector<std::string> name_kernels(const Program& program) {
 }
 
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
-                        const cpu::WeightLayout& weights, const Target& target) {
+                        const cpu::WeightLayout& weights, const Target& target,
+                        std::string_view format) {
   Json entries = Json::array();
   for (const Function& entry : program.entries) entries.push_back(describe_entry(entry));
   Json state = Json::array();
@@ -150,11 +151,15 @@ std::string make_report(const Program& program, std::span<const std::string> ker
     parameters.push_back(describe_tensor(tensor.name, tensor.data.type()));
   }
   const bool is_x86 = target.architecture == Target::Architecture::x86_64;
-  const Json report = {
-      {"target", target.name},       {"architecture", is_x86 ? "x86_64" : "aarch64"},
-      {"features", target.features}, {"weight_bytes", weights.bytes},
-      {"entries", entries},          {"state", state},
-      {"parameters", parameters},    {"kernels", describe_kernels(program, kernel_names)}};
+  const Json report = {{"source", format},
+                       {"target", target.name},
+                       {"architecture", is_x86 ? "x86_64" : "aarch64"},
+                       {"features", target.features},
+                       {"weight_bytes", weights.bytes},
+                       {"entries", entries},
+                       {"state", state},
+                       {"parameters", parameters},
+                       {"kernels", describe_kernels(program, kernel_names)}};
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "codegen/cpu/host.h"
@@ -13,7 +14,9 @@ namespace tensmith {
 // A distinct C identifier for each kernel, after the node that first launches it.
 std::vector<std::string> name_kernels(const Program& program);
 
+// `format` is that of the source: "onnx", "pt2" or "graph".
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
-                        const cpu::WeightLayout& weights, const Target& target);
+                        const cpu::WeightLayout& weights, const Target& target,
+                        std::string_view format);
 
 }  // namespace tensmith
