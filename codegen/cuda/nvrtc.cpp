@@ -1,0 +1,89 @@
+#include "codegen/cuda/nvrtc.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "ir/error.h"
+
+namespace tensmith::cuda {
+namespace {
+
+// The library stays loaded, so that opening it again costs nothing.
+void* open_library() {
+  constexpr int kFlags = RTLD_NOW | RTLD_LOCAL;
+  if (const char* path = std::getenv("TENSMITH_NVRTC"); path != nullptr && *path != '\0') {
+    if (void* library = dlopen(path, kFlags)) return library;
+    fail("cannot load NVRTC from TENSMITH_NVRTC: ", dlerror());
+  }
+  for (const char* name :
+       {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"}) {
+    if (void* library = dlopen(name, kFlags)) return library;
+  }
+  fail(
+      "a CUDA target needs NVRTC 12 or later: install the CUDA toolkit, or the Python package "
+      "nvidia-cuda-nvrtc with TENSMITH_NVRTC set to its libnvrtc.so");
+}
+
+// The part of nvrtc.h that is needed here. Each function returns 0 on success.
+class Nvrtc {
+  void* library_ = open_library();
+
+  template <class... Parameters>
+  auto find(const char* name) {
+    void* function = dlsym(library_, name);
+    if (function == nullptr) fail("the library loaded as NVRTC has no function ", name);
+    return reinterpret_cast<int (*)(Parameters...)>(function);
+  }
+
+  template <class... Arguments>
+  void call(const char* name, Arguments... arguments) {
+    if (int status = find<Arguments...>(name)(arguments...); status != 0) {
+      bug(name, " failed with status ", status);
+    }
+  }
+
+  // `part` is "CUBIN", "PTX" or "ProgramLog".
+  std::string read(void* program, const char* part) {
+    size_t size = 0;
+    call(concat("nvrtcGet", part, "Size").c_str(), program, &size);
+    std::string bytes(size, '\0');
+    call(concat("nvrtcGet", part).c_str(), program, bytes.data());
+    return bytes;
+  }
+
+  std::string read_text(void* program, const char* part) {
+    std::string text = read(program, part);
+    if (text.ends_with('\0')) text.pop_back();
+    return text;
+  }
+
+ public:
+  DeviceCode compile(const std::string& source, const std::string& processor) {
+    constexpr int kCompilationError = 6;
+    auto* destroy = find<void**>("nvrtcDestroyProgram");
+    void* program = nullptr;
+    call("nvrtcCreateProgram", &program, source.c_str(), "kernels.cu", 0, nullptr, nullptr);
+    absl::Cleanup release = [&] { destroy(&program); };
+
+    std::string architecture = "--gpu-architecture=" + processor;
+    std::array options{architecture.c_str(), "--std=c++17"};
+    int status = find<void*, int, const char**>("nvrtcCompileProgram")(program, options.size(),
+                                                                       options.data());
+    if (status == 0) return {.cubin = read(program, "CUBIN"), .ptx = read_text(program, "PTX")};
+    std::string log = read_text(program, "ProgramLog");
+    if (status == kCompilationError) bug("NVRTC rejected the generated code:\n", log);
+    fail("this NVRTC cannot compile for ", processor, ": ", log);
+  }
+};
+
+}  // namespace
+
+DeviceCode compile_source(const std::string& source, const Target& target) {
+  if (target.architecture != Target::Architecture::cuda) bug(target.name, " is no CUDA target");
+  return Nvrtc().compile(source, target.cpu);
+}
+
+}  // namespace tensmith::cuda

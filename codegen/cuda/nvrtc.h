@@ -1,0 +1,19 @@
+// Compiles CUDA C++ with NVRTC, which is opened on first use and needs no GPU.
+#pragma once
+
+#include <string>
+
+#include "ir/target.h"
+
+namespace tensmith::cuda {
+
+struct DeviceCode {
+  std::string cubin;  // for the target's processor
+  std::string ptx;    // for later ones
+};
+
+// The library is the file that TENSMITH_NVRTC names, or else the one that the system's loader or
+// the CUDA toolkit has. Its absence is a user's error; a source that it rejects is a compiler bug.
+DeviceCode compile_source(const std::string& source, const Target& target);
+
+}  // namespace tensmith::cuda
