@@ -2,6 +2,7 @@
 // Every front end gives one, and lowering turns it into the core graph.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,6 +42,20 @@ struct Stored {
   std::string name;
   std::string parameter_name;  // "" for a literal
   TensorData data;
+  // The name that it takes as state, should the graph write to it.
+  std::string state_name;
+  // Another stored tensor with which it shares some of its memory, or "".
+  std::string overlaps;
+};
+
+// A tensor as PyTorch held it during capture, which decides what aliases it. The symbols are the
+// capture's own: each stands for a size of 2 or more.
+struct Layout {
+  std::optional<DType> dtype;  // absent for a type that tensmith lacks
+  Shape sizes;
+  Exprs strides;
+  Expr offset;
+  std::string device;
 };
 
 struct Block {
@@ -48,13 +63,52 @@ struct Block {
   std::vector<Stored> stored;
   std::vector<Call> calls;
   std::vector<Argument> results;
+  absl::flat_hash_map<std::string, Layout> layouts;  // of ATen tensors
+  absl::flat_hash_map<std::string, Bounds> ranges;   // of integers that are read from tensors
 };
+
+// Declares that an argument or a stored tensor takes a new value when the body ends.
+struct Mutation {
+  std::string target;
+  std::string value;
+};
+
+// A relation between the sizes of the inputs, checked on every call.
+struct Guard {
+  Expr condition;
+  std::string message;
+};
+
+// Which operator set the calls use, and so which lowering applies.
+enum class Dialect : uint8_t { aten, onnx };
 
 struct Model {
   std::string file_name;  // for messages
+  Dialect dialect = Dialect::aten;
   Block body;
   std::vector<Type> input_types;  // of the body's arguments
   std::vector<std::string> output_names;
+  std::vector<Guard> guards;
+  std::vector<Mutation> mutations;
+  // The arguments that the body uses as integers. Each is passed as i64[].
+  std::map<std::string, Expr> integer_inputs;
+  // The size symbols that options have fixed or bounded. The inputs and the guards already hold
+  // the replacements; sizes inside the body are as the file states them.
+  Substitution chosen_sizes;
 };
+
+// The bytes of a model file, and where it lies.
+struct Source {
+  std::shared_ptr<const std::byte> bytes;  // keeps its owner alive; weights point into it
+  size_t size = 0;
+  std::string name;                             // for messages
+  std::optional<std::filesystem::path> folder;  // of external data; absent for caller memory
+};
+
+// Visits every call, those of nested blocks included.
+void for_each_call(const Block& block, absl::FunctionRef<void(const Call&)> visit);
+
+// One line per call, for people to read.
+std::string to_string(const Model& model);
 
 }  // namespace tensmith::captured

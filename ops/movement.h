@@ -1,9 +1,9 @@
-// Joining, repeating and padding tensors, and the pure forms of a write through a view.
+// Joining and repeating tensors, and the pure forms of a write through a view.
 #pragma once
 
 #include <optional>
-#include <string>
 
+#include "ops/padding.h"
 #include "ops/scalar.h"
 
 namespace tensmith::ops {
@@ -14,13 +14,6 @@ Value repeat(Value x, const Exprs& repeats);
 Value repeat_interleave(Value x, const Expr& repeats, std::optional<int64_t> dim);
 Value flip(Value x, const Ints& dims);
 Value roll(Value x, const Exprs& shifts, const Ints& dims);
-
-// `amounts` are (low, high) pairs, from the last axis backwards; a negative one crops. The modes
-// are "constant", "reflect", "replicate" and "circular".
-Value pad(Value x, const Exprs& amounts, const std::string& mode = "constant",
-          const std::optional<Scalar>& value = {});
-// Puts `step - 1` zeros after each element of an axis.
-Value spread(Value x, int64_t axis, int64_t step);
 
 // Each gives `x` with the part that the view of the same name selects replaced by `source`.
 Value copy(Value x, Value source);

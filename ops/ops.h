@@ -10,6 +10,7 @@
 #include "ops/logic.h"           // IWYU pragma: export
 #include "ops/movement.h"        // IWYU pragma: export
 #include "ops/normalization.h"   // IWYU pragma: export
+#include "ops/padding.h"         // IWYU pragma: export
 #include "ops/pooling.h"         // IWYU pragma: export
 #include "ops/products.h"        // IWYU pragma: export
 #include "ops/promotion.h"       // IWYU pragma: export

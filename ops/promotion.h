@@ -31,6 +31,9 @@ enum class Promotion : uint8_t {
   to_bool,   // compares in the common type
 };
 
+// The graph of the first tensor among the operands.
+Graph& graph_of(const std::vector<Operand>& operands);
+
 // Hands `formula` the operands in their common compute type, not yet broadcast, and rounds its
 // result once. One operand at least is a tensor.
 Value promoted(Promotion promotion, const std::vector<Operand>& operands,

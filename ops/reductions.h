@@ -7,6 +7,9 @@
 
 namespace tensmith::ops {
 
+// One primitive, with no conversion and no check for an empty axis.
+Value reduce(Prim prim, Value x, const Ints& dims, bool keepdim);
+
 // Without a dtype, integers and booleans give i64.
 Value sum(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
 Value prod(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
@@ -24,7 +27,8 @@ Value amin(Value x, const Ints& dims = {}, bool keepdim = false);
 Value argmax(Value x, std::optional<int64_t> dim, bool keepdim = false);
 Value argmin(Value x, std::optional<int64_t> dim, bool keepdim = false);
 
-Value any(Value x, const Ints& dims = {}, bool keepdim = false);
-Value all(Value x, const Ints& dims = {}, bool keepdim = false);
+// Here an empty list means no axis, and a missing one means all.
+Value any(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
+Value all(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
 
 }  // namespace tensmith::ops

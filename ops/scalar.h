@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -17,9 +18,7 @@ class Scalar {
   // NOLINTBEGIN(google-explicit-constructor)
   template <std::integral Integer>
   Scalar(Integer value) : value_(Expr(static_cast<int64_t>(value))) {}
-  template <std::same_as<bool> Bool>
-    requires std::integral<Bool>
-  Scalar(Bool value) : value_(value) {}
+  Scalar(bool value) : value_(value) {}
   Scalar(Expr value) : value_(std::move(value)) {}
   Scalar(double value) : value_(value) {}
   // NOLINTEND(google-explicit-constructor)
@@ -53,6 +52,8 @@ class Operand {
  private:
   std::variant<Value, Scalar> value_;
 };
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 using OptionalValue = std::optional<Value>;
 using OptionalDType = std::optional<DType>;

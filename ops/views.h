@@ -38,5 +38,7 @@ struct SliceRange {
 };
 SliceRange slice_range(const Expr& size, const std::optional<Expr>& start,
                        const std::optional<Expr>& end, int64_t step);
+// Those that `narrow` takes, which are required to exist.
+SliceRange narrow_range(Value x, int64_t dim, const Expr& start, const Expr& length);
 
 }  // namespace tensmith::ops

@@ -1,0 +1,303 @@
+#include "frontend/aten/block_lowering.h"
+
+#include <algorithm>
+
+#include "frontend/aten/strides.h"
+#include "ir/builder.h"
+
+namespace tensmith::aten {
+namespace {
+
+int64_t count_tensors(const ops::Arguments& arguments) {
+  int64_t count = 0;
+  for (const ops::Argument& argument : arguments) {
+    if (std::holds_alternative<Value>(argument.value)) ++count;
+    if (const auto* list = std::get_if<ops::Argument::List>(&argument.value)) {
+      count += count_tensors(*list);
+    }
+  }
+  return count;
+}
+
+// `arguments` has one for each parameter.
+Values call_bound(const ops::Operator& op, Graph& graph, ops::Arguments arguments) {
+  ops::Keywords keywords;
+  while (!arguments.empty() && op.schema.parameters[arguments.size() - 1].keyword_only) {
+    keywords[op.schema.parameters[arguments.size() - 1].name] = std::move(arguments.back());
+    arguments.pop_back();
+  }
+  return op.call(graph, std::move(arguments), keywords);
+}
+
+// One result of an operator, as a function of the tensor at `position`.
+View operator_view(const ops::Operator& op, const ops::Arguments& arguments, size_t position,
+                   size_t result) {
+  const auto take = [&op, arguments, position, result](Value parent) {
+    ops::Arguments changed = arguments;
+    auto* list = std::get_if<ops::Argument::List>(&changed[position].value);
+    (list != nullptr ? list->at(result) : changed[position]).value = parent;
+    return call_bound(op, parent.graph(), std::move(changed)).at(result);
+  };
+  return {take, count_tensors(arguments) == 1};
+}
+
+// An operator with out= computes in the type of that tensor, if it can be given one.
+void take_dtype_from_out(const ops::Schema& schema, size_t positional, DType dtype,
+                         ops::Keywords& keywords) {
+  for (size_t i = positional; i < schema.parameters.size(); ++i) {
+    if (schema.parameters[i].name == "dtype") keywords.try_emplace("dtype", ops::Argument{dtype});
+  }
+}
+
+}  // namespace
+
+BlockLowering::BlockLowering(const captured::Model& model, const captured::Block& block,
+                             Graph& graph, Tensors& tensors)
+    : model_(model), block_(block), graph_(graph), tensors_(tensors) {
+  names_.open();
+}
+
+bool BlockLowering::is_supported(const Call& call) {
+  return find_intrinsic(call.target) != nullptr || is_number_function(call.target) ||
+         !find_variant(call).overloads.empty();
+}
+
+Meanings BlockLowering::run() {
+  for (const Call& call : block_.calls) lower_at(graph_, model_, call, [&] { lower_call(call); });
+  return meanings({block_.results});
+}
+
+void BlockLowering::define(const std::string& name, Meaning meaning) {
+  if (const auto* tensor = std::get_if<Tensor>(&meaning)) check_type(name, tensors_.read(*tensor));
+  names_.define(name, std::move(meaning));
+}
+
+Tensor BlockLowering::define_tensor(const std::string& name, Value value, Tensors::Access access) {
+  const auto recorded = block_.layouts.find(name);
+  const Tensor tensor = tensors_.add_base(
+      value, recorded == block_.layouts.end() ? nullptr : &recorded->second, access);
+  define(name, tensor);
+  return tensor;
+}
+
+void BlockLowering::define_results(const Call& call, const Meanings& results) {
+  if (results.size() != call.results.size()) {
+    fail(call.target, " gives ", results.size(), " results, but the model expects ",
+         call.results.size());
+  }
+  for (size_t i = 0; i < results.size(); ++i) define(call.results[i], results[i]);
+}
+
+// The capture recorded what PyTorch computed, so a decomposition that disagrees cannot go unseen.
+void BlockLowering::check_type(const std::string& name, Value value) const {
+  const auto entry = block_.layouts.find(name);
+  if (entry == block_.layouts.end()) return;
+  const captured::Layout& recorded = entry->second;
+  if (!recorded.dtype) fail("the tensor '", name, "' has an unsupported type or layout");
+  const auto agrees = [](const Expr& a, const Expr& b) {
+    return !a.is_constant() || !b.is_constant() || a == b;
+  };
+  if (*recorded.dtype != value.dtype() ||
+      !std::ranges::equal(recorded.sizes, value.shape(), agrees)) {
+    fail("'", name, "' comes out as ", to_string(value.type()), ", but was exported as ",
+         to_string(Type{*recorded.dtype, recorded.sizes}),
+         model_.chosen_sizes.empty() ? "" : "; export the model with the sizes chosen here");
+  }
+}
+
+const captured::Argument& BlockLowering::argument(const Call& call, size_t position,
+                                                  const char* keyword) {
+  static const Argument none;
+  if (position < call.arguments.size()) return call.arguments[position];
+  const auto entry = call.keywords.find(keyword);
+  return entry == call.keywords.end() ? none : entry->second;
+}
+
+captured::Argument::List BlockLowering::elements(const Argument& argument) {
+  const auto* list = std::get_if<Argument::List>(&argument.value);
+  return list != nullptr ? *list : Argument::List{argument};
+}
+
+Meaning BlockLowering::meaning(const Argument& argument) const {
+  const auto& value = argument.value;
+  if (const auto* name = std::get_if<captured::Reference>(&value)) return names_.find(name->name);
+  if (const auto* flag = std::get_if<bool>(&value)) return Number(Condition{*flag ? 1 : 0});
+  if (const auto* integer = std::get_if<Expr>(&value)) return Number(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return Number(*real);
+  if (!std::holds_alternative<std::monostate>(value)) fail("expected a tensor or a number");
+  return {};
+}
+
+Meanings BlockLowering::meanings(const Argument& argument) const {
+  Meanings all;
+  for (const Argument& element : elements(argument)) all.push_back(meaning(element));
+  return all;
+}
+
+Tensor BlockLowering::tensor(const std::string& name) const {
+  return tensor(Argument{captured::Reference{name}});
+}
+
+Tensor BlockLowering::tensor(const Argument& argument) const {
+  const Meaning found = meaning(argument);
+  if (!std::holds_alternative<Tensor>(found)) fail("expected a tensor");
+  return std::get<Tensor>(found);
+}
+
+Number BlockLowering::number(const Argument& argument) const {
+  const Meaning found = meaning(argument);
+  if (!std::holds_alternative<Number>(found)) fail("expected a number");
+  return std::get<Number>(found);
+}
+
+Exprs BlockLowering::integers(const Argument& argument) const {
+  Exprs all;
+  for (const Argument& element : elements(argument)) all.push_back(to_integer(number(element)));
+  return all;
+}
+
+Value BlockLowering::to_tensor(const Meaning& meaning) {
+  if (const auto* tensor = std::get_if<Tensor>(&meaning)) return tensors_.read(*tensor);
+  if (const auto* number = std::get_if<Number>(&meaning)) return aten::to_tensor(graph_, *number);
+  fail("expected a tensor or a number, but got None");
+}
+
+const captured::Layout& BlockLowering::layout(const std::string& name) const {
+  const auto entry = block_.layouts.find(name);
+  if (entry == block_.layouts.end()) fail("the model does not record the strides of '", name, "'");
+  return entry->second;
+}
+
+const captured::Layout& BlockLowering::layout(const Argument& argument) const {
+  const auto* reference = std::get_if<captured::Reference>(&argument.value);
+  if (reference == nullptr) fail("expected a tensor");
+  return layout(reference->name);
+}
+
+ops::Argument BlockLowering::box(const Argument& argument) {
+  if (const auto* text = std::get_if<std::string>(&argument.value)) return {*text};
+  if (const auto* dtype = std::get_if<DType>(&argument.value)) return {*dtype};
+  if (const auto* list = std::get_if<Argument::List>(&argument.value)) {
+    ops::Argument::List boxed;
+    boxed.reserve(list->size());
+    for (const Argument& element : *list) boxed.push_back(box(element));
+    return {std::move(boxed)};
+  }
+  const Meaning found = meaning(argument);
+  if (const auto* tensor = std::get_if<Tensor>(&found)) return {tensors_.read(*tensor)};
+  if (const auto* number = std::get_if<Number>(&found)) return to_argument(graph_, *number);
+  return {};
+}
+
+void BlockLowering::lower_call(const Call& call) {
+  if (const Intrinsic intrinsic = find_intrinsic(call.target)) {
+    (this->*intrinsic)(call);
+  } else if (is_number_function(call.target)) {
+    std::vector<Number> operands;
+    operands.reserve(call.arguments.size());
+    for (const Argument& operand : call.arguments) operands.push_back(number(operand));
+    define_results(call, {call_number_function(graph_, call.target, operands)});
+  } else {
+    lower_operator(call);
+  }
+}
+
+void BlockLowering::lower_operator(const Call& call) {
+  const Variant variant = find_variant(call);
+  ops::Arguments positional;
+  positional.reserve(call.arguments.size());
+  for (const Argument& given : call.arguments) positional.push_back(box(given));
+  ops::Keywords keywords;
+  for (const auto& [name, given] : call.keywords) {
+    if (std::ranges::find(variant.outs, name) == variant.outs.end()) keywords[name] = box(given);
+  }
+  Argument::List targets;
+  if (variant.is_in_place) targets = elements(argument(call, 0, "self"));
+  for (const std::string& out : variant.outs) targets.push_back(call.keywords.at(out));
+
+  const ops::Operator& op = choose_overload(variant, positional, keywords);
+  if (variant.outs.size() == 1) {
+    take_dtype_from_out(op.schema, positional.size(), tensors_.read(tensor(targets[0])).dtype(),
+                        keywords);
+  }
+  const ops::Arguments arguments = op.schema.bind(std::move(positional), keywords);
+  const Values results = call_bound(op, graph_, arguments);
+  const Aliasing aliasing = aliasing_of(op.schema, arguments);
+  // An in-place view, such as `unsqueeze_`, changes no element.
+  if (!targets.empty() && aliasing != Aliasing::view) {
+    write_results(call, targets, results);
+    return;
+  }
+  if (results.size() != call.results.size()) {
+    fail(call.target, " gives ", results.size(), " results, but the model expects ",
+         call.results.size());
+  }
+  if (aliasing != Aliasing::none) {
+    define_aliases(call, op, arguments, aliasing, results);
+    return;
+  }
+
+  // A float that is known only at run time is passed as an f64[], but must not promote like one.
+  const auto is_runtime_float = [&](const Argument& given) {
+    if (!std::holds_alternative<captured::Reference>(given.value)) return false;
+    const Meaning found = meaning(given);
+    const auto* number = std::get_if<Number>(&found);
+    return number != nullptr && std::holds_alternative<Value>(*number);
+  };
+  for (size_t i = 0; i < results.size(); ++i) {
+    Value result = results[i];
+    if (result.dtype() == DType::f64 && std::ranges::any_of(call.arguments, is_runtime_float)) {
+      result = prims::convert(result, layout(call.results[i]).dtype.value_or(DType::f64));
+    }
+    define_tensor(call.results[i], result);
+  }
+}
+
+void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,
+                                   const ops::Arguments& arguments, Aliasing aliasing,
+                                   const Values& results) {
+  const std::vector<ops::Parameter>& parameters = op.schema.parameters;
+  const size_t position =
+      std::ranges::find_if(parameters, [](const auto& p) { return p.type.starts_with("Tensor"); }) -
+      parameters.begin();
+  const Argument& given = argument(call, position, parameters.at(position).name.c_str());
+  const auto* list = std::get_if<Argument::List>(&given.value);
+
+  for (size_t i = 0; i < results.size(); ++i) {
+    const std::string& name = call.results[i];
+    const Argument& source = list != nullptr ? list->at(i) : given;
+    const Tensor parent = tensor(source);
+    if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
+                                       is_reshaped_view(layout(source), layout(name)))) {
+      define(name,
+             tensors_.add_view(parent, operator_view(op, arguments, position, i), results[i]));
+    } else if ((aliasing == Aliasing::same_if_layout_is &&
+                is_same_layout(layout(source), layout(name))) ||
+               (aliasing == Aliasing::same_if_value_is && results[i] == tensors_.read(parent))) {
+      define(name, parent);
+    } else {
+      define_tensor(name, results[i]);
+    }
+  }
+}
+
+void BlockLowering::write_results(const Call& call, const Argument::List& targets,
+                                  const Values& results) {
+  if (targets.size() != results.size()) {
+    fail(call.target, " gives ", results.size(), " results for ", targets.size(), " tensors");
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor target = tensor(targets[i]);
+    const Type type = tensors_.read(target).type();
+    const bool is_named = i < call.results.size();
+    // PyTorch gives an empty out= tensor new memory of the result's size.
+    if (is_named && type.element_count() == Expr(0) && type.shape != results[i].shape()) {
+      define_tensor(call.results[i], prims::convert(results[i], type.dtype));
+      continue;
+    }
+    tensors_.write(target, results[i]);
+    if (is_named) define(call.results[i], target);
+  }
+}
+
+}  // namespace tensmith::aten

@@ -1,0 +1,144 @@
+#include "frontend/aten/tensors.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/movement.h"
+#include "ops/shapes.h"
+
+namespace tensmith::aten {
+namespace {
+
+// From a base to one of its views.
+using Chain = std::vector<const View*>;
+
+Value take(const Chain& chain, Value value) {
+  for (const View* view : chain) value = view->take(value);
+  return value;
+}
+
+Value flatten(Value x) { return prims::reshape(x, {x.type().element_count()}); }
+
+// Works for any view: taken of the base's positions, it says where each element belongs.
+Value scatter_through(const Chain& chain, Value base, Value update) {
+  const Value positions = prims::iota(base.graph(), base.type().element_count());
+  const Value targets = take(chain, prims::reshape(positions, base.shape()));
+  return prims::reshape(
+      prims::scatter(flatten(base), flatten(update), {flatten(targets)}, prims::Combine::replace),
+      base.shape());
+}
+
+// The primitives that a chain comes to, if each can be undone. They are found in a graph of their
+// own, where nothing merges them with the nodes that computed the base.
+std::optional<std::vector<const Node*>> reversible_steps(const Chain& chain, const Type& base,
+                                                         Graph& probe) {
+  if (!std::ranges::all_of(chain, &View::is_closed)) return std::nullopt;
+  const Value input = probe.add_input({"base"}, base);
+  std::vector<const Node*> steps;
+  for (Value value = take(chain, input); value != input; value = value.node->operands[0]) {
+    const Prim prim = value.node->prim;
+    if (prim != Prim::reshape && prim != Prim::transpose && prim != Prim::slice)
+      return std::nullopt;
+    steps.push_back(value.node);
+  }
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+// `whole`, with what the slice takes from this axis and the later ones replaced by `part`.
+Value undo_slice(const Node& slice, int64_t axis, Value whole, Value part) {
+  if (axis == whole.rank()) return part;
+  const Expr start = slice.attributes.exprs("starts")[axis];
+  const int64_t step = slice.attributes.ints("steps")[axis];
+  const Expr size = part.size(axis);
+  const Value taken = prims::slice_axis(whole, axis, start, size, step);
+  const Value replaced = undo_slice(slice, axis + 1, taken, part);
+  if (start == Expr(0) && step == 1 && size == whole.size(axis)) return replaced;
+  return ops::restate(ops::slice_scatter(whole, replaced, axis, start, start + size * step, step),
+                      whole.shape());
+}
+
+// The step's operand, once its result has become `result`.
+Value undo(const Node& step, Value operand, Value result) {
+  if (step.prim == Prim::reshape) return prims::reshape(result, operand.shape());
+  if (step.prim == Prim::slice) return undo_slice(step, 0, operand, result);
+  const Ints axes = step.attributes.ints("axes");
+  Ints inverse(axes.size());
+  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;
+  return prims::transpose(result, inverse);
+}
+
+Value undo_all(const std::vector<const Node*>& steps, Value base, Value update) {
+  Values operands = {base};
+  for (const Node* step : steps) {
+    operands.push_back(base.graph().emit(step->prim, {operands.back()}, step->attributes)[0]);
+  }
+  for (size_t i = steps.size(); i-- > 0;) update = undo(*steps[i], operands[i], update);
+  return update;
+}
+
+}  // namespace
+
+Tensor Tensors::add_base(Value value, const captured::Layout* layout, Access access) {
+  const size_t id = entries_.size();
+  entries_.push_back(
+      {.base = id, .parent = id, .value = value, .layout = layout, .access = access});
+  return {id};
+}
+
+Tensor Tensors::add_view(Tensor parent, View view, Value value) {
+  entries_.push_back({.base = base(parent).id,
+                      .parent = parent.id,
+                      .view = std::move(view),
+                      .value = value,
+                      .version = base_entry(parent).version});
+  return {entries_.size() - 1};
+}
+
+Value Tensors::read(Tensor tensor) {
+  const int64_t version = base_entry(tensor).version;
+  std::vector<size_t> stale;
+  for (size_t id = tensor.id; entries_[id].version != version; id = entries_[id].parent) {
+    stale.push_back(id);
+  }
+  for (size_t i = stale.size(); i-- > 0;) {
+    Entry& entry = entries_[stale[i]];
+    entry.value = entry.view.take(entries_[entry.parent].value);
+    entry.version = version;
+  }
+  return entries_[tensor.id].value;
+}
+
+void Tensors::write(Tensor tensor, Value value) {
+  Entry& entry = entries_[tensor.id];
+  Entry& owner = entries_[entry.base];
+  if (owner.access == Access::read_only) {
+    fail("the body of a cond, while_loop or scan may not write to its inputs; clone them first");
+  }
+  if (value.type() != entry.value.type()) {
+    value = ops::restate(ops::copy(entry.value, value), entry.value.shape());
+  }
+
+  ++owner.version;
+  if (&entry == &owner) {
+    owner.value = value;
+    return;
+  }
+  Chain chain;
+  for (size_t id = tensor.id; id != entry.base; id = entries_[id].parent) {
+    chain.push_back(&entries_[id].view);
+  }
+  std::ranges::reverse(chain);
+  Graph probe;
+  if (const auto steps = reversible_steps(chain, owner.value.type(), probe)) {
+    owner.value = undo_all(*steps, owner.value, value);
+    entry.value = value;
+    entry.version = owner.version;
+  } else {
+    // Elements of such a view may share memory, so the view is read back from the base.
+    owner.value = scatter_through(chain, owner.value, value);
+  }
+}
+
+}  // namespace tensmith::aten

@@ -1,0 +1,56 @@
+// The functionalizer: mutable tensors that alias each other, over pure values. Each tensor is a
+// base, which owns its memory, or a view of another tensor. A write gives the base a new value, and
+// a view is taken again when it is read after one.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "frontend/captured.h"
+
+namespace tensmith::aten {
+
+struct Tensor {
+  size_t id = 0;
+};
+
+struct View {
+  // Takes the view of a value with the parent's shape, whatever its element type.
+  std::function<Value(Value)> take;
+  // True unless `take` uses other values, and so works only in their graph.
+  bool is_closed = true;
+};
+
+class Tensors {
+ public:
+  enum class Access : uint8_t { writable, read_only };
+
+  // `layout` may be null, and must outlive this object.
+  Tensor add_base(Value value, const captured::Layout* layout, Access access);
+  // `value` is the view of the parent as it is now.
+  Tensor add_view(Tensor parent, View view, Value value);
+
+  Value read(Tensor tensor);
+  // Converts and broadcasts the value, as `copy_` does.
+  void write(Tensor tensor, Value value);
+
+  Tensor base(Tensor tensor) const { return {entries_[tensor.id].base}; }
+  const captured::Layout* base_layout(Tensor tensor) const { return base_entry(tensor).layout; }
+  bool is_written(Tensor tensor) const { return base_entry(tensor).version > 0; }
+
+ private:
+  struct Entry {
+    size_t base = 0, parent = 0;  // its own id, for a base
+    View view;
+    Value value;
+    int64_t version = 0;  // how often the base had been written when `value` was right
+    const captured::Layout* layout = nullptr;
+    Access access = Access::writable;
+  };
+
+  const Entry& base_entry(Tensor tensor) const { return entries_[entries_[tensor.id].base]; }
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace tensmith::aten

@@ -1,0 +1,65 @@
+#include "frontend/import.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "frontend/aten/lower.h"
+#include "frontend/onnx/import.h"
+#include "frontend/pt2/reader.h"
+#include "ir/error.h"
+#include "ir/mapped_file.h"
+
+namespace tensmith {
+namespace {
+
+constexpr size_t kInspectedBytes = 512;
+
+// An ONNX model begins with a field number, which is a control character.
+bool is_text(std::string_view head) {
+  return std::ranges::all_of(
+      head, [](unsigned char c) { return c >= ' ' || c == '\n' || c == '\r' || c == '\t'; });
+}
+
+// Formats that are often taken for a model that can be compiled.
+std::optional<std::string_view> foreign_format(std::string_view head) {
+  if (head.starts_with("version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
+  if (head.size() > 9 && head.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
+    return "a safetensors file, which holds weights but no graph";
+  }
+  if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
+    return "a Python pickle, which tensmith never loads";
+  }
+  if (head.starts_with("GGUF")) return "a GGUF file";
+  if (head.starts_with("\x93NUMPY")) return "a NumPy array";
+  if (head.starts_with("\177ELF")) return "a compiled library or program";
+  if (head.starts_with("\x1f\x8b")) return "a gzip archive";
+  if (is_text(head)) return "a text file";
+  return std::nullopt;
+}
+
+}  // namespace
+
+captured::Model read_model(const std::filesystem::path& path) {
+  const MappedFile file = MappedFile::open(path);
+  return read_model(captured::Source{.bytes = file.share(0),
+                                     .size = file.bytes().size(),
+                                     .name = path.string(),
+                                     .folder = std::filesystem::absolute(path).parent_path()});
+}
+
+captured::Model read_model(const captured::Source& source) {
+  if (source.size == 0) fail("cannot read ", source.name, ": it is empty");
+  const std::string_view head(reinterpret_cast<const char*>(source.bytes.get()),
+                              std::min(source.size, kInspectedBytes));
+  if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6")) return pt2::read_model(source);
+  if (const auto format = foreign_format(head)) {
+    fail("cannot read ", source.name, ": it is ", *format, "; expected an ONNX or .pt2 model");
+  }
+  return onnx::read_model(source);
+}
+
+Graph lower(const captured::Model& model) {
+  return model.dialect == captured::Dialect::onnx ? onnx::lower(model) : aten::lower(model);
+}
+
+}  // namespace tensmith

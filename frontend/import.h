@@ -1,0 +1,31 @@
+// From a model file to the core graph: read it, choose its sizes, lower it. Every failure is an
+// Error that names the cause.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "frontend/captured.h"
+
+namespace tensmith {
+
+// The format is told by content. Weights stay references into the bytes.
+captured::Model read_model(const std::filesystem::path& path);
+captured::Model read_model(const captured::Source& source);
+
+// Both lists hold options as the command line spells them.
+struct SizeOptions {
+  // "NAME=N" or "NAME=MIN..MAX". NAME is a size symbol, or INPUT.AXIS.
+  std::vector<std::string> dims;
+  // "INPUT=1x3x224x224"
+  std::vector<std::string> shapes;
+};
+
+// Fixes or bounds the model's dynamic sizes.
+void choose_sizes(captured::Model& model, const SizeOptions& options);
+
+// Decomposes and functionalizes. Unsupported operators are listed all at once.
+Graph lower(const captured::Model& model);
+
+}  // namespace tensmith

@@ -1,0 +1,235 @@
+#include "frontend/pt2/reader.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "frontend/pt2/archive.h"
+#include "frontend/pt2/blocks.h"
+#include "frontend/pt2/guards.h"
+#include "frontend/pt2/size_text.h"
+#include "frontend/pt2/weights.h"
+#include "ir/error.h"
+
+namespace tensmith::pt2 {
+namespace {
+
+constexpr int kSchemaVersion = 8;
+constexpr std::string_view kExportAdvice =
+    "export the model with torch.export.export and write it with torch.export.save";
+
+// The name of the one exported program in the archive.
+std::string find_program(const Archive& archive) {
+  constexpr std::string_view kFolder = "models/";
+  constexpr std::string_view kExtension = ".json";
+  std::vector<std::string> programs;
+  for (const std::string& name : archive.names()) {
+    if (name.starts_with(kFolder) && name.ends_with(kExtension)) {
+      programs.push_back(
+          name.substr(kFolder.size(), name.size() - kFolder.size() - kExtension.size()));
+    }
+  }
+  if (archive.contains("models/model.json")) return "model";
+  if (programs.size() == 1) return programs.front();
+  if (programs.size() > 1) {
+    fail("it holds several programs (", absl::StrJoin(programs, ", "), "); save one to a file");
+  }
+  if (archive.contains("constants.pkl")) fail("it is a TorchScript archive; ", kExportAdvice);
+  if (archive.contains("data.pkl")) {
+    fail("it is a pickle from torch.save, which tensmith never loads; ", kExportAdvice);
+  }
+  if (archive.contains("archive_format")) {
+    fail(
+        "it has no models/model.json, so torch.export.save failed while writing it, or it holds "
+        "only compiled code");
+  }
+  fail("it is a zip archive, but not a .pt2 model; ", kExportAdvice);
+}
+
+Ints read_static_sizes(const Json& sizes) {
+  Ints result;
+  for (const Json& size : sizes) result.push_back(size.at("as_int").get<int64_t>());
+  return result;
+}
+
+class ProgramReader {
+ public:
+  explicit ProgramReader(Archive& archive)
+      : archive_(archive),
+        name_(find_program(archive)),
+        program_(Json::parse(archive.read(concat("models/", name_, ".json")))) {}
+
+  captured::Model read() {
+    if (const int version = program_.at("schema_version").at("major"); version != kSchemaVersion) {
+      fail("it has schema version ", version, ", and tensmith reads version ", kSchemaVersion);
+    }
+    if (archive_.contains("byteorder") && archive_.read("byteorder") != "little") {
+      fail("its tensors are not little-endian");
+    }
+    const Json& signature = program_.at("graph_module").at("signature");
+    for (const Json& input : signature.at("input_specs")) read_input(input);
+
+    Weights weights = load_weights(archive_, weights_);
+    model_.body = read_block(graph(), program_.at("range_constraints"), weights.tied);
+    model_.body.arguments = std::move(arguments_);
+    model_.body.stored = std::move(weights.stored);
+    for (auto& [name, value_name] : value_names_) {
+      if (weights.tied.contains(value_name)) value_name = weights.tied.at(value_name);
+    }
+
+    const std::vector<captured::Argument> results = std::exchange(model_.body.results, {});
+    const Json& outputs = signature.at("output_specs");
+    if (outputs.size() != results.size()) fail("its signature does not match its graph");
+    for (size_t i = 0; i < results.size(); ++i) read_output(outputs.at(i), results[i]);
+
+    model_.guards = read_guards(program_.value("guards_code", std::vector<std::string>()),
+                                user_inputs_, example_);
+    return std::move(model_);
+  }
+
+ private:
+  const Json& graph() const { return program_.at("graph_module").at("graph"); }
+
+  void read_input(const Json& spec) {
+    const auto [kind, input] = read_union(spec);
+    if (kind == "user_input") {
+      read_user_input(input.at("arg"));
+    } else if (kind == "constant_input") {
+      UserInput& constant = user_inputs_.emplace_back(UserInput{input.at("name")});
+      const auto [tag, value] = read_union(input.at("value"));
+      if (tag == "as_int") constant.integer = value.get<int64_t>();
+    } else if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
+      // A buffer that is not persistent lies among the constants.
+      const bool in_state_dict = kind != "tensor_constant" && input.value("persistent", true);
+      Weight weight{.value_name = input.at("arg").at("name"),
+                    .name = input.at(kind + "_name"),
+                    .is_replaceable = kind != "tensor_constant"};
+      weight.view = read_view(in_state_dict ? "weights" : "constants", weight.name);
+      value_names_[weight.name] = weight.value_name;
+      weights_.push_back(std::move(weight));
+    } else if (kind == "custom_obj") {
+      fail("the object '", input.at("custom_obj_name").get<std::string>(),
+           "' is pickled, and tensmith never unpickles");
+    } else {
+      fail("it has an input of the unsupported kind '", kind, "'");
+    }
+  }
+
+  void read_user_input(const Json& argument) {
+    const auto [tag, value] = read_union(argument);
+    UserInput& input = user_inputs_.emplace_back();
+    Type type{DType::i64};
+    if (tag == "as_tensor") {
+      input.name = value.at("name");
+      const Json& meta = graph().at("tensor_values").at(input.name);
+      for (const Json& size : meta.at("sizes")) {
+        input.sizes.push_back(read_input_size(size, input.name));
+        if (input.sizes.back().bounds().high < 0) fail("'", input.name, "' has a negative size");
+      }
+      type = {read_dtype(meta, input.name), input.sizes};
+    } else if (tag == "as_sym_int") {
+      input.name = value.at("as_name");
+      input.integer = read_input_size(graph().at("sym_int_values").at(input.name), input.name);
+      model_.integer_inputs[input.name] = *input.integer;
+    } else {
+      fail("it has an input of the unsupported kind '", tag, "'");
+    }
+    arguments_.push_back(input.name);
+    model_.input_types.push_back(std::move(type));
+  }
+
+  Expr read_input_size(const Json& size, const std::string& input) {
+    const auto [tag, value] = read_union(size);
+    if (tag == "as_int") return value.get<int64_t>();
+    const std::string text = value.at("expr_str");
+    const std::optional<Expr> parsed = parse_size(text, [&](const std::string& name) {
+      // PyTorch records 2 for a size without a minimum, and itself lets 0 and 1 pass.
+      Bounds bounds = read_range(program_.at("range_constraints"), name);
+      if (bounds.low <= 2) bounds.low = 0;
+      if (bounds.high < 0) fail("the range of the size ", name, " is negative");
+      return Expr::symbol(name, bounds);
+    });
+    if (!parsed) fail("the input '", input, "' has the unsupported size ", text);
+    if (const auto hint = value.find("hint"); hint != value.end() && !hint->is_null()) {
+      note_example(*parsed, hint->at("as_int").get<int64_t>());
+    }
+    return *parsed;
+  }
+
+  // A derived size is `a * symbol + b`.
+  void note_example(const Expr& size, int64_t example) {
+    for (const Expr& symbol : symbols_of(size)) {
+      const std::optional<Expr> stride = stride_along(size, symbol);
+      if (!stride) continue;
+      const Expr value = floor_div(example - (size - symbol * *stride), *stride);
+      if (value.is_constant()) example_.try_emplace(symbol, value);
+    }
+  }
+
+  StorageView read_view(const std::string& folder, const std::string& name) {
+    Json& index = indices_[folder];
+    if (index.is_null()) {
+      index = Json::parse(
+          archive_.read(concat("data/", folder, "/", name_, "_", folder, "_config.json")));
+    }
+    const Json& payload = index.at("config").at(name);
+    if (payload.at("use_pickle").get<bool>()) {
+      fail("the tensor '", name, "' is pickled, and tensmith never unpickles; turn tensor ",
+           "subclasses into plain tensors before exporting");
+    }
+    const Json& meta = payload.at("tensor_meta");
+    return {.entry = concat("data/", folder, "/", payload.at("path_name").get<std::string>()),
+            .dtype = read_dtype(meta, name),
+            .sizes = read_static_sizes(meta.at("sizes")),
+            .strides = read_static_sizes(meta.at("strides")),
+            .offset = meta.at("storage_offset").at("as_int")};
+  }
+
+  void read_output(const Json& spec, const captured::Argument& result) {
+    const auto [kind, output] = read_union(spec);
+    if (kind.ends_with("_mutation")) {
+      const std::string name = output.at(kind.substr(0, kind.rfind('_')) + "_name");
+      const auto* value = std::get_if<captured::Reference>(&result.value);
+      const bool is_input = kind == "user_input_mutation";
+      if (value == nullptr || (!is_input && !value_names_.contains(name))) {
+        fail("its signature does not match its graph");
+      }
+      model_.mutations.push_back({is_input ? name : value_names_.at(name), value->name});
+    } else if (!std::holds_alternative<std::monostate>(result.value) &&
+               !std::holds_alternative<std::string>(result.value)) {
+      model_.output_names.push_back(concat("output_", model_.body.results.size()));
+      model_.body.results.push_back(result);
+    }
+  }
+
+  Archive& archive_;
+  const std::string name_;
+  const Json program_;
+  std::map<std::string, Json> indices_;  // of the stored tensors, by folder
+
+  captured::Model model_;
+  std::vector<std::string> arguments_;
+  std::vector<UserInput> user_inputs_;
+  Substitution example_;
+  std::vector<Weight> weights_;
+  absl::flat_hash_map<std::string, std::string> value_names_;  // of the weights, by their own
+};
+
+}  // namespace
+
+captured::Model read_model(const captured::Source& source) {
+  try {
+    Archive archive(source);
+    captured::Model model = ProgramReader(archive).read();
+    model.file_name = source.name;
+    return model;
+  } catch (const Json::exception& error) {
+    fail("cannot read ", source.name, ": its JSON is damaged, or does not follow the schema of ",
+         "torch.export: ", error.what());
+  } catch (const Error& error) {
+    throw Error(error.kind(), concat("cannot read ", source.name, ": ", error.what()));
+  }
+}
+
+}  // namespace tensmith::pt2

@@ -1,0 +1,246 @@
+#include "ops/reductions.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/arithmetic.h"
+#include "ops/logic.h"
+#include "ops/movement.h"
+#include "ops/promotion.h"
+#include "ops/registration.h"
+#include "ops/shapes.h"
+#include "ops/transcendental.h"
+#include "ops/views.h"
+
+namespace tensmith::ops {
+namespace {
+
+Ints reduced_axes(Value x, const Ints& dims) {
+  Ints axes = wrap_axes(dims, x.rank());
+  return axes.empty() || x.rank() == 0 ? axis_range(0, x.rank()) : axes;
+}
+
+Expr reduced_count(Value x, const Ints& dims) {
+  Expr count = 1;
+  for (int64_t axis : reduced_axes(x, dims)) count = count * x.size(axis);
+  return count;
+}
+
+Value drop_axes(Value reduced, const Ints& dims, bool keepdim) {
+  return keepdim ? reduced : squeeze(reduced, reduced_axes(reduced, dims));
+}
+
+// Sums and products convert to the result's type, and accumulate in its compute type.
+Value accumulate(Value x, OptionalDType dtype, absl::FunctionRef<Value(Value)> formula) {
+  DType result = dtype.value_or(is_float(x.dtype()) ? x.dtype() : DType::i64);
+  x = widen(to(x, result));
+  return to(formula(result == DType::boolean ? to(x, DType::i64) : x), result);
+}
+
+Value extreme(Prim prim, Value x, const Ints& dims, bool keepdim) {
+  for (int64_t axis : reduced_axes(x, dims)) {
+    require(x.graph(), is_at_most(1, x.size(axis)), [&] {
+      return concat("cannot take the ", prim == Prim::amax ? "maximum" : "minimum", " of ",
+                    to_string(x.type()), " along axis ", axis, ", which is empty");
+    });
+  }
+  return to(reduce(prim, widen(x), dims, keepdim), x.dtype());
+}
+
+Value position_of_extreme(Prim prim, Value x, std::optional<int64_t> dim, bool keepdim) {
+  if (!dim || x.rank() == 0) {
+    wrap_axis(dim.value_or(0), x.rank());
+    Value position = position_of_extreme(prim, flatten(x), 0, false);
+    return keepdim ? with_rank(position, x.rank()) : position;
+  }
+  Value found = eq(x, extreme(prim, x, {*dim}, true));
+  if (is_float(x.dtype())) found = found | isnan(x);
+  Value positions = prims::positions(x.graph(), x.shape(), existing_axis(x, *dim));
+  return reduce(Prim::amin, where(found, positions, highest(DType::i64)), {*dim}, keepdim);
+}
+
+// For u8, as for booleans, the result has the input's type.
+Value quantify(Prim prim, Value x, const std::optional<Ints>& dims, bool keepdim) {
+  Value truth = to(x, DType::boolean);
+  if (!dims || !dims->empty()) truth = reduce(prim, truth, dims.value_or(Ints()), keepdim);
+  return x.dtype() == DType::u8 ? to(truth, DType::u8) : truth;
+}
+
+Value deviation(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
+  require_float(x, "take the standard deviation of");
+  return in_float(x, [&](Value x) { return sqrt(variance(x, dims, correction, keepdim)); });
+}
+
+// The three ways in which the schemas of var and std give the correction.
+template <auto statistic>
+struct Overloads {
+  static auto whole(Value x, bool unbiased) { return along(x, {}, unbiased, false); }
+  static auto along(Value x, const Ints& dims, bool unbiased, bool keepdim) {
+    return statistic(x, dims, unbiased ? 1 : 0, keepdim);
+  }
+  static auto corrected(Value x, const Ints& dims, const std::optional<Scalar>& by, bool keepdim) {
+    return statistic(x, dims, by.value_or(1), keepdim);
+  }
+};
+
+template <auto statistic>
+Values with_mean(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
+  return {statistic(x, dims, correction, keepdim), mean(x, dims, keepdim)};
+}
+
+#define WHOLE "(Tensor self, bool unbiased=True)"
+#define ALONG ".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)"
+#define CORRECTED \
+  ".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)"
+ATEN_OP(Overloads<variance>::whole, "var" WHOLE);
+ATEN_OP(Overloads<variance>::along, "var" ALONG);
+ATEN_OP(Overloads<variance>::corrected, "var" CORRECTED);
+ATEN_OP(Overloads<deviation>::whole, "std" WHOLE);
+ATEN_OP(Overloads<deviation>::along, "std" ALONG);
+ATEN_OP(Overloads<deviation>::corrected, "std" CORRECTED);
+ATEN_OP(Overloads<with_mean<variance>>::whole, "var_mean" WHOLE);
+ATEN_OP(Overloads<with_mean<variance>>::along, "var_mean" ALONG);
+ATEN_OP(Overloads<with_mean<variance>>::corrected, "var_mean" CORRECTED);
+ATEN_OP(Overloads<with_mean<deviation>>::whole, "std_mean" WHOLE);
+ATEN_OP(Overloads<with_mean<deviation>>::along, "std_mean" ALONG);
+ATEN_OP(Overloads<with_mean<deviation>>::corrected, "std_mean" CORRECTED);
+
+Value count_nonzero(Value x, const Ints& dims) { return sum(to(x, DType::boolean), dims); }
+ATEN_OP(count_nonzero, "count_nonzero.dim_IntList(Tensor self, int[] dim)",
+        "count_nonzero(Tensor self, int? dim=None)");
+
+Value diff(Value x, int64_t order, int64_t dim, OptionalValue prepend, OptionalValue append) {
+  if (order < 0) fail("the order of a difference cannot be ", order);
+  if (order == 0) return x;
+  if (prepend) x = cat({*prepend, x}, dim);
+  if (append) x = cat({x, *append}, dim);
+  for (; order > 0 && x.size(existing_axis(x, dim)) != 0; --order) {
+    Value later = slice(x, dim, 1, {});
+    Value earlier = slice(x, dim, {}, -1);
+    x = x.dtype() == DType::boolean ? later ^ earlier : later - earlier;
+  }
+  return x;
+}
+ATEN_OP(diff, "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)");
+
+}  // namespace
+
+Value reduce(Prim prim, Value x, const Ints& dims, bool keepdim) {
+  Ints axes = reduced_axes(x, dims);
+  return axes.empty() ? x : drop_axes(prims::reduce(prim, x, axes), dims, keepdim);
+}
+
+Value sum(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
+  return accumulate(x, dtype, [&](Value x) { return reduce(Prim::sum, x, dims, keepdim); });
+}
+ATEN_OP(sum,
+        "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)");
+ATEN_OP([](Value x, OptionalDType dtype) { return sum(x, {}, false, dtype); },
+        "sum(Tensor self, *, ScalarType? dtype=None)");
+
+Value prod(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
+  return accumulate(x, dtype, [&](Value x) { return reduce(Prim::prod, x, dims, keepdim); });
+}
+ATEN_OP(prod, "prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None)");
+ATEN_OP([](Value x, OptionalDType dtype) { return prod(x, {}, false, dtype); },
+        "prod(Tensor self, *, ScalarType? dtype=None)");
+
+Value cumsum(Value x, int64_t dim, OptionalDType dtype) {
+  int64_t axis = wrap_axis(dim, x.rank());
+  return accumulate(x, dtype, [&](Value x) { return x.rank() == 0 ? x : prims::cumsum(x, axis); });
+}
+ATEN_OP(cumsum, "cumsum(Tensor self, int dim, *, ScalarType? dtype=None)");
+
+Value mean(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
+  x = to(x, dtype.value_or(x.dtype()));
+  require_float(x, "take the mean of");
+  return in_float(x, [&](Value x) {
+    return drop_axes(sum(x, dims, true) / reduced_count(x, dims), dims, keepdim);
+  });
+}
+ATEN_OP(mean, "mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None)");
+ATEN_OP([](Value x, OptionalDType dtype) { return mean(x, {}, false, dtype); },
+        "mean(Tensor self, *, ScalarType? dtype=None)");
+
+Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
+  require_float(x, "take the variance of");
+  return in_float(x, [&](Value x) {
+    Value count = Scalar(reduced_count(x, dims)).to_tensor(x.graph(), x.dtype());
+    Value squares = sum(square(x - mean(x, dims, true)), dims, true);
+    return drop_axes(squares / maximum(count - correction, 0), dims, keepdim);
+  });
+}
+
+Value logsumexp(Value x, const Ints& dims, bool keepdim) {
+  return in_float(x, [&](Value x) {
+    Value peak = reduce(Prim::amax, x, dims, true);
+    Value shift = where(isinf(peak), 0, peak);
+    return drop_axes(log(sum(exp(x - shift), dims, true)) + shift, dims, keepdim);
+  });
+}
+ATEN_OP(logsumexp, "logsumexp(Tensor self, int[1] dim, bool keepdim=False)");
+
+Value vector_norm(Value x, const Scalar& order, const Ints& dims, bool keepdim,
+                  OptionalDType dtype) {
+  x = to(x, dtype.value_or(x.dtype()));
+  require_float(x, "take the norm of");
+  return in_float(x, [&](Value x) {
+    double p = order.number();
+    if (p == 0) return sum(ne(x, 0), dims, keepdim, x.dtype());
+    if (p == infinity) return maximum(reduce(Prim::amax, abs(x), dims, keepdim), 0);
+    if (p == -infinity) return amin(abs(x), dims, keepdim);
+    return pow(sum(pow(p == 2 ? x : abs(x), p), dims, keepdim), 1 / p);
+  });
+}
+ATEN_OP(vector_norm,
+        "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
+        "ScalarType? dtype=None)");
+ATEN_OP([](Value x, const std::optional<Scalar>& order, const Ints& dims,
+           bool keepdim) { return vector_norm(x, order.value_or(2), dims, keepdim); },
+        "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)");
+
+Value amax(Value x, const Ints& dims, bool keepdim) {
+  return extreme(Prim::amax, x, dims, keepdim);
+}
+ATEN_OP(amax, "amax(Tensor self, int[1] dim=[], bool keepdim=False)");
+ATEN_OP([](Value x) { return amax(x); }, "max(Tensor self)");
+
+Value amin(Value x, const Ints& dims, bool keepdim) {
+  return extreme(Prim::amin, x, dims, keepdim);
+}
+ATEN_OP(amin, "amin(Tensor self, int[1] dim=[], bool keepdim=False)");
+ATEN_OP([](Value x) { return amin(x); }, "min(Tensor self)");
+
+Value argmax(Value x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of_extreme(Prim::amax, x, dim, keepdim);
+}
+ATEN_OP(argmax, "argmax(Tensor self, int? dim=None, bool keepdim=False)");
+ATEN_OP([](Value x, int64_t dim,
+           bool keep) { return Values{amax(x, {dim}, keep), argmax(x, dim, keep)}; },
+        "max.dim(Tensor self, int dim, bool keepdim=False)");
+
+Value argmin(Value x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of_extreme(Prim::amin, x, dim, keepdim);
+}
+ATEN_OP(argmin, "argmin(Tensor self, int? dim=None, bool keepdim=False)");
+ATEN_OP([](Value x, int64_t dim,
+           bool keep) { return Values{amin(x, {dim}, keep), argmin(x, dim, keep)}; },
+        "min.dim(Tensor self, int dim, bool keepdim=False)");
+
+Value any(Value x, const std::optional<Ints>& dims, bool keepdim) {
+  return quantify(Prim::amax, x, dims, keepdim);
+}
+ATEN_OP(any, "any.dim(Tensor self, int dim, bool keepdim=False)",
+        "any.dims(Tensor self, int[]? dim=None, bool keepdim=False)");
+ATEN_OP([](Value x) { return any(x); }, "any(Tensor self)");
+
+Value all(Value x, const std::optional<Ints>& dims, bool keepdim) {
+  return quantify(Prim::amin, x, dims, keepdim);
+}
+ATEN_OP(all, "all.dim(Tensor self, int dim, bool keepdim=False)",
+        "all.dims(Tensor self, int[]? dim=None, bool keepdim=False)");
+ATEN_OP([](Value x) { return all(x); }, "all(Tensor self)");
+
+}  // namespace tensmith::ops
