@@ -10,6 +10,7 @@
 #include <random>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "ir/error.h"
 
@@ -172,26 +173,32 @@ void PendingFile::take_temporary_name() {
   is_named_ = true;
 }
 
-void commit_together(PendingFile& first, PendingFile& second) {
-  first.take_temporary_name();
-  second.take_temporary_name();
-  std::error_code missing;
+void PendingFile::commit_together(std::span<PendingFile* const> files) {
+  for (PendingFile* file : files) file->take_temporary_name();
   std::error_code error;
-  const fs::path backup = hidden_name_beside(first.path_);
-  const bool existed = fs::exists(first.path_, missing);
-  fs::create_hard_link(first.path_, backup, missing);
-  if (existed && missing) fs::copy_file(first.path_, backup, missing);
-
-  const PendingFile* failed = &first;
-  fs::rename(first.temporary_, first.path_, error);
-  if (!error) {
-    failed = &second;
-    fs::rename(second.temporary_, second.path_, error);
-    if (error && existed) fs::rename(backup, first.path_, missing);
-    if (error && !existed) fs::remove(first.path_, missing);
+  std::error_code ignored;
+  std::vector<fs::path> backups;  // empty where the path held nothing, or nothing follows
+  size_t placed = 0;
+  for (; placed < files.size(); ++placed) {
+    const PendingFile& file = *files[placed];
+    fs::path& backup = backups.emplace_back();
+    if (placed + 1 < files.size() && fs::exists(file.path_, ignored)) {
+      backup = hidden_name_beside(file.path_);
+      fs::create_hard_link(file.path_, backup, error);
+      if (error) fs::copy_file(file.path_, backup, error);
+    }
+    if (!error) fs::rename(file.temporary_, file.path_, error);
+    if (error) break;
   }
-  fs::remove(backup, missing);
-  if (error) fail_to("write", failed->file_.name(), error.value());
+  for (size_t i = 0; error && i < placed; ++i) {
+    if (backups[i].empty()) {
+      fs::remove(files[i]->path_, ignored);
+    } else {
+      fs::rename(backups[i], files[i]->path_, ignored);
+    }
+  }
+  for (const fs::path& backup : backups) fs::remove(backup, ignored);
+  if (error) fail_to("write", files[placed]->file_.name(), error.value());
 }
 
 }  // namespace tensmith

@@ -72,8 +72,8 @@ class PendingFile {
 
   const File& file() const { return file_; }
 
-  // After a failure, both paths hold what they held before.
-  friend void commit_together(PendingFile& first, PendingFile& second);
+  // Puts each file in its place. After a failure, all paths hold what they held before.
+  static void commit_together(std::span<PendingFile* const> files);
 
  private:
   void take_temporary_name();

@@ -1,5 +1,7 @@
 #include "compiler/library_output.h"
 
+#include <array>
+
 #include "codegen/cpu/host.h"
 #include "compiler/c_header.h"
 #include "compiler/elf_image.h"
@@ -37,7 +39,7 @@ LibraryOutput::LibraryOutput(const fs::path& library, const fs::path& source)
 
 void LibraryOutput::commit() {
   header_.file().write(0, make_c_header(read_report(library()), stem_));
-  commit_together(header_, library_);
+  PendingFile::commit_together(std::array{&header_, &library_});
 }
 
 std::string read_report(const File& library) {
