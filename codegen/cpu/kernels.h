@@ -34,7 +34,7 @@ struct CompiledKernels {
 
 struct KernelOptions {
   std::function<void(size_t done, size_t total)> progress;
-  // Receives "mlir", "ll" and "s" texts for each kernel. Calls to either function do not overlap.
+  // Receives "mlir", "ll" and "s" texts for each kernel. Both run on the calling thread.
   std::function<void(const std::string& file_name, const std::string& text)> dump;
 };
 

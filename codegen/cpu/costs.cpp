@@ -1,0 +1,108 @@
+#include "codegen/cpu/costs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/register_tile.h"
+
+namespace tensmith::cpu {
+namespace {
+
+constexpr double kPlainCycles = 0.5;
+constexpr double kCostlyCycles = 7;
+// For each lane. Gathers and scatters are dearer than the scalar accesses that they stand for.
+constexpr double kGatherCycles = 1.5;
+constexpr double kScatterCycles = 2.5;
+constexpr double kLaneDivisionCycles = 4;
+constexpr double kFoldLanesCycles = 10;
+constexpr double kLoopCycles = 1;
+constexpr int64_t kTypicalExtent = 64;
+
+double access_cycles(const Op& op, const Exprs& varying, int64_t lanes) {
+  const auto moves = [&](const Expr& symbol) { return depends_on(op.index, symbol); };
+  if (std::ranges::none_of(varying, moves)) return kPlainCycles;
+  const std::optional<Expr> stride = stride_along(op.index, varying[0]);
+  if (stride == Expr(1) && std::none_of(varying.begin() + 1, varying.end(), moves)) {
+    return kPlainCycles;
+  }
+  const double each = op.kind == Op::Kind::load ? kGatherCycles : kScatterCycles;
+  return static_cast<double>(lanes) * (stride ? each : each + kLaneDivisionCycles);
+}
+
+int64_t lanes_for(const Stage& stage, const Target& target) {
+  bool doubles = false;
+  for_each_op(stage, [&](const Op& op) { doubles |= op.dtype == DType::f64; });
+  return vector_lanes(target, doubles ? DType::f64 : DType::f32);
+}
+
+VectorAxis vectors_along(const Stage& stage, const Expr& counter, int64_t lanes, bool serial) {
+  const int64_t extent = typical(extents_of({&counter, 1})[0]);
+  const double share =
+      static_cast<double>(ceil_div(extent, lanes).constant()) / static_cast<double>(extent);
+  return {.counter = counter,
+          .lanes = lanes,
+          .term_cycles = share * cycles_of(stage.term, counter, lanes),
+          .epilogue_cycles = serial ? kFoldLanesCycles + cycles_of(stage.epilogue, std::nullopt, 0)
+                                    : share * cycles_of(stage.epilogue, counter, lanes)};
+}
+
+}  // namespace
+
+double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t lanes) {
+  if (body.empty()) return 0;
+  Exprs varying;  // the counter, then the looked-up indices that differ between lanes
+  if (counter) varying.push_back(*counter);
+  std::vector<bool> varies;
+  double cycles = kLoopCycles;
+  for (const Op& op : body) {
+    const auto moves = [&](const Expr& expr) {
+      return std::ranges::any_of(varying,
+                                 [&](const Expr& symbol) { return depends_on(expr, symbol); });
+    };
+    varies.push_back(
+        moves(op.index) || std::ranges::any_of(op.guard, moves) ||
+        std::ranges::any_of(op.operands, [&](int operand) { return varies[operand]; }));
+    if (op.kind == Op::Kind::lookup && varies[op.operands[0]]) varying.push_back(op.index);
+    if (is_access(op)) {
+      cycles += access_cycles(op, varying, lanes);
+    } else if (op.kind == Op::Kind::compute && has_trait(op.prim, trait::costly)) {
+      cycles += kCostlyCycles;
+    } else if (op.kind != Op::Kind::constant) {
+      cycles += kPlainCycles;
+    }
+  }
+  return cycles;
+}
+
+int64_t typical(const Expr& extent) {
+  const Bounds bounds = extent.bounds();
+  return std::max<int64_t>(std::clamp(kTypicalExtent, bounds.low, bounds.high), 1);
+}
+
+VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
+  double depth = 1;
+  for (const Expr& extent : extents_of(stage.serial)) depth *= static_cast<double>(typical(extent));
+  const auto cost = [&](const VectorAxis& axis) {
+    return axis.term_cycles * depth +
+           axis.epilogue_cycles * (stage.kind == Stage::Kind::ordered ? depth : 1);
+  };
+  VectorAxis best{.term_cycles = cycles_of(stage.term, std::nullopt, 0),
+                  .epilogue_cycles = cycles_of(stage.epilogue, std::nullopt, 0)};
+  const int64_t lanes = lanes_for(stage, target);
+  const auto consider = [&](const Exprs& dimensions, bool serial) {
+    for (const Expr& counter : dimensions) {
+      const VectorAxis axis = vectors_along(stage, counter, lanes, serial);
+      if (cost(axis) <= cost(best)) best = axis;  // a tie goes to the inner dimension
+    }
+  };
+  if (stage.kind == Stage::Kind::reduce) consider(stage.serial, true);
+  consider(stage.parallel, false);
+  return best;
+}
+
+Expr times(const Expr& count, double cycles) {
+  constexpr int64_t kFraction = 64;
+  return floor_div(count * std::llround(cycles * kFraction), kFraction);
+}
+
+}  // namespace tensmith::cpu

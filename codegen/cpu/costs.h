@@ -1,0 +1,29 @@
+// Rough costs in cycles, and the choice of vector axis that follows from them.
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.h"
+#include "ir/target.h"
+
+namespace tensmith::cpu {
+
+// One run of a body, with vectors along `counter`; scalar if there is none.
+double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t lanes);
+
+// What an extent is taken to be when choosing code for it.
+int64_t typical(const Expr& extent);
+
+struct VectorAxis {
+  std::optional<Expr> counter;  // parallel, or serial in a reduction; absent for scalar code
+  int64_t lanes = 0;
+  double term_cycles = 0;  // for each element, like the next
+  double epilogue_cycles = 0;
+};
+
+VectorAxis choose_vector_axis(const Stage& stage, const Target& target);
+
+// `count * cycles`, for a cost that may be a fraction of a cycle.
+Expr times(const Expr& count, double cycles);
+
+}  // namespace tensmith::cpu

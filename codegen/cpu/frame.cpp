@@ -1,0 +1,63 @@
+#include "codegen/cpu/frame.h"
+
+namespace tensmith::cpu {
+namespace {
+
+constexpr int64_t kScratchAlignment = 64;
+
+}  // namespace
+
+Frame::Frame(mlir::ModuleOp module, const Kernel& kernel, const Target& target, std::string symbol)
+    : target(target), b(module), indices(b), symbol_(std::move(symbol)) {
+  const mlir::Type pointer = b.pointer_type();
+  const mlir::Type word = b.ops().getI64Type();
+  const Vals arguments = b.open_function(symbol_, {pointer, word, word, pointer, pointer});
+  begin_ = arguments[1];
+  end_ = arguments[2];
+  scratch_ = arguments[3];
+  fault_ = arguments[4];
+
+  int64_t next = 0;
+  const auto argument = [&](mlir::Type type) {
+    return b.load(b.advance(arguments[0], word, b.integer(next++)), {.element = type});
+  };
+  for (const KernelBuffer& buffer : kernel.buffers) {
+    if (!buffer.local_size) buffers_.push_back({.pointer = argument(pointer), .read_only = true});
+  }
+  for (const Expr& size : kernel.symbols) indices.bind(size, argument(word));
+  for (const KernelBuffer& buffer : kernel.buffers) {
+    if (buffer.local_size) add_scratch(buffer.dtype, *buffer.local_size);
+  }
+  for (const Stage& stage : kernel.stages) {
+    for_each_op(stage, [&](const Op& op) {
+      if (op.kind == Op::Kind::store) buffers_[op.buffer].read_only = false;
+    });
+  }
+}
+
+int Frame::add_scratch(DType dtype, const Expr& elements) {
+  buffers_.push_back({b.advance(scratch_, b.ops().getI8Type(), indices.value_of(scratch_bytes_))});
+  scratch_bytes_ =
+      scratch_bytes_ + round_up(Type{dtype, {elements}}.byte_size(), kScratchAlignment);
+  return static_cast<int>(buffers_.size()) - 1;
+}
+
+void Frame::report_fault(int number, Val index, Val limit) {
+  int64_t field = 0;
+  for (const Val& value : {b.integer(number + 1), index, limit}) {
+    b.store(b.advance(fault_, value.type(), b.integer(field++)), value);
+  }
+}
+
+KernelInterface Frame::run_tasks(const Shape& shape, const Expr& cycles,
+                                 absl::FunctionRef<void(const Exprs&)> task) {
+  const Expr tasks = product(shape);
+  b.fold(begin_, end_, {}, [&](Val number, const Vals&) {
+    task(indices.point_at(indices.counter_for(number, tasks), shape));
+    return Vals();
+  });
+  b.close_function();
+  return {.symbol = symbol_, .tasks = tasks, .scratch_bytes = scratch_bytes_, .cycles = cycles};
+}
+
+}  // namespace tensmith::cpu

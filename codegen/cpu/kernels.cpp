@@ -1,0 +1,112 @@
+#include "codegen/cpu/kernels.h"
+
+#include <llvm/Support/Threading.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "codegen/cpu/loop_kernel.h"
+#include "codegen/cpu/lowering.h"
+#include "codegen/cpu/object_file.h"
+#include "codegen/cpu/product_kernel.h"
+
+namespace tensmith::cpu {
+namespace {
+
+template <class Printable>
+std::string text_of(Printable&& printable) {
+  std::string text;
+  llvm::raw_string_ostream(text) << printable;
+  return text;
+}
+
+// The kernels of one call, and the threads' progress through them.
+class Batch {
+ public:
+  Batch(std::span<const Kernel> kernels, std::span<const std::string> symbols, const Target& target,
+        const KernelOptions& options)
+      : kernels_(kernels), symbols_(symbols), target_(target), options_(options) {
+    result_.interfaces.resize(kernels.size());
+    result_.objects.resize(kernels.size());
+  }
+
+  // Only the caller's own thread reports, since a report may run the caller's code.
+  void work(bool reports) {
+    try {
+      const std::unique_ptr<mlir::MLIRContext> context = make_context();
+      const ObjectWriter writer(target_, ObjectWriter::Effort::full);
+      for (size_t number = next_++; number < kernels_.size(); number = next_++) {
+        compile(number, *context, writer);
+        const size_t done = ++done_;
+        if (reports && options_.progress) options_.progress(done, kernels_.size());
+      }
+    } catch (...) {
+      next_ = kernels_.size();
+      const std::scoped_lock lock(mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  CompiledKernels take_result() {
+    if (failure_) std::rethrow_exception(failure_);
+    return std::move(result_);
+  }
+
+ private:
+  void compile(size_t number, mlir::MLIRContext& context, const ObjectWriter& writer) {
+    const Kernel& kernel = kernels_[number];
+    const auto dump = [&](const char* extension, absl::FunctionRef<std::string()> text) {
+      if (options_.dump) options_.dump(symbols_[number] + extension, text());
+    };
+    const mlir::OwningOpRef<mlir::ModuleOp> module =
+        mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+    Frame frame(*module, kernel, target_, symbols_[number]);
+    result_.interfaces[number] = kernel.stages[0].kind == Stage::Kind::product
+                                     ? emit_product_kernel(frame, kernel.stages[0])
+                                     : emit_loop_kernel(frame, kernel);
+    dump(".mlir", [&] { return text_of(*module); });
+
+    llvm::LLVMContext llvm_context;
+    const std::unique_ptr<llvm::Module> lowered = lower_to_llvm(*module, llvm_context);
+    writer.adopt(*lowered);
+    dump(".ll", [&] { return text_of(*lowered); });
+    dump(".s", [&] {
+      return writer.write(*llvm::CloneModule(*lowered), ObjectWriter::Format::assembly);
+    });
+    result_.objects[number] = writer.write(*lowered);
+  }
+
+  std::span<const Kernel> kernels_;
+  std::span<const std::string> symbols_;
+  const Target& target_;
+  const KernelOptions& options_;
+  CompiledKernels result_;
+  std::atomic<size_t> next_ = 0;
+  std::atomic<size_t> done_ = 0;
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+CompiledKernels compile_kernels(std::span<const Kernel> kernels,
+                                std::span<const std::string> symbols, const Target& target,
+                                const KernelOptions& options) {
+  Batch batch(kernels, symbols, target, options);
+  const size_t cores = options.dump ? 1 : llvm::hardware_concurrency().compute_thread_count();
+  std::vector<std::jthread> helpers;
+  try {
+    while (helpers.size() + 1 < std::min(cores, kernels.size())) {
+      helpers.emplace_back([&] { batch.work(false); });
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+  }
+  batch.work(true);
+  helpers.clear();
+  return batch.take_result();
+}
+
+}  // namespace tensmith::cpu

@@ -1,0 +1,125 @@
+#include "codegen/cpu/loop_kernel.h"
+
+#include <algorithm>
+
+#include "codegen/cpu/blocks.h"
+#include "codegen/cpu/conversions.h"
+#include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/reduction.h"
+
+namespace tensmith::cpu {
+namespace {
+
+// Long enough to hide the divisions that locate a task.
+constexpr double kTaskCycles = 2000;
+
+class StageEmitter {
+ public:
+  StageEmitter(Frame& frame, const Stage& stage)
+      : frame_(frame),
+        stage_(stage),
+        axis_(choose_vector_axis(stage, frame.target)),
+        extents_(extents_of(stage.parallel)) {}
+
+  void emit_whole(const Point& point) { emit_from(0, whole_ranges(extents_), point); }
+
+  KernelInterface emit_as_tasks() {
+    Ints granules;
+    for (const Expr& counter : stage_.parallel) {
+      granules.push_back(counter == axis_.counter ? axis_.lanes : 1);
+    }
+    const Blocks blocks(extents_, static_cast<int64_t>(kTaskCycles / point_cycles()), granules);
+    return frame_.run_tasks(blocks.grid(), cycles(),
+                            [&](const Exprs& block) { emit_from(0, blocks.ranges_at(block), {}); });
+  }
+
+  Expr cycles() const {
+    const Expr points = product(extents_);
+    const Expr steps = points * product(extents_of(stage_.serial));
+    return times(steps, axis_.term_cycles) +
+           times(stage_.kind == Stage::Kind::ordered ? steps : points, axis_.epilogue_cycles);
+  }
+
+ private:
+  double point_cycles() const {
+    const auto depth = static_cast<double>(typical(product(extents_of(stage_.serial))));
+    return axis_.term_cycles * depth +
+           axis_.epilogue_cycles * (stage_.kind == Stage::Kind::ordered ? depth : 1);
+  }
+
+  void emit_from(size_t axis, const Ranges& ranges, const Point& point) {
+    if (axis == ranges.size()) return emit_at(point);
+    const Expr& counter = stage_.parallel[axis];
+    const Range& range = ranges[axis];
+    if (counter == axis_.counter) {
+      const bool whole = mod(extents_[axis], axis_.lanes) == 0;
+      frame_.indices.vector_loop(range.count, axis_.lanes, whole, [&](const Span& span) {
+        emit_from(axis + 1, ranges, point.across(counter, range.begin, span, axis_.lanes));
+      });
+    } else {
+      frame_.indices.loop(range.count, [&](const Expr& at) {
+        emit_from(axis + 1, ranges, point.with(counter, range.begin + at));
+      });
+    }
+  }
+
+  void emit_at(const Point& point) {
+    if (stage_.kind == Stage::Kind::ordered) return emit_in_order(point);
+    const bool reduces = stage_.kind == Stage::Kind::reduce;
+    emit_body(frame_, stage_.epilogue, point,
+              reduces ? emit_reduction(frame_, stage_, axis_, point) : Val());
+  }
+
+  // A running fold cannot be blocked, so floats get their accuracy from float64.
+  void emit_in_order(const Point& point) {
+    if (stage_.term.empty()) {
+      fold_in_order(0, point, {}, [&](const Point& at, const Vals&) {
+        emit_body(frame_, stage_.epilogue, at);
+        return Vals();
+      });
+      return;
+    }
+    const DType dtype = compute_type(stage_.term.back().dtype);
+    const DType wide = is_float(dtype) ? DType::f64 : dtype;
+    const Val identity = constant_of(frame_.b, wide, identity_of(stage_.combiner, wide));
+    fold_in_order(
+        0, point, {splat(identity, point.lanes)}, [&](const Point& at, const Vals& before) {
+          const Val term = convert(emit_body(frame_, stage_.term, at).back(), dtype, wide);
+          const Val total = apply(stage_.combiner, wide, {before[0], term});
+          emit_body(frame_, stage_.epilogue, at, convert(total, wide, dtype));
+          return Vals{total};
+        });
+  }
+
+  Vals fold_in_order(size_t axis, const Point& point, const Vals& carried,
+                     absl::FunctionRef<Vals(const Point&, const Vals&)> step) {
+    if (axis == stage_.serial.size()) return step(point, carried);
+    const Expr& counter = stage_.serial[axis];
+    return frame_.indices.fold(
+        extents_of({&counter, 1})[0], carried, [&](const Expr& at, const Vals& before) {
+          return fold_in_order(axis + 1, point.with(counter, at), before, step);
+        });
+  }
+
+  Frame& frame_;
+  const Stage& stage_;
+  VectorAxis axis_;
+  Shape extents_;
+};
+
+}  // namespace
+
+KernelInterface emit_loop_kernel(Frame& frame, const Kernel& kernel) {
+  std::vector<StageEmitter> stages;
+  for (const Stage& stage : kernel.stages) stages.emplace_back(frame, stage);
+  if (stages.size() == 1 && kernel.outer.empty()) return stages[0].emit_as_tasks();
+
+  const Shape rows = extents_of(kernel.outer);
+  Expr row_cycles;
+  for (const StageEmitter& stage : stages) row_cycles = row_cycles + stage.cycles();
+  return frame.run_tasks(rows, product(rows) * row_cycles, [&](const Exprs& row) {
+    for (StageEmitter& stage : stages) stage.emit_whole(Point().with(kernel.outer, row));
+  });
+}
+
+}  // namespace tensmith::cpu

@@ -1,0 +1,145 @@
+#include "codegen/cpu/reduction.h"
+
+#include <algorithm>
+
+#include "codegen/cpu/conversions.h"
+#include "codegen/cpu/elementwise.h"
+
+namespace tensmith::cpu {
+namespace {
+
+// Rounding errors grow with the length of a chain of additions, so long sums are sums of blocks.
+constexpr int64_t kChainLength = 256;
+constexpr int kBlockLevels = 2;
+// Independent chains along a row, enough to hide the latency of an addition.
+constexpr int64_t kChains = 4;
+constexpr double kLatencyBoundCycles = 6;
+// Short loops, such as those over a window, are unrolled up to this many operations.
+constexpr int64_t kUnrolledOps = 96;
+
+using Step = absl::FunctionRef<Vals(const Expr&, const Vals&)>;
+
+class Reducer {
+ public:
+  Reducer(Frame& frame, const Stage& stage, const VectorAxis& axis)
+      : frame_(frame),
+        stage_(stage),
+        axis_(axis),
+        dtype_(stage.term.back().dtype),
+        dimensions_(stage.serial) {
+    const auto found = std::ranges::find(dimensions_, axis.counter);
+    along_row_ = found != dimensions_.end();
+    if (along_row_) std::rotate(found, found + 1, dimensions_.end());
+    extents_ = extents_of(dimensions_);
+  }
+
+  Val run(const Point& point) {
+    const Val identity = constant_of(frame_.b, dtype_, identity_of(stage_.combiner, dtype_));
+    start_ = Vals(along_row_ ? chains() : 1, splat(identity, axis_.lanes));
+    const Vals partial = fold_from(0, point, start_);
+    Val result = partial[0];
+    for (const Val& chain : std::span(partial).subspan(1)) result = combine(result, chain);
+    return along_row_ ? fold_lanes(stage_.combiner, dtype_, result) : result;
+  }
+
+ private:
+  bool rounds() const { return is_float(dtype_) && stage_.combiner == Prim::add; }
+  Val combine(Val a, Val b) const { return apply(stage_.combiner, dtype_, {a, b}); }
+
+  Vals combine(Vals a, const Vals& b) const {
+    for (size_t chain = 0; chain < a.size(); ++chain) a[chain] = combine(a[chain], b[chain]);
+    return a;
+  }
+
+  int64_t chains() const {
+    if (axis_.term_cycles * static_cast<double>(axis_.lanes) > kLatencyBoundCycles) return 1;
+    return std::clamp<int64_t>(extents_.back().bounds().high / axis_.lanes, 1, kChains);
+  }
+
+  Val take(Val sum, const Point& point) {
+    const Vals values = emit_body(frame_, stage_.term, point);
+    const Op& last = stage_.term.back();
+    const bool fuses = rounds() && compute_type(dtype_) == dtype_ &&
+                       last.kind == Op::Kind::compute && last.prim == Prim::mul;
+    const Val next = fuses ? multiply_add(values[last.operands[0]], values[last.operands[1]], sum)
+                           : combine(sum, values.back());
+    return along_row_ && point.mask ? select(point.mask, next, sum) : next;
+  }
+
+  Vals fold_in_blocks(const Expr& count, const Vals& sums, Step step, int levels = kBlockLevels) {
+    if (!rounds() || levels == 0 || count.bounds().high <= kChainLength) {
+      return frame_.indices.fold(count, sums, step);
+    }
+    const auto add_block = [&](const Expr& block, const Vals& before) {
+      const Expr begin = block * kChainLength;
+      const auto shifted = [&](const Expr& at, const Vals& carried) {
+        return step(begin + at, carried);
+      };
+      return combine(before,
+                     frame_.indices.fold(min(kChainLength, count - begin), start_, shifted));
+    };
+    return fold_in_blocks(ceil_div(count, kChainLength), sums, add_block, levels - 1);
+  }
+
+  Vals fold_from(size_t axis, const Point& point, Vals sums) {
+    if (axis == dimensions_.size()) return {take(sums[0], point)};
+    if (along_row_ && axis + 1 == dimensions_.size()) return fold_row(point, sums);
+    const Expr steps = product(std::span(extents_).subspan(axis));
+    if (!along_row_ && steps.is_constant() &&
+        steps.constant() <= kUnrolledOps / std::ssize(stage_.term)) {
+      for (int64_t at = 0; at < extents_[axis].constant(); ++at) {
+        sums = fold_from(axis + 1, point.with(dimensions_[axis], at), sums);
+      }
+      return sums;
+    }
+    const bool restarts =
+        rounds() && axis + 1 < dimensions_.size() && steps.bounds().high > kChainLength;
+    return fold_in_blocks(extents_[axis], sums, [&](const Expr& at, const Vals& carried) {
+      const Point inner = point.with(dimensions_[axis], at);
+      return restarts ? combine(carried, fold_from(axis + 1, inner, start_))
+                      : fold_from(axis + 1, inner, carried);
+    });
+  }
+
+  Vals fold_row(const Point& point, Vals sums) {
+    Indices& indices = frame_.indices;
+    const int64_t lanes = axis_.lanes;
+    const int64_t chains = std::ssize(sums);
+    const auto take_span = [&](Val sum, const Span& span) {
+      return take(sum, point.across(dimensions_.back(), 0, span, lanes));
+    };
+    const Expr vectors = floor_div(extents_.back(), lanes);
+    const Expr groups = floor_div(vectors, chains);
+    sums = fold_in_blocks(groups, sums, [&](const Expr& group, Vals carried) {
+      for (int64_t chain = 0; chain < chains; ++chain) {
+        carried[chain] = take_span(carried[chain], indices.span_at(group * chains + chain, lanes));
+      }
+      return carried;
+    });
+    sums[0] =
+        indices.fold(mod(vectors, chains), {sums[0]}, [&](const Expr& at, const Vals& carried) {
+          return Vals{take_span(carried[0], indices.span_at(groups * chains + at, lanes))};
+        })[0];
+    sums.back() = indices.fold_tail(extents_.back(), lanes, {sums.back()}, [&](const Span& span) {
+      return Vals{take_span(sums.back(), span)};
+    })[0];
+    return sums;
+  }
+
+  Frame& frame_;
+  const Stage& stage_;
+  const VectorAxis& axis_;
+  DType dtype_;
+  Exprs dimensions_;  // with the vector axis last, if it is among them
+  Shape extents_;
+  bool along_row_ = false;
+  Vals start_;
+};
+
+}  // namespace
+
+Val emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis, const Point& point) {
+  return Reducer(frame, stage, axis).run(point);
+}
+
+}  // namespace tensmith::cpu

@@ -1,0 +1,90 @@
+#include "passes/fusion.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/fusion/scheduler.h"
+
+namespace tensmith {
+namespace {
+
+// A region with just the nodes that compute the value.
+Region slice_for(Value value) {
+  Region region{.nodes = {value.node}, .results = {value}};
+  absl::flat_hash_set<const Node*> seen = {value.node};
+  for (size_t next = 0; next < region.nodes.size(); ++next) {
+    for (Value operand : region.nodes[next]->operands) {
+      if (seen.insert(operand.node).second) region.nodes.push_back(operand.node);
+    }
+  }
+  std::ranges::sort(region.nodes, {}, &Node::id);
+  return region;
+}
+
+class ProgramBuilder final : public fusion::Catalog {
+ public:
+  Program build(const Graph& graph) {
+    const Preparable preparable(graph);
+    program_.entries.push_back(
+        fusion::schedule(graph.body(), graph.signature(), &preparable, *this));
+    program_.entries.back().name = "main";
+    for (const auto& [slot, value] : prepared_) {
+      const std::string name = concat("stored", slot);
+      Function function =
+          fusion::schedule(slice_for(value), {.outputs = {{.name = name}}}, nullptr, *this);
+      function.name = "prepare_" + name;
+      program_.preparations.push_back({slot, std::move(function)});
+    }
+    return std::move(program_);
+  }
+
+  int stored_slot(Value value) override {
+    const Node& node = *value.node;
+    const int next = static_cast<int>(program_.stored.size());
+    if (node.prim == Prim::parameter) {
+      // Sibling regions may each have a node for it.
+      const std::string& name = node.attributes.text("name");
+      const auto [slot, added] = parameters_.emplace(name, next);
+      if (added)
+        program_.stored.push_back({Stored::Kind::parameter, name, node.attributes.data("data")});
+      return slot->second;
+    }
+    const auto [slot, added] = slots_.emplace(value, next);
+    if (added && node.prim == Prim::literal) {
+      program_.stored.push_back(
+          {.kind = Stored::Kind::literal, .data = node.attributes.data("data")});
+    } else if (added) {
+      program_.stored.push_back(
+          {.kind = Stored::Kind::prepared,
+           .data = {.dtype = value.dtype(), .sizes = to_ints(value.shape())}});
+      prepared_.emplace_back(next, value);
+    }
+    return slot->second;
+  }
+
+  // The text only narrows the search, since it rounds constants.
+  int kernel_number(Kernel kernel) override {
+    std::vector<int>& similar = kernels_[to_string(kernel)];
+    for (int number : similar) {
+      if (program_.kernels[number] == kernel) return number;
+    }
+    similar.push_back(static_cast<int>(program_.kernels.size()));
+    program_.kernels.push_back(std::move(kernel));
+    return similar.back();
+  }
+
+ private:
+  Program program_;
+  absl::flat_hash_map<std::string, int> parameters_;
+  absl::flat_hash_map<Value, int> slots_;
+  std::vector<std::pair<int, Value>> prepared_;
+  absl::flat_hash_map<std::string, std::vector<int>> kernels_;
+};
+
+}  // namespace
+
+Program fuse(const Graph& graph) { return ProgramBuilder().build(graph); }
+
+}  // namespace tensmith

@@ -1,0 +1,245 @@
+#include "passes/fusion/body_builder.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/fusion/view_index.h"
+
+namespace tensmith::fusion {
+namespace {
+
+void require(Exprs& guard, const Expr& term) {
+  if (!provably_less_equal(0, term) && std::ranges::find(guard, term) == guard.end()) {
+    guard.push_back(term);
+  }
+}
+
+bool never_holds(const Exprs& guard) {
+  return std::ranges::any_of(guard, [](const Expr& term) { return provably_less_equal(term, -1); });
+}
+
+Exprs both(Exprs guard, const Exprs& more) {
+  for (const Expr& term : more) require(guard, term);
+  return guard;
+}
+
+Element zero_of(DType dtype) { return identity_of(Prim::add, dtype); }
+
+}  // namespace
+
+void require_within(Exprs& guard, const Expr& index, const Expr& size) {
+  require(guard, index);
+  require(guard, size - 1 - index);
+}
+
+int BodyBuilder::element(Value value, const Exprs& index, const Exprs& guard) {
+  if (value.type().element_count() == 0) return constant(value.dtype(), zero_of(value.dtype()));
+  const auto key = std::tuple(value, index, guard);
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const Value flat = context_.plan.is_in_memory(value) ? value : without_reshapes(value);
+  const int result =
+      context_.plan.is_in_memory(flat)
+          ? load(context_.buffer_of(flat), value.dtype(), flatten(index, value.shape()), guard)
+          : compute(value, index, guard);
+  known_.emplace(key, result);
+  return result;
+}
+
+int BodyBuilder::compute(Value value, const Exprs& index, const Exprs& guard) {
+  const Node& node = *value.node;
+  if (&node == anchor_) return accumulator(value.dtype());
+  if (has_trait(node.prim, trait::view)) {
+    return element(node.operands[0], operand_index(node, index), guard);
+  }
+  if (!has_trait(node.prim, trait::source)) context_.origins.push_back(node.origin);
+  if (has_trait(node.prim, trait::elementwise)) {
+    std::vector<int> operands;
+    for (Value operand : node.operands) operands.push_back(element(operand, index, guard));
+    return apply(node.prim, value.dtype(), std::move(operands));
+  }
+  switch (node.prim) {
+    case Prim::constant:
+      if (const auto* symbolic = std::get_if<Expr>(node.attributes.find("value"))) {
+        return index_value(*symbolic, value.dtype());
+      }
+      return constant(value.dtype(), node.attributes.element("value"));
+    case Prim::iota:
+      return index_value(index[0], DType::i64);
+    case Prim::sizes:
+      return sizes(node, index);
+    case Prim::clone:
+      return element(node.operands[0], index, guard);
+    case Prim::pad:
+      return pad(node, index, guard);
+    case Prim::cat:
+      return cat(node, index, guard);
+    case Prim::gather: {
+      Exprs inner = guard;
+      const Value table = node.operands[0];
+      const Exprs found =
+          look_up(node, std::span(node.operands).subspan(1), table.shape(), index, inner);
+      return element(table, found, inner);
+    }
+    default:
+      bug("cannot compute ", name_of(node.prim), " inside another kernel");
+  }
+}
+
+Exprs BodyBuilder::look_up(const Node& node, std::span<const Value> indices, const Shape& target,
+                           const Exprs& index, Exprs& guard) {
+  const Exprs outer = guard;
+  Exprs found;
+  for (Value operand : indices) {
+    const Expr& size = target[found.size()];
+    const int position = element(operand, index, outer);
+    if (body_[position].kind == Op::Kind::index) {
+      Exprs doubts;
+      require_within(doubts, body_[position].index, size);
+      if (doubts.empty()) {
+        found.push_back(body_[position].index);
+        continue;
+      }
+    }
+    // A counter with a single value would be a constant, which cannot be bound.
+    const Expr counter = Expr::counter(concat("x", context_.faults.size()), max(size, 2));
+    add({.kind = Op::Kind::lookup,
+         .dtype = DType::i64,
+         .operands = {position},
+         .index = counter,
+         .guard = outer,
+         .limit = size,
+         .fault = static_cast<int>(context_.faults.size())});
+    context_.faults.push_back(node.origin);
+    require(guard, size - 1);
+    found.push_back(counter);
+  }
+  return found;
+}
+
+int BodyBuilder::constant(DType dtype, Element value) {
+  return add({.kind = Op::Kind::constant, .dtype = dtype, .value = value});
+}
+
+int BodyBuilder::accumulator(DType dtype) {
+  return add({.kind = Op::Kind::accumulator, .dtype = dtype});
+}
+
+int BodyBuilder::apply(Prim prim, DType dtype, std::vector<int> operands) {
+  return add(
+      {.kind = Op::Kind::compute, .dtype = dtype, .prim = prim, .operands = std::move(operands)});
+}
+
+int BodyBuilder::convert(int operand, DType dtype) {
+  return body_[operand].dtype == dtype ? operand : apply(Prim::convert, dtype, {operand});
+}
+
+int BodyBuilder::load(int buffer, DType dtype, const Expr& position, const Exprs& guard) {
+  return add({.kind = Op::Kind::load,
+              .dtype = dtype,
+              .buffer = buffer,
+              .index = position,
+              .guard = guard});
+}
+
+int BodyBuilder::store(int buffer, const Expr& position, int operand, const Exprs& guard) {
+  return add({.kind = Op::Kind::store,
+              .dtype = body_[operand].dtype,
+              .operands = {operand},
+              .buffer = buffer,
+              .index = position,
+              .guard = guard});
+}
+
+Body BodyBuilder::finish(int last) const {
+  std::vector<bool> live(body_.size());
+  live[last] = true;
+  for (size_t position = body_.size(); position-- > 0;) {
+    if (body_[position].kind == Op::Kind::lookup) live[position] = true;
+    if (!live[position]) continue;
+    for (int operand : body_[position].operands) live[operand] = true;
+  }
+  Body result;
+  std::vector<int> moved(body_.size());
+  const auto keep = [&](size_t position) {
+    moved[position] = static_cast<int>(result.size());
+    result.push_back(body_[position]);
+    for (int& operand : result.back().operands) operand = moved[operand];
+  };
+  for (size_t position = 0; position < body_.size(); ++position) {
+    if (live[position]) keep(position);
+  }
+  if (moved[last] + 1 != std::ssize(result)) keep(last);  // a lookup came after it
+  return result;
+}
+
+int BodyBuilder::add(Op op) {
+  body_.push_back(std::move(op));
+  return static_cast<int>(body_.size()) - 1;
+}
+
+int BodyBuilder::choose(const Exprs& condition, int then, int otherwise) {
+  if (condition.empty()) return then;
+  return add({.kind = Op::Kind::choose,
+              .dtype = body_[then].dtype,
+              .operands = {then, otherwise},
+              .guard = condition});
+}
+
+int BodyBuilder::index_value(const Expr& value, DType dtype) {
+  if (value.is_constant() && dtype != DType::i64 && !is_float(dtype)) {
+    return constant(dtype, value.constant());
+  }
+  return convert(add({.kind = Op::Kind::index, .dtype = DType::i64, .index = value}), dtype);
+}
+
+int BodyBuilder::sizes(const Node& node, const Exprs& index) {
+  const Exprs& values = node.attributes.exprs("values");
+  const Type& type = node.types[0];
+  const Expr position = flatten(index, type.shape);
+  int result = index_value(values[0], type.dtype);
+  for (int64_t next = 1; next < std::ssize(values); ++next) {
+    Exprs reached;
+    require(reached, position - next);
+    if (never_holds(reached)) break;
+    if (values[next] == values[next - 1]) continue;
+    result = choose(reached, index_value(values[next], type.dtype), result);
+  }
+  return result;
+}
+
+int BodyBuilder::pad(const Node& node, const Exprs& index, const Exprs& guard) {
+  const Value x = node.operands[0];
+  const Exprs& low = node.attributes.exprs("low");
+  const Exprs& high = node.attributes.exprs("high");
+  Exprs inner;
+  Exprs inside;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    inner.push_back(index[axis] - low[axis]);
+    if (low[axis] != 0) require(inside, inner.back());
+    if (high[axis] != 0) require(inside, x.shape()[axis] - 1 - inner.back());
+  }
+  const int fill = element(node.operands[1], {}, guard);
+  if (never_holds(inside)) return fill;
+  return choose(inside, element(x, inner, both(guard, inside)), fill);
+}
+
+int BodyBuilder::cat(const Node& node, const Exprs& index, const Exprs& guard) {
+  const int64_t axis = node.attributes.integer("axis");
+  std::optional<int> result;
+  Exprs inner = index;
+  for (size_t number = 0; number < node.operands.size(); ++number) {
+    const Value part = node.operands[number];
+    Exprs started;
+    if (number > 0) require(started, inner[axis]);
+    Exprs inside = started;
+    if (number + 1 < node.operands.size()) require(inside, part.size(axis) - 1 - inner[axis]);
+    if (!never_holds(inside)) {
+      const int value = element(part, inner, both(guard, inside));
+      result = result ? choose(started, value, *result) : value;
+    }
+    inner[axis] = inner[axis] - part.size(axis);
+  }
+  return result ? *result : constant(node.types[0].dtype, zero_of(node.types[0].dtype));
+}
+
+}  // namespace tensmith::fusion

@@ -1,0 +1,252 @@
+#include "passes/fusion/nests.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/fusion/body_builder.h"
+#include "passes/fusion/contraction.h"
+#include "passes/fusion/view_index.h"
+
+namespace tensmith::fusion {
+namespace {
+
+Prim combiner_of(Prim reduction) {
+  switch (reduction) {
+    case Prim::prod:
+      return Prim::mul;
+    case Prim::amax:
+      return Prim::maximum;
+    case Prim::amin:
+      return Prim::minimum;
+    default:
+      return Prim::add;
+  }
+}
+
+bool is_empty(Value value) { return value.type().element_count() == 0; }
+
+// Where a product reads its operands, and which result element that is for.
+struct ProductIndices {
+  Exprs term, guard, factor, result;
+};
+
+class NestBuilder {
+ public:
+  NestBuilder(const Node& root, int buffer, const StoragePlan& plan,
+              const std::function<int(Value)>& buffer_of)
+      : root_(root), buffer_(buffer), context_{plan, buffer_of} {}
+
+  std::vector<Nest> build(bool holds_base) {
+    const StoragePlan::Anchor anchor = context_.plan.anchor_of(root_);
+    if (root_.prim == Prim::scatter) {
+      if (!holds_base) copy_part(root_.operands[0], 0, 0);
+      scatter();
+    } else if (is_empty(root_.result())) {
+      return {};
+    } else if (root_.prim == Prim::cat) {
+      const int64_t axis = root_.attributes.integer("axis");
+      Expr offset = 0;
+      for (Value part : root_.operands) {
+        copy_part(part, axis, offset);
+        offset = offset + part.size(axis);
+      }
+    } else if (root_.prim == Prim::cumsum) {
+      running_sum();
+    } else if (anchor.node == nullptr) {
+      Stage stage{.parallel = counters_over(root_.types[0].shape, "i")};
+      stage.epilogue = epilogue(stage.parallel, nullptr);
+      add(std::move(stage), true);
+    } else {
+      anchored(anchor);
+    }
+    return std::move(nests_);
+  }
+
+ private:
+  Expr position(const Exprs& index) const { return flatten(index, root_.types[0].shape); }
+
+  Body epilogue(const Exprs& index, const Node* anchor) {
+    BodyBuilder body(context_, anchor);
+    return body.finish(body.store(buffer_, position(index), body.compute(root_.result(), index)));
+  }
+
+  Body read(Value value, const Exprs& index, const Exprs& guard = {}) {
+    BodyBuilder body(context_);
+    return body.finish(body.element(value, index, guard));
+  }
+
+  void add(Stage stage, bool by_rows) {
+    context_.origins.push_back(root_.origin);
+    by_rows = by_rows && extents_of(stage.parallel) == root_.types[0].shape;
+    nests_.push_back({std::move(stage), buffer_, by_rows, std::exchange(context_.origins, {}),
+                      std::exchange(context_.faults, {})});
+  }
+
+  void copy_part(Value part, int64_t axis, const Expr& offset) {
+    if (is_empty(part)) return;
+    Stage stage{.parallel = counters_over(part.shape(), "i")};
+    Exprs index = stage.parallel;
+    if (!index.empty()) index[axis] = index[axis] + offset;
+    BodyBuilder body(context_);
+    const int value = body.element(part, stage.parallel);
+    stage.epilogue = body.finish(body.store(buffer_, position(index), value));
+    add(std::move(stage), false);
+  }
+
+  // Updates that differ in a counter which is itself an index of the target never collide.
+  void scatter() {
+    const Value updates = root_.operands[1];
+    if (is_empty(updates)) return;
+    const Exprs index = counters_over(updates.shape(), "i");
+    BodyBuilder body(context_);
+    Exprs guard;
+    const Exprs target = body.look_up(root_, std::span(root_.operands).subspan(2),
+                                      root_.types[0].shape, index, guard);
+    int value = body.element(updates, index);
+    if (root_.attributes.text("combine") == "add") {
+      const DType dtype = updates.dtype();
+      value = body.apply(dtype == DType::boolean ? Prim::bitwise_or : Prim::add, dtype,
+                         {body.load(buffer_, dtype, position(target), guard), value});
+    }
+    Stage stage{.kind = Stage::Kind::ordered};
+    for (const Expr& counter : index) {
+      const bool apart = std::ranges::find(target, counter) != target.end();
+      (apart ? stage.parallel : stage.serial).push_back(counter);
+    }
+    stage.epilogue = body.finish(body.store(buffer_, position(target), value, guard));
+    add(std::move(stage), false);
+  }
+
+  void running_sum() {
+    const Exprs index = counters_over(root_.types[0].shape, "i");
+    const int64_t axis = root_.attributes.integer("axis");
+    Stage stage{.kind = Stage::Kind::ordered, .parallel = index, .serial = {index[axis]}};
+    stage.parallel.erase(stage.parallel.begin() + axis);
+    stage.term = read(root_.operands[0], index);
+    stage.epilogue = epilogue(index, &root_);
+    add(std::move(stage), false);
+  }
+
+  void anchored(const StoragePlan::Anchor& anchor) {
+    const Node& node = *anchor.node;
+    context_.origins.push_back(node.origin);
+    Stage stage{.kind = Stage::Kind::reduce, .parallel = counters_over(node.types[0].shape, "i")};
+    Exprs index = stage.parallel;
+    if (has_trait(node.prim, trait::reduction)) {
+      reduction(node, stage);
+    } else {
+      index = contraction(node, stage);
+    }
+    const bool by_rows = stage.kind == Stage::Kind::reduce &&
+                         std::ranges::none_of(anchor.views, [](const Node* view) {
+                           return view->prim == Prim::transpose;
+                         });
+    for (const Node* view : anchor.views) index = result_index(*view, index);
+    stage.epilogue = epilogue(index, &node);
+    add(std::move(stage), by_rows);
+  }
+
+  // A fold over nothing gives its identity.
+  void fold_nothing(Stage& stage, DType dtype) {
+    BodyBuilder body(context_);
+    stage.term = body.finish(body.constant(dtype, identity_of(stage.combiner, dtype)));
+  }
+
+  void reduction(const Node& node, Stage& stage) {
+    const Value x = node.operands[0];
+    stage.combiner = combiner_of(node.prim);
+    if (is_empty(x)) return fold_nothing(stage, x.dtype());
+    const Exprs counters = counters_over(x.shape(), "r");
+    Exprs index = stage.parallel;
+    for (int64_t axis : node.attributes.ints("axes")) {
+      index[axis] = counters[axis];
+      stage.serial.push_back(counters[axis]);
+    }
+    stage.term = read(x, index);
+  }
+
+  // Gives the index of the result element.
+  Exprs contraction(const Node& node, Stage& stage) {
+    const Value term = node.operands[0];
+    const Value factor = node.operands[1];
+    const DType dtype = node.types[0].dtype;
+    if (is_empty(term) || is_empty(factor)) {
+      fold_nothing(stage, dtype);
+      return stage.parallel;
+    }
+    if (is_tiled(node)) stage.kind = Stage::Kind::product;
+    const ProductIndices at =
+        node.prim == Prim::matmul ? matmul_indices(node, stage) : convolution_indices(node, stage);
+    if (stage.kind == Stage::Kind::product) {
+      stage.term = read(term, at.term, at.guard);
+      stage.factor = read(factor, at.factor);
+      if (stage.factor.size() == 1) stage.panel = node.attributes.integer("panel");
+      if (stage.term.size() != 1 || stage.term[0].kind != Op::Kind::load) {
+        bug("the first operand of a product is not in memory");
+      }
+    } else {
+      BodyBuilder body(context_);
+      const int left = body.convert(body.element(term, at.term, at.guard), dtype);
+      const int right = body.convert(body.element(factor, at.factor), dtype);
+      stage.term = body.finish(body.apply(Prim::mul, dtype, {left, right}));
+    }
+    return at.result;
+  }
+
+  static ProductIndices matmul_indices(const Node& node, Stage& stage) {
+    stage.serial = counters_over({node.operands[0].size(-1)}, "r");
+    stage.row_rank = stage.kind == Stage::Kind::product ? 1 : 0;
+    ProductIndices at{.term = stage.parallel, .factor = stage.parallel, .result = stage.parallel};
+    at.term.back() = stage.serial[0];
+    at.factor[at.factor.size() - 2] = stage.serial[0];
+    return at;
+  }
+
+  static ProductIndices convolution_indices(const Node& node, Stage& stage) {
+    const Value x = node.operands[0];
+    const Shape& weight = node.operands[1].shape();
+    const Expr& inputs = weight[weight.size() - 2];
+    const Expr& outputs = weight.back();
+    stage.serial = counters_over(Shape(weight.begin() + 1, weight.end() - 1), "r");
+    ProductIndices at{.result = stage.parallel};
+    Exprs channel = unflatten(stage.parallel.back(), Shape{weight[0], outputs});
+    if (stage.kind == Stage::Kind::product) {
+      channel = counters_over({weight[0], outputs}, "c");
+      at.result.back() = channel[0] * outputs + channel[1];
+      stage.row_rank = static_cast<int>(stage.parallel.size()) - 1;
+      stage.parallel.back() = channel[1];
+      stage.parallel.insert(stage.parallel.begin(), channel[0]);
+    }
+    const Exprs& strides = node.attributes.exprs("strides");
+    const Exprs& dilations = node.attributes.exprs("dilations");
+    const Exprs& low = node.attributes.exprs("low");
+    const Exprs& high = node.attributes.exprs("high");
+    at.term = {at.result[0]};
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      at.term.push_back(at.result[axis + 1] * strides[axis] + stage.serial[axis] * dilations[axis] -
+                        low[axis]);
+      if (low[axis] != 0 || high[axis] != 0) {
+        require_within(at.guard, at.term.back(), x.shape()[axis + 1]);
+      }
+    }
+    at.term.push_back(channel[0] * inputs + stage.serial.back());
+    at.factor = {channel[0]};
+    at.factor.insert(at.factor.end(), stage.serial.begin(), stage.serial.end());
+    at.factor.push_back(channel[1]);
+    return at;
+  }
+
+  const Node& root_;
+  int buffer_;
+  NestContext context_;
+  std::vector<Nest> nests_;
+};
+
+}  // namespace
+
+std::vector<Nest> nests_for(const Node& root, int buffer, bool holds_base, const StoragePlan& plan,
+                            const std::function<int(Value)>& buffer_of) {
+  return NestBuilder(root, buffer, plan, buffer_of).build(holds_base);
+}
+
+}  // namespace tensmith::fusion

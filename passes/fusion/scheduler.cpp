@@ -1,0 +1,306 @@
+#include "passes/fusion/scheduler.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/fusion/row_group.h"
+#include "passes/fusion/view_index.h"
+
+namespace tensmith::fusion {
+namespace {
+
+// Whether a value's buffer can be the output that reshapes it, before any check between them ran.
+bool can_serve_as(const Type& value, const Type& output) {
+  const Exprs known = symbols_of(value.element_count());
+  const auto is_known = [&](const Expr& size) {
+    return std::ranges::all_of(symbols_of(size), [&](const Expr& symbol) {
+      return std::ranges::find(known, symbol) != known.end();
+    });
+  };
+  return value == output || (value.element_count() == output.element_count() &&
+                             std::ranges::all_of(output.shape, is_known));
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Region& body, const Preparable* preparable, Catalog& catalog)
+      : body_(body), plan_(body, preparable), catalog_(catalog) {}
+
+  Function run(const Signature& signature) {
+    function_.signature = signature;
+    for (Value argument : body_.arguments) {
+      const int slot = static_cast<int>(function_.input_types.size());
+      buffers_[argument] = add_buffer(argument.type(), Buffer::Home::input, slot);
+      function_.input_types.push_back(argument.type());
+    }
+    std::vector<std::pair<Value, int>> outputs;
+    std::vector<std::pair<Value, int>> updates;
+    for (Value result : body_.results) {
+      const int slot = static_cast<int>(function_.output_types.size());
+      function_.output_types.push_back(result.type());
+      if (const std::optional<int> input = signature.outputs[slot].updates_input) {
+        updates.emplace_back(result, buffer_of(body_.arguments[*input]));
+        continue;
+      }
+      const int buffer = add_buffer(result.type(), Buffer::Home::output, slot);
+      const Value source = without_reshapes(result);
+      const bool direct = plan_.is_root(*source.node) && source.node->regions.empty() &&
+                          can_serve_as(source.type(), result.type()) &&
+                          buffers_.emplace(source, buffer).second;
+      if (!direct) outputs.emplace_back(result, buffer);
+    }
+    function_.steps = steps_of(body_, [&] {
+      for (const auto& [value, buffer] : outputs) {
+        add(Allocate{buffer});
+        copy(buffer_of(value), buffer);
+      }
+      assign_together(updates);
+    });
+    make_kernels(function_.steps);
+    return std::move(function_);
+  }
+
+ private:
+  // The list of steps being written. The open group comes after all of them.
+  struct Block {
+    Steps steps;
+    std::optional<RowGroup> open;
+    std::vector<int> unallocated;  // buffers that the open group writes
+  };
+
+  int add_buffer(const Type& type, Buffer::Home home = Buffer::Home::temporary, int slot = 0) {
+    function_.buffers.push_back({.type = type, .home = home, .slot = slot});
+    return static_cast<int>(function_.buffers.size()) - 1;
+  }
+
+  int allocate(const Type& type) {
+    const int buffer = add_buffer(type);
+    add(Allocate{buffer});
+    return buffer;
+  }
+
+  int buffer_of(Value value) {
+    if (!plan_.is_in_memory(value)) value = without_reshapes(value);
+    if (const auto found = buffers_.find(value); found != buffers_.end()) return found->second;
+    if (plan_.is_root(*value.node) || !plan_.is_in_memory(value)) {
+      bug("the result of ", name_of(value.node->prim), " is read before it is stored");
+    }
+    const int slot = catalog_.stored_slot(value);
+    return buffers_[value] = add_buffer(value.type(), Buffer::Home::stored, slot);
+  }
+
+  // The buffer of a value that a host step reads.
+  int shared_buffer_of(Value value) {
+    const int buffer = buffer_of(value);
+    shared_.insert(buffer);
+    return buffer;
+  }
+
+  template <class Action>
+  void add(Action action) {
+    block_->steps.push_back({std::move(action)});
+  }
+
+  void copy(int from, int to) {
+    shared_.insert(from);
+    shared_.insert(to);
+    if (from != to) add(Copy{from, to});
+  }
+
+  // No assignment sees the effect of another.
+  void assign_together(const std::vector<std::pair<Value, int>>& assignments) {
+    absl::flat_hash_set<int> targets;
+    for (const auto& [value, target] : assignments) targets.insert(target);
+    std::vector<Copy> copies;
+    for (const auto& [value, target] : assignments) {
+      int source = buffer_of(value);
+      if (source != target && targets.contains(source)) {
+        const int saved = allocate(value.type());
+        copy(std::exchange(source, saved), saved);
+      }
+      copies.push_back({source, target});
+    }
+    for (const Copy& step : copies) copy(step.from, step.to);
+  }
+
+  Steps steps_of(const Region& region, absl::FunctionRef<void()> deliver_results) {
+    Block block;
+    Block* const outer = std::exchange(block_, &block);
+    for (const Node* node : region.nodes) {
+      if (plan_.is_root(*node)) schedule_node(*node);
+    }
+    close_group();
+    deliver_results();
+    block_ = outer;
+    return std::move(block.steps);
+  }
+
+  void schedule_node(const Node& node) {
+    switch (node.prim) {
+      case Prim::check:
+        return add(
+            Check{node.attributes.expr("condition"), node.attributes.text("message"), node.origin});
+      case Prim::bind:
+        close_group();
+        return add(
+            Bind{node.attributes.expr("symbol"), shared_buffer_of(node.operands[0]), node.origin});
+      case Prim::cond:
+        return schedule_branch(node);
+      case Prim::while_loop:
+        return schedule_loop(node);
+      case Prim::scan:
+      case Prim::composite:
+        bug(name_of(node.prim), " must be lowered before fusion");
+      default:
+        return schedule_root(node);
+    }
+  }
+
+  std::vector<int> allocate_results(const Node& node) {
+    close_group();
+    std::vector<int> results;
+    for (Value result : node.results()) {
+      results.push_back(allocate(result.type()));
+      buffers_[result] = results.back();
+    }
+    return results;
+  }
+
+  Steps steps_assigning(const Region& region, const std::vector<int>& targets) {
+    return steps_of(region, [&] {
+      std::vector<std::pair<Value, int>> assignments;
+      for (size_t i = 0; i < targets.size(); ++i)
+        assignments.emplace_back(region.results[i], targets[i]);
+      assign_together(assignments);
+    });
+  }
+
+  void schedule_branch(const Node& node) {
+    const std::vector<int> results = allocate_results(node);
+    Branch branch{.predicate = shared_buffer_of(node.operands[0])};
+    branch.then = steps_assigning(node.regions[0], results);
+    branch.otherwise = steps_assigning(node.regions[1], results);
+    add(std::move(branch));
+  }
+
+  void schedule_loop(const Node& node) {
+    const std::vector<int> carried = allocate_results(node);
+    const Region& test = node.regions[0];
+    const Region& step = node.regions[1];
+    for (size_t i = 0; i < carried.size(); ++i) {
+      copy(buffer_of(node.operands[i]), carried[i]);
+      buffers_[test.arguments[i]] = carried[i];
+      buffers_[step.arguments[i]] = carried[i];
+    }
+    Loop loop{.predicate = allocate(test.results[0].type())};
+    loop.test = steps_assigning(test, {loop.predicate});
+    writable_.insert(step.arguments.begin(), step.arguments.end());
+    loop.body = steps_assigning(step, carried);
+    add(std::move(loop));
+  }
+
+  void schedule_root(const Node& node) {
+    const Value result = node.result();
+    const bool in_place = node.prim == Prim::scatter && !buffers_.contains(result) &&
+                          writable_.contains(node.operands[0]) && plan_.is_last_use_of_base(node);
+    if (!buffers_.contains(result)) {
+      const int chosen = in_place ? buffer_of(node.operands[0]) : add_buffer(result.type());
+      buffers_[result] = chosen;
+    }
+    const int buffer = buffers_[result];
+    if (node.prim == Prim::scatter) writable_.insert(result);
+    std::vector<Nest> nests =
+        nests_for(node, buffer, in_place, plan_, [this](Value value) { return buffer_of(value); });
+    if (nests.empty() && !in_place) add(Allocate{buffer});
+    for (size_t number = 0; number < nests.size(); ++number) {
+      place(std::move(nests[number]), number == 0 && !in_place);
+    }
+  }
+
+  // A nest that has nothing to do with the open group goes before it, which keeps the group open.
+  void place(Nest nest, bool allocates) {
+    const int buffer = nest.buffer;
+    std::optional<RowGroup>& open = block_->open;
+    if (open && !open->conflicts_with(nest) && !nest.by_rows) {
+      if (allocates) add(Allocate{buffer});
+      return launch(RowGroup(std::move(nest)));
+    }
+    if (!open || !open->conflicts_with(nest) || !open->try_add(nest)) {
+      close_group();
+      open.emplace(std::move(nest));
+    }
+    if (allocates) block_->unallocated.push_back(buffer);
+  }
+
+  void close_group() {
+    for (int buffer : std::exchange(block_->unallocated, {})) add(Allocate{buffer});
+    if (std::optional<RowGroup> group = std::exchange(block_->open, std::nullopt)) {
+      launch(std::move(*group));
+    }
+  }
+
+  // Until `make_kernels`, a launch's number is that of its group.
+  void launch(RowGroup group) {
+    const int number = static_cast<int>(groups_.size());
+    for (const Nest& nest : group.nests()) {
+      for_each_op(nest.stage, [&](const Op& op) {
+        if (is_access(op) && first_user_.emplace(op.buffer, number).first->second != number) {
+          shared_.insert(op.buffer);
+        }
+      });
+    }
+    groups_.push_back(std::move(group));
+    add(Launch{.kernel = number});
+  }
+
+  bool is_local(int buffer) const {
+    const auto user = first_user_.find(buffer);
+    return function_.buffers[buffer].home == Buffer::Home::temporary && !shared_.contains(buffer) &&
+           user != first_user_.end() && groups_[user->second].nests().size() > 1 &&
+           std::ranges::count(groups_[user->second].nests(), buffer, &Nest::buffer) == 1;
+  }
+
+  // Only now is it known which buffers never leave their kernel.
+  void make_kernels(Steps& steps) {
+    std::erase_if(steps, [&](const Step& step) {
+      const auto* allocate = std::get_if<Allocate>(&step.action);
+      return allocate != nullptr && is_local(allocate->buffer);
+    });
+    for (Step& step : steps) {
+      if (auto* launch = std::get_if<Launch>(&step.action)) {
+        auto [kernel, finished] =
+            groups_[launch->kernel].finish([this](int buffer) { return is_local(buffer); });
+        *launch = std::move(finished);
+        launch->kernel = catalog_.kernel_number(std::move(kernel));
+      } else if (auto* branch = std::get_if<Branch>(&step.action)) {
+        make_kernels(branch->then);
+        make_kernels(branch->otherwise);
+      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
+        make_kernels(loop->test);
+        make_kernels(loop->body);
+      }
+    }
+  }
+
+  const Region& body_;
+  const StoragePlan plan_;
+  Catalog& catalog_;
+  Function function_;
+  Block* block_ = nullptr;
+  absl::flat_hash_map<Value, int> buffers_;
+  absl::flat_hash_set<Value> writable_;  // their buffers may be overwritten after their last use
+  std::vector<RowGroup> groups_;
+  absl::flat_hash_map<int, int> first_user_;  // buffer to group
+  absl::flat_hash_set<int> shared_;           // buffers that several groups, or the host, use
+};
+
+}  // namespace
+
+Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
+                  Catalog& catalog) {
+  return Scheduler(body, preparable, catalog).run(signature);
+}
+
+}  // namespace tensmith::fusion

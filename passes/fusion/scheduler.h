@@ -1,0 +1,23 @@
+// Orders the work of one function: its buffers, its kernel launches and its control flow.
+#pragma once
+
+#include "ir/program.h"
+#include "passes/preparable.h"
+
+namespace tensmith::fusion {
+
+// What the functions of a program share.
+class Catalog {
+ public:
+  virtual ~Catalog() = default;
+
+  // The slot of a parameter, a literal or a prepared value.
+  virtual int stored_slot(Value value) = 0;
+  virtual int kernel_number(Kernel kernel) = 0;
+};
+
+// `preparable` is null for a preparation, which computes everything itself.
+Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
+                  Catalog& catalog);
+
+}  // namespace tensmith::fusion

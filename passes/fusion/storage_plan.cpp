@@ -1,0 +1,237 @@
+#include "passes/fusion/storage_plan.h"
+
+#include <algorithm>
+
+#include "ir/kernel.h"
+#include "passes/fusion/contraction.h"
+#include "passes/fusion/view_index.h"
+
+namespace tensmith::fusion {
+namespace {
+
+// These bound a kernel's size, and with it the recursion that builds its body.
+constexpr int kMaxInlinedNodes = 160;
+constexpr int kMaxDepth = 96;
+// A function of indices alone is computed wherever it is needed, up to this many operations.
+constexpr int kMaxFreeOps = 8;
+// An inlined concatenation evaluates every part at every element.
+constexpr size_t kMaxInlinedParts = 3;
+
+bool is_view(const Node& node) { return has_trait(node.prim, trait::view); }
+
+bool is_anchor(const Node& node) {
+  return has_trait(node.prim, trait::reduction) || has_trait(node.prim, trait::contraction);
+}
+
+Value without_views(Value value) {
+  while (is_view(*value.node)) value = value.node->operands[0];
+  return value;
+}
+
+// The distance in memory between neighbours along the last axis of a chain of views.
+std::optional<Expr> last_axis_stride(Value value) {
+  if (value.type().element_count() == 0 || value.size(-1) == 1) return 1;
+  Exprs index = counters_over(value.shape(), "i");
+  const Expr last = index.back();
+  for (int depth = 0; is_view(*value.node); value = value.node->operands[0]) {
+    if (++depth > kMaxDepth / 2) return std::nullopt;
+    index = operand_index(*value.node, index);
+  }
+  return stride_along(flatten(index, value.shape()), last);
+}
+
+}  // namespace
+
+StoragePlan::StoragePlan(const Region& body, const Preparable* preparable)
+    : preparable_(preparable) {
+  survey(body);
+  plan(body);
+  recompute_cheap_values(body);
+}
+
+bool StoragePlan::is_root(const Node& node) const {
+  const auto found = facts_.find(&node);
+  return found != facts_.end() && found->second.root;
+}
+
+bool StoragePlan::is_in_memory(Value value) const {
+  return is_given(*value.node) || is_root(*value.node);
+}
+
+bool StoragePlan::is_last_use_of_base(const Node& scatter) const {
+  const Node* base = scatter.operands[0].node;
+  const Facts& facts = facts_.at(base);
+  if (facts.region != facts_.at(&scatter).region) return false;
+  if (base->prim == Prim::scatter) return facts.root && facts.uses == 1;
+  if (base->prim != Prim::arguments) return false;
+  // The arguments of a region are one node, so this one's uses are counted here.
+  const Value argument = scatter.operands[0];
+  auto uses = std::ranges::count(facts.region->results, argument);
+  for (const Node* node : facts.region->nodes) {
+    uses += std::ranges::count(node->operands, argument);
+    if (!node->regions.empty()) uses += std::ranges::count(captured_values(*node), argument);
+  }
+  return uses == 1;
+}
+
+StoragePlan::Anchor StoragePlan::anchor_of(const Node& root) const {
+  if (is_anchor(root)) return {.node = &root};
+  Anchor anchor{.node = facts_.at(&root).anchor};
+  for (const Node* at = anchor.node; at != nullptr && at != &root;) {
+    const std::optional<Path>& path = facts_.at(at).path;
+    at = path ? path->via : nullptr;
+    if (at != nullptr) anchor.views.push_back(at);
+  }
+  return anchor;
+}
+
+bool StoragePlan::is_given(const Node& node) const {
+  if (node.prim == Prim::arguments || node.prim == Prim::parameter || node.prim == Prim::literal) {
+    return true;
+  }
+  return preparable_ != nullptr && node.types.size() == 1 &&
+         preparable_->is_prepared(node.result());
+}
+
+bool StoragePlan::is_free(const Node& node) {
+  return is_view(node) || node.prim == Prim::pad || facts_[&node].index_ops > 0;
+}
+
+void StoragePlan::survey(const Region& region) {
+  for (Value argument : region.arguments) facts_[argument.node].region = &region;
+  for (const Node* node : region.nodes) {
+    for (const Region& inner : node->regions) survey(inner);
+    Facts& facts = facts_[node];
+    facts.region = &region;
+    const bool cheap =
+        has_trait(node->prim, trait::elementwise) && !has_trait(node->prim, trait::costly);
+    bool free =
+        !is_given(*node) && (cheap || is_view(*node) || has_trait(node->prim, trait::source));
+    int ops = is_view(*node) ? 0 : 1;
+    for (Value operand : node->operands) {
+      Facts& known = facts_[operand.node];
+      ++known.uses;
+      free &= known.index_ops > 0;
+      ops += known.index_ops;
+    }
+    if (free && ops <= kMaxFreeOps) facts.index_ops = ops;
+  }
+  for (Value result : region.results) ++facts_[result.node].uses;
+}
+
+void StoragePlan::plan(const Region& region) {
+  for (Value result : region.results) require(result);
+  for (size_t position = region.nodes.size(); position-- > 0;) {
+    const Node& node = *region.nodes[position];
+    Facts& facts = facts_[&node];
+    if (has_trait(node.prim, trait::control) || has_trait(node.prim, trait::effect)) {
+      facts.root = true;
+      for (const Region& inner : node.regions) plan(inner);
+      for (Value operand : node.operands) require(operand);
+      continue;
+    }
+    if (is_given(node) || !(facts.required || facts.shared || facts.path)) continue;
+    // A loop would compute it again on every trip.
+    if (facts.path && facts.path->region != &region) facts.shared = facts.repeated = true;
+    if (facts.shared) facts.path.reset();
+    facts.root = must_store(node, facts);
+    if (facts.root) {
+      facts.path = Path{.root = &node, .region = &region, .one_to_one = true};
+      facts.depth = 0;
+    } else if (facts.path) {
+      Facts& root = facts_[facts.path->root];
+      ++root.inlined;
+      if (is_anchor(node)) root.anchor = &node;
+    }
+    reach_operands(node, facts);
+  }
+}
+
+bool StoragePlan::must_store(const Node& node, const Facts& facts) {
+  if (facts.required || facts.depth >= kMaxDepth) return true;
+  if (is_free(node)) return false;
+  if (!facts.path) return true;
+  const Facts& root = facts_[facts.path->root];
+  if (root.inlined >= kMaxInlinedNodes) return true;
+  if (is_anchor(node)) return !facts.path->one_to_one || root.anchor != nullptr;
+  if (node.prim == Prim::cat) return node.operands.size() > kMaxInlinedParts;
+  return !has_trait(node.prim, trait::elementwise) && node.prim != Prim::gather;
+}
+
+void StoragePlan::reach_operands(const Node& node, const Facts& facts) {
+  if (has_trait(node.prim, trait::contraction)) return reach_contraction_operands(node, facts);
+  const bool same_index = has_trait(node.prim, trait::elementwise) || node.prim == Prim::clone;
+  const bool invertible = node.prim == Prim::reshape || node.prim == Prim::transpose;
+  for (int number = 0; number < std::ssize(node.operands); ++number) {
+    std::optional<Path> path = facts.path;
+    if (path && !same_index) {
+      path->via = &node;
+      path->operand = number;
+      path->one_to_one &= invertible;
+    }
+    const bool repeated = node.prim == Prim::broadcast || node.prim == Prim::window ||
+                          (node.prim == Prim::gather && number == 0) ||
+                          (node.prim == Prim::pad && number == 1);
+    reach(node.operands[number], facts, path, repeated || (facts.repeated && !facts.root));
+  }
+}
+
+void StoragePlan::reach(Value value, const Facts& user, const std::optional<Path>& path,
+                        bool repeated) {
+  Facts& facts = facts_[value.node];
+  facts.depth = std::max(facts.depth, user.depth + 1);
+  facts.repeated |= repeated;
+  facts.shared |= repeated || !path || (facts.path && facts.path != path);
+  facts.path = path;
+}
+
+void StoragePlan::reach_contraction_operands(const Node& node, const Facts& facts) {
+  const Value term = node.operands[0];
+  const Value factor = node.operands[1];
+  const Facts fresh;  // the operands are read by bodies of their own
+  // A tile walks along the term's rows, and stands a row of zeros in for a convolution's padding.
+  const std::optional<Expr> stride = last_axis_stride(term);
+  if (!stride || (node.prim == Prim::convolution && *stride != 1)) {
+    require(term);
+  } else {
+    require(without_views(term));
+  }
+  reach(term, fresh, std::nullopt, true);
+  // Weights that were too large to prepare are unpacked on their way into the tile.
+  if (facts.path && is_tiled(node) && preparable_ != nullptr && preparable_->is_fixed(factor)) {
+    reach(factor, fresh,
+          Path{.root = facts.path->root, .via = &node, .operand = 1, .region = facts.path->region});
+  } else {
+    reach(factor, fresh, std::nullopt, true);
+  }
+}
+
+// A buffer is flat, so one that holds a value also holds every reshape of it.
+void StoragePlan::require(Value value) { facts_[without_reshapes(value).node].required = true; }
+
+// A shared value that is one cheap step from one full-size buffer is no dearer to compute again
+// than to load.
+void StoragePlan::recompute_cheap_values(const Region& region) {
+  for (const Node* node : region.nodes) {
+    for (const Region& inner : node->regions) recompute_cheap_values(inner);
+    Facts& facts = facts_[node];
+    if (!facts.root || facts.required || facts.repeated || !facts.shared ||
+        !has_trait(node->prim, trait::elementwise) || has_trait(node->prim, trait::costly)) {
+      continue;
+    }
+    int loads = 0;
+    for (Value operand : node->operands) {
+      const bool stretched = operand.node->prim == Prim::broadcast;
+      const Value source = without_reshapes(stretched ? operand.node->operands[0] : operand);
+      if (source.node->prim == Prim::constant) continue;
+      if (!is_in_memory(source) || bit_width(source.dtype()) > bit_width(node->types[0].dtype)) {
+        loads = 2;
+      } else if (!stretched) {
+        ++loads;
+      }
+    }
+    facts.root = loads > 1;
+  }
+}
+
+}  // namespace tensmith::fusion

@@ -1,0 +1,79 @@
+// Decides which values of a function reach memory. Each of those is the root of a loop nest, which
+// computes everything between it and the stored values before it.
+//
+// One backward walk notes how each value is reached. A value that one root reaches by one index
+// mapping is computed in place. So is a reduction or a product, at most one per root, when that
+// mapping is one to one: it becomes the root's anchor, and the rest its epilogue.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/node_hash_map.h>
+
+#include <vector>
+
+#include "ir/graph.h"
+#include "passes/preparable.h"
+
+namespace tensmith::fusion {
+
+class StoragePlan {
+ public:
+  // `preparable` is null in a preparation, which computes everything itself.
+  StoragePlan(const Region& body, const Preparable* preparable);
+
+  // Whether the function computes the node into a buffer.
+  bool is_root(const Node& node) const;
+  // Whether users load the value: it is a root, an argument or a stored tensor.
+  bool is_in_memory(Value value) const;
+  // Whether a scatter may write into its base's buffer, which nothing else reads.
+  bool is_last_use_of_base(const Node& scatter) const;
+
+  struct Anchor {
+    const Node* node = nullptr;
+    std::vector<const Node*> views;  // the reshapes and transposes from there to the root
+  };
+  Anchor anchor_of(const Node& root) const;
+
+ private:
+  // One index mapping from a root to a value.
+  struct Path {
+    const Node* root = nullptr;
+    const Node* via = nullptr;  // the last node on the way that changed the index
+    int operand = 0;            // of `via`
+    const Region* region = nullptr;
+    bool one_to_one = false;
+
+    bool operator==(const Path&) const = default;
+  };
+
+  struct Facts {
+    std::optional<Path> path;
+    bool shared = false;    // reached by several paths
+    bool repeated = false;  // each element is read many times
+    bool required = false;  // a user needs it in memory
+    bool root = false;
+    int depth = 0;  // the longest chain of inlined users
+    int uses = 0;
+    int index_ops = 0;  // if made of indices and constants alone, the number of operations
+    int inlined = 0;    // of a root: the nodes computed in place
+    const Node* anchor = nullptr;
+    const Region* region = nullptr;
+  };
+
+  bool is_given(const Node& node) const;
+  bool is_free(const Node& node);
+  void survey(const Region& region);
+  void plan(const Region& region);
+  bool must_store(const Node& node, const Facts& facts);
+  void reach_operands(const Node& node, const Facts& facts);
+  void reach(Value value, const Facts& user, const std::optional<Path>& path,
+             bool repeated = false);
+  void reach_contraction_operands(const Node& node, const Facts& facts);
+  void require(Value value);
+  void recompute_cheap_values(const Region& region);
+
+  const Preparable* preparable_;
+  absl::node_hash_map<const Node*, Facts> facts_;
+};
+
+}  // namespace tensmith::fusion

@@ -1,0 +1,21 @@
+// Views as index rewrites.
+#pragma once
+
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace tensmith::fusion {
+
+// A counter for each size, named by the prefix and its axis. A size of 1 gives the constant 0.
+Exprs counters_over(const Shape& shape, std::string_view prefix);
+
+// Where the element at `index` of a view's result lies in its operand.
+Exprs operand_index(const Node& view, const Exprs& index);
+
+// The inverse, for a reshape or a transpose.
+Exprs result_index(const Node& view, const Exprs& index);
+
+Value without_reshapes(Value value);
+
+}  // namespace tensmith::fusion

@@ -1,0 +1,86 @@
+#include "passes/pack_weights.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/builder.h"
+#include "ir/register_tile.h"
+#include "ir/rewrite.h"
+#include "passes/fusion/contraction.h"
+#include "passes/preparable.h"
+
+namespace tensmith {
+namespace {
+
+// With fewer channels than this, a tap is too short a run of memory to pay for its bounds test.
+constexpr int64_t kFewChannels = 16;
+
+// The same tensor, stored with axis `from` moved to position `to`.
+Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
+  Ints order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  Ints back(order.size());
+  for (int64_t axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
+  return prims::transpose(prims::clone(prims::transpose(x, order)), back);
+}
+
+// The same [batch..., depth..., columns] tensor, stored as [batch..., panels, depth..., panel].
+Value store_in_panels(Value weight, int64_t batch_rank, int64_t panel) {
+  const int64_t last = weight.rank() - 1;
+  const Expr columns = weight.size(last);
+  Exprs high(weight.rank());
+  high[last] = round_up(columns, panel) - columns;
+  const Value zero = prims::constant(weight.graph(), weight.dtype(), 0.0);
+  const Value padded = prims::pad(weight, zero, Exprs(weight.rank()), high);
+  Shape split = weight.shape();
+  split[last] = ceil_div(columns, panel);
+  split.emplace_back(panel);
+  const Value packed = store_with_axis_moved(prims::reshape(padded, split), last, batch_rank);
+  return prims::slice_axis(prims::reshape(packed, padded.shape()), last, 0, columns);
+}
+
+// Writes the padding out, so that the taps of a row join into one run of memory.
+void pad_explicitly(Value& x, Attributes& attributes) {
+  Exprs low(x.rank());
+  Exprs high(x.rank());
+  std::ranges::copy(attributes.exprs("low"), low.begin() + 1);
+  std::ranges::copy(attributes.exprs("high"), high.begin() + 1);
+  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), low, high);
+  attributes.set("low", Exprs(x.rank() - 2));
+  attributes.set("high", Exprs(x.rank() - 2));
+}
+
+}  // namespace
+
+Graph pack_weights(const Graph& graph, const Target& target) {
+  const Preparable preparable(graph);
+  return rewrite(
+      graph,
+      [&](Graph& out, const Node& node, Values operands,
+          const std::vector<Region>&) -> std::optional<Values> {
+        if (!has_trait(node.prim, trait::contraction)) return std::nullopt;
+        Attributes attributes = node.attributes;
+        attributes.set("panel", Expr(0));
+        Value& weight = operands[1];
+        const bool packable =
+            preparable.is_dense(node.operands[1]) && weight.type().element_count() != 0;
+        const bool convolution = node.prim == Prim::convolution;
+        if (fusion::is_tiled(node)) {
+          if (packable) {
+            const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
+            weight = store_in_panels(weight, convolution ? 1 : weight.rank() - 2, panel);
+            attributes.set("panel", Expr(panel));
+          }
+          if (convolution && provably_less_equal(operands[0].size(-1), kFewChannels - 1)) {
+            pad_explicitly(operands[0], attributes);
+          }
+        } else if (packable && fusion::is_depthwise(node)) {
+          weight = store_with_axis_moved(weight, 0, weight.rank() - 2);
+        }
+        return out.emit(node.prim, operands, attributes);
+      });
+}
+
+}  // namespace tensmith

@@ -1,0 +1,73 @@
+#include "passes/preparable.h"
+
+#include <algorithm>
+
+namespace tensmith {
+namespace {
+
+// A result may be this large whatever its operands, or else half as large again as they are.
+constexpr int64_t kSmallBytes = 256 << 10;
+
+bool is_stored(Prim prim) { return prim == Prim::parameter || prim == Prim::literal; }
+bool is_lazy(Prim prim) { return has_trait(prim, trait::view) || prim == Prim::pad; }
+
+bool mentions_symbols(const Node& node) {
+  return std::ranges::any_of(node.attributes.entries(), [](const Attributes::Entry& entry) {
+    if (const auto* expr = std::get_if<Expr>(&entry.second)) return !expr->is_constant();
+    const auto* exprs = std::get_if<Exprs>(&entry.second);
+    return exprs != nullptr && !std::ranges::all_of(*exprs, &Expr::is_constant);
+  });
+}
+
+}  // namespace
+
+Preparable::Preparable(const Graph& graph) : facts_(graph.node_count()) {
+  analyze(graph.body(), false);
+}
+
+bool Preparable::is_early(Value value) const {
+  const Facts& facts = facts_[value.node->id];
+  return facts.compact && facts.reads_stored;
+}
+
+bool Preparable::is_dense(Value value) const {
+  return is_early(value) && value.type().element_count() == facts_[value.node->id].elements;
+}
+
+bool Preparable::is_prepared(Value value) const {
+  return is_early(value) && !is_stored(value.node->prim) && !is_lazy(value.node->prim);
+}
+
+void Preparable::analyze(const Region& region, bool nested) {
+  for (const Node* node : region.nodes) {
+    for (const Region& inner : node->regions) analyze(inner, true);
+    facts_[node->id] = facts_of(*node, nested);
+  }
+}
+
+Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
+  if (node.types.size() != 1 || !node.regions.empty() || mentions_symbols(node)) return {};
+  // A bad index in a branch that never runs must not fail the preparation.
+  if (nested && (node.prim == Prim::gather || node.prim == Prim::scatter)) return {};
+  Facts facts{.fixed = true, .compact = true, .reads_stored = is_stored(node.prim)};
+  int64_t operand_bytes = 0;
+  for (Value operand : node.operands) {
+    const Facts& known = facts_[operand.node->id];
+    if (!known.fixed) return {};
+    facts.compact &= known.compact;
+    facts.reads_stored |= known.reads_stored;
+    operand_bytes += known.compact ? known.bytes : 0;
+  }
+  facts.elements = node.types[0].element_count().constant();
+  facts.bytes = node.types[0].byte_size().constant();
+  if (is_lazy(node.prim)) {
+    const Facts& viewed = facts_[node.operands[0].node->id];
+    facts.elements = std::min(facts.elements, viewed.elements);
+    facts.bytes = std::min(facts.bytes, viewed.bytes);
+  } else if (!is_stored(node.prim) && node.prim != Prim::clone) {
+    facts.compact &= facts.bytes <= std::max(kSmallBytes, operand_bytes + operand_bytes / 2);
+  }
+  return facts;
+}
+
+}  // namespace tensmith
