@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensmith VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENSMITH_TESTS "Build the C++ tests" ON)
+option(TENSMITH_PRECOMPILE_IR "Precompile the IR's headers; editing one then rebuilds everything" ON)
 
 include(cmake/Layers.cmake)
 

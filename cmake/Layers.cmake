@@ -18,10 +18,18 @@ function(tensmith_expose_folder target)
   target_include_directories(${target} PUBLIC ${root})
 endfunction()
 
-# Most of a file's build time goes into the standard library and abseil, so they are parsed once.
+# tensmith_precompile(TARGET [header...]) makes a target whose precompiled header others reuse.
+# Most of a file's build time goes into the standard library, abseil and the IR's headers.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
-add_library(tensmith_common_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
-target_precompile_headers(tensmith_common_headers PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h)
+function(tensmith_precompile target)
+  add_library(${target} OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h ${ARGN})
+  if(TENSMITH_PRECOMPILE_IR)
+    target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/layers/tensmith_ir)
+    target_precompile_headers(${target} PRIVATE <ir/builder.h> <ir/error.h>)
+  endif()
+endfunction()
+tensmith_precompile(tensmith_common_headers)
 
 # tensmith_layer(NAME SOURCES file... [USES target...] [OWN_HEADERS header...])
 # Makes the target tensmith_NAME. OWN_HEADERS are precompiled in place of the common ones.

@@ -1,0 +1,71 @@
+# The everyday commands. Each first installs what it needs and the machine lacks.
+#
+#   make demo        compiles the model in models/ and runs it from a C program
+#   make build       builds everything; PRESET names a preset of CMakePresets.json
+#   make test        runs the C++ and Python tests, except the slow ones
+#   make test-full   runs all tests, and the C++ tests again under sanitizers
+#   make lint        checks the code with clang-format, ruff, mypy and clang-tidy
+#   make format      rewrites the code in the project's layout
+
+PRESET := release
+BUILD := build-$(PRESET)
+DEMO := $(BUILD)/demo
+TENSMITH := $(BUILD)/tools/tensmith
+PYTHON := .venv/bin/python
+JOBS := $(shell nproc)
+
+# The NVRTC of the test environment, so that the tests need no CUDA toolkit.
+NVRTC = $(shell ls $(CURDIR)/.venv/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.* 2>/dev/null | head -1)
+TEST_ENVIRONMENT = TENSMITH_BUILD_DIR=$(BUILD) TENSMITH_NVRTC="$${TENSMITH_NVRTC:-$(NVRTC)}"
+
+# $(call files,PATTERN...) gives the project's files, committed or not, that match.
+files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
+
+.PHONY: build demo test test-full test-cpp lint format configure demo-library
+.NOTPARALLEL:
+
+build: configure
+	cmake --build --preset $(PRESET)
+
+demo: demo-library
+	$(CC) -I$(DEMO) models/demo.c $(DEMO)/model.so -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
+	$(DEMO)/demo models/shapes.txt
+
+test: setup-test test-cpp
+	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -m "not slow"
+
+test-full: setup-test-full test-cpp
+	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest
+	$(MAKE) test-cpp PRESET=sanitize
+
+test-cpp: build
+	$(TEST_ENVIRONMENT) ctest --preset $(PRESET) --parallel $(JOBS)
+
+# clang-tidy reads the build's precompiled and generated headers.
+lint: setup-lint build demo-library
+	@echo clang-format && clang-format-22 --dry-run --Werror $(C_AND_CXX_FILES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO)
+	@echo clang-tidy && ls -S $(call files,'*.cpp') | xargs -n 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
+
+format: setup-lint
+	@echo clang-format && clang-format-22 -i $(C_AND_CXX_FILES)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+
+demo-library: configure
+	cmake --build --preset $(PRESET) --target tensmith_cli
+	mkdir -p $(DEMO)
+	$(TENSMITH) compile models/shapes.onnx -o $(DEMO)/model.so
+
+configure: setup-build $(BUILD)/build.ninja
+
+# Ninja reruns CMake for every other change.
+$(BUILD)/build.ninja: CMakePresets.json
+	cmake --preset $(PRESET)
+
+setup-%:
+	@scripts/setup $*
