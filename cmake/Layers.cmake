@@ -18,6 +18,11 @@ function(tensmith_expose_folder target)
   target_include_directories(${target} PUBLIC ${root})
 endfunction()
 
+if(TENSMITH_PRECOMPILE_IR)
+  # CMake's prologue would make the IR's headers system headers, which no warning or lint sees.
+  set(CMAKE_PCH_PROLOGUE "")
+endif()
+
 # tensmith_precompile(TARGET [header...]) makes a target whose precompiled header others reuse.
 # Most of a file's build time goes into the standard library, abseil and the IR's headers.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
