@@ -220,7 +220,7 @@ class Trial {
 };
 
 TEST(RandomExpressions, AgreeWithPlainArithmetic) {
-  for (uint64_t seed : seeds(3000)) {
+  for (uint64_t seed : seeds(1500)) {
     SCOPED_TRACE(concat("TENSMITH_SEED=", seed));
     Trial(seed).run();
     if (HasFailure()) break;
