@@ -13,6 +13,8 @@ class Library {
   explicit Library(const char* path) : handle_(dlopen(path, RTLD_NOW | RTLD_LOCAL)) {
     if (void* symbol = handle_ ? dlsym(handle_, "tensmith_model") : nullptr) {
       model_ = reinterpret_cast<decltype(&tensmith_model)>(symbol)();
+    } else {
+      error_ = dlerror();
     }
   }
   Library(const Library&) = delete;
@@ -21,12 +23,14 @@ class Library {
     if (handle_) dlclose(handle_);
   }
 
-  // Null if loading failed; `dlerror` then tells why.
+  // Null if loading failed. Ask for the reason at once: the next use of the loader discards it.
   const TensmithModel* model() const { return model_; }
+  const char* error() const { return error_; }
 
  private:
   void* handle_;
   const TensmithModel* model_ = nullptr;
+  const char* error_ = nullptr;
 };
 
 }  // namespace tensmith::runtime

@@ -1,0 +1,196 @@
+#include "python/loaded_model.h"
+
+#include <link.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "ir/error.h"
+#include "python/arrays.h"
+#include "python/output_memory.h"
+#include "runtime/pool.h"
+
+namespace nb = nanobind;
+
+namespace tensmith::python {
+namespace {
+
+TensmithContext shared_context() {
+  return {sizeof(TensmithContext), runtime::shared_pool(), output_allocator()};
+}
+
+TensorViews& view(TensorViews& views, const nb::tuple& arrays) {
+  if (!views.assign(arrays)) bug("an array reached the runtime without being converted");
+  return views;
+}
+
+// Where a loaded library's file holds the bytes at `address`.
+uint64_t file_offset(const void* address) {
+  uint64_t value = reinterpret_cast<uintptr_t>(address);
+  auto translate = [](dl_phdr_info* library, size_t, void* context) {
+    uint64_t& place = *static_cast<uint64_t*>(context);
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      uint64_t within = place - library->dlpi_addr - segment.p_vaddr;
+      if (segment.p_type != PT_LOAD || within >= segment.p_filesz) continue;
+      place = segment.p_offset + within;
+      return 1;
+    }
+    return 0;
+  };
+  if (dl_iterate_phdr(translate, &value) == 0) bug("a model's weights lie outside its library");
+  return value;
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const std::string& path)
+    : library_(std::make_shared<runtime::Library>(path.c_str())), model_(library_->model()) {
+  if (!model_) fail("cannot load the model: ", library_->error());
+  inspect();
+}
+
+LoadedModel::LoadedModel(std::shared_ptr<runtime::Library> library, Model model)
+    : library_(std::move(library)), model_(std::move(model)) {
+  inspect();
+}
+
+void LoadedModel::inspect() {
+  const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
+  output_count_ = entry.output_count;
+  for (int64_t i = 0; i < output_count_; ++i) {
+    output_axes_ += tensmith_output(model_.get(), 0, i)->rank;
+  }
+  for (int64_t i = 0; i < entry.input_count; ++i) {
+    if (tensmith_input(model_.get(), 0, i)->mutated != 0) mutated_inputs_.push_back(i);
+  }
+  if (tensmith_state(model_.get(), 0)) stateful_ = create_instance();
+}
+
+LoadedModel::Instance LoadedModel::create_instance() const {
+  TensmithInstance* instance = nullptr;
+  TensmithError error;
+  if (tensmith_instance_create(model_.get(), &instance, &error)) fail(error.message);
+  return Instance(instance);
+}
+
+template <class Action>
+void LoadedModel::with_instance(Action action) {
+  TensmithError error;
+  TensmithStatus status = TENSMITH_OK;
+  if (stateful_) {
+    nb::gil_scoped_release release;
+    std::scoped_lock lock(stateful_mutex_);
+    status = action(stateful_.get(), &error);
+  } else {
+    if (idle_.empty()) idle_.push_back(create_instance());
+    Instance instance = std::move(idle_.back());
+    idle_.pop_back();
+    {
+      nb::gil_scoped_release release;
+      status = action(instance.get(), &error);
+    }
+    idle_.push_back(std::move(instance));
+  }
+  if (status != TENSMITH_OK) fail(error.message);
+}
+
+nb::object LoadedModel::call(const nb::tuple& arrays) {
+  TensorViews inputs;
+  if (!inputs.assign(arrays)) return nb::none();
+  for (int64_t i : mutated_inputs_) {
+    if (i < inputs.size() && !is_writable(arrays[i])) {
+      fail("input '", tensmith_input(model_.get(), 0, i)->name,
+           "' is updated in place, but the array is read-only; pass a copy");
+    }
+  }
+  absl::InlinedVector<TensmithTensor, 8> outputs(output_count_);
+  absl::InlinedVector<int64_t, 32> sizes(output_axes_);
+  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+    TensmithContext context = shared_context();
+    TensmithStatus status = tensmith_call(instance, 0, inputs.data(), inputs.size(), outputs.data(),
+                                          output_count_, &context, error);
+    if (status != TENSMITH_OK) return status;
+    // The instance holds the sizes, and may serve another thread next.
+    int64_t* next = sizes.data();
+    for (TensmithTensor& output : outputs) {
+      std::copy_n(output.sizes, output.rank, next);
+      output.sizes = std::exchange(next, next + output.rank);
+    }
+    return status;
+  });
+
+  int64_t adopted = 0;
+  try {
+    nb::object result = nb::steal(PyTuple_New(output_count_));
+    if (!result) throw nb::python_error();
+    while (adopted < output_count_) {
+      int64_t i = adopted++;
+      PyTuple_SetItem(result.ptr(), i, adopt_output(outputs[i]).release().ptr());
+    }
+    return result;
+  } catch (...) {
+    for (; adopted < output_count_; ++adopted) release_output(outputs[adopted].data);
+    throw;
+  }
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>& names,
+                                                 const nb::tuple& arrays) const {
+  TensorViews values;
+  if (view(values, arrays).size() != std::ssize(names)) bug("a parameter has no value");
+  std::vector<const char*> texts;
+  texts.reserve(names.size());
+  for (const std::string& name : names) texts.push_back(name.c_str());
+
+  const TensmithModel* derived = nullptr;
+  {
+    nb::gil_scoped_release release;
+    TensmithContext context = shared_context();
+    TensmithError error;
+    if (tensmith_model_derive(model_.get(), texts.data(), values.data(), values.size(), &context,
+                              &derived, &error)) {
+      fail(error.message);
+    }
+  }
+  return std::unique_ptr<LoadedModel>(new LoadedModel(library_, Model(derived)));
+}
+
+nb::list LoadedModel::replaced_weights() const {
+  nb::list replaced;
+  for (int64_t block = 0;; ++block) {
+    const void* own = nullptr;
+    const void* compiled = nullptr;
+    int64_t bytes = tensmith_weights(model_.get(), block, &own);
+    if (bytes < 0) return replaced;
+    tensmith_weights(library_->model(), block, &compiled);
+    if (bytes > 0 && own != compiled) {
+      replaced.append(nb::make_tuple(file_offset(compiled), nb::bytes(own, bytes)));
+    }
+  }
+}
+
+void LoadedModel::read_state(const std::string& name, nb::handle array) {
+  TensorViews views;
+  TensmithTensor value = *view(views, nb::make_tuple(array)).data();
+  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+    return tensmith_state_read(instance, name.c_str(), &value, error);
+  });
+}
+
+void LoadedModel::write_state(const std::string& name, nb::handle array) {
+  TensorViews views;
+  view(views, nb::make_tuple(array));
+  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+    return tensmith_state_write(instance, name.c_str(), views.data(), error);
+  });
+}
+
+void LoadedModel::reset_state() {
+  with_instance([](TensmithInstance* instance, TensmithError*) {
+    tensmith_state_reset(instance);
+    return TENSMITH_OK;
+  });
+}
+
+}  // namespace tensmith::python

@@ -1,0 +1,107 @@
+// The extension module tensmith._native. The package's Python files make the public interface.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "compiler/compile.h"
+#include "ir/error.h"
+#include "python/arrays.h"
+#include "python/loaded_model.h"
+#include "runtime/dtypes.h"
+
+namespace nb = nanobind;
+
+namespace tensmith::python {
+namespace {
+
+PyObject* user_error = nullptr;
+PyObject* internal_error = nullptr;
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  auto raise = [](PyObject* type, std::string_view message) {
+    // A name from a model file can be any bytes.
+    nb::object text =
+        nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+    if (text) PyErr_SetObject(type, text.ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(error.kind() == Error::Kind::user ? user_error : internal_error, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    raise(user_error, error.what());
+  }
+}
+
+void define_errors(nb::module_& module) {
+  user_error = PyErr_NewExceptionWithDoc("tensmith.Error", "A bad model, option or input.", nullptr,
+                                         nullptr);
+  internal_error = PyErr_NewExceptionWithDoc("tensmith.InternalError", "A bug in the compiler.",
+                                             user_error, nullptr);
+  module.attr("Error") = nb::handle(user_error);
+  module.attr("InternalError") = nb::handle(internal_error);
+  nb::register_exception_translator(translate);
+}
+
+template <class Source>
+Artifact compile_interruptibly(const Source& source, CompileOptions options) {
+  options.progress = [](const Progress&) {
+    nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  nb::gil_scoped_release release;
+  return compile(source, options);
+}
+
+Artifact compile_bytes(const nb::bytes& contents, const CompileOptions& options) {
+  // Python keeps the bytes alive for the call, and the artifact does not refer to them.
+  std::shared_ptr<const std::byte> bytes(static_cast<const std::byte*>(contents.data()),
+                                         [](const std::byte*) {});
+  return compile_interruptibly(ModelBytes{bytes, contents.size()}, options);
+}
+
+void define_compiler(nb::module_& module) {
+  nb::class_<CompileOptions>(module, "CompileOptions")
+      .def(nb::init<>())
+      .def_rw("target", &CompileOptions::target)
+      .def_rw("dims", &CompileOptions::dims)
+      .def_rw("shapes", &CompileOptions::shapes)
+      .def_rw("dump", &CompileOptions::dump);
+  nb::class_<Artifact>(module, "Artifact")
+      .def_static("open", &Artifact::open)
+      .def("save", &Artifact::save, nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("path", &Artifact::path)
+      .def_prop_ro("report", &Artifact::report);
+  module.def("compile_file", compile_interruptibly<std::filesystem::path>);
+  module.def("compile_bytes", compile_bytes);
+}
+
+void define_runtime(nb::module_& module) {
+  module.attr("bfloat16") = load_numpy();
+  nb::dict names;
+  for (int32_t dtype = 1; dtype < runtime::dtype_count; ++dtype) {
+    names[runtime::dtype_name(dtype)] = runtime::facts_of(dtype).numpy_name;
+  }
+  module.attr("dtype_names") = names;
+  nb::class_<LoadedModel>(module, "LoadedModel")
+      .def(nb::init<const std::string&>())
+      .def("call", &LoadedModel::call)
+      .def("derive", &LoadedModel::derive)
+      .def("replaced_weights", &LoadedModel::replaced_weights)
+      .def("read_state", &LoadedModel::read_state)
+      .def("write_state", &LoadedModel::write_state)
+      .def("reset_state", &LoadedModel::reset_state);
+}
+
+}  // namespace
+}  // namespace tensmith::python
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // models held by globals or daemon threads are no leak
+  module.attr("version") = TENSMITH_VERSION;
+  tensmith::python::define_errors(module);
+  tensmith::python::define_compiler(module);
+  tensmith::python::define_runtime(module);
+}

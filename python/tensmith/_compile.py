@@ -1,0 +1,90 @@
+"""Makes models from their sources, and from saved libraries."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensmith import _native
+from tensmith._model import Model
+from tensmith._native import Error
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch.export import ExportedProgram
+
+
+def compile(
+    source: str | os.PathLike[str] | ModelProto | ExportedProgram,
+    *,
+    target: str = "native",
+    dim: Mapping[str, int | tuple[int, int] | str] | None = None,
+    shape: Mapping[str, Sequence[int] | str] | None = None,
+    dump: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Compiles an ONNX or .pt2 file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
+
+    Args:
+        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+        dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
+        shape: fixes all sizes of inputs: `{"image": (1, 3, 224, 224)}`.
+        dump: a folder that receives each stage's IR and time.
+    """
+    if not isinstance(target, str):
+        raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
+    options = _native.CompileOptions()
+    options.target = target
+    options.dims = _as_flags("dim", dim, "..")
+    options.shapes = _as_flags("shape", shape, "x")
+    if dump is not None:
+        options.dump = dump
+    if isinstance(source, str | os.PathLike):
+        return Model(_native.compile_file(source, options))
+    return Model(_native.compile_bytes(_serialize(source), options))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Opens a library that tensmith made. It is native code: load only what you trust."""
+    return Model(_native.Artifact.open(path))
+
+
+def _as_flags(option: str, values: Mapping[str, Any] | None, separator: str) -> list[str]:
+    """Spells an option as the command line does, which the compiler then checks."""
+    if values is None:
+        return []
+    if not isinstance(values, Mapping):
+        raise Error(f"{option} must be a dict whose keys are names, not {values!r}")
+
+    def spell(value: object) -> str:
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            return separator.join(map(str, value))
+        return str(value)
+
+    return [f"{name}={spell(value)}" for name, value in values.items()]
+
+
+def _serialize(source: Any) -> bytes:
+    # Whoever holds such an object has imported its package.
+    onnx, export = sys.modules.get("onnx"), sys.modules.get("torch.export")
+    if onnx and isinstance(source, onnx.ModelProto):
+        try:
+            return bytes(source.SerializeToString())
+        except Exception as error:
+            raise Error(
+                f"cannot serialize the model ({error}); save a model of over 2 GB with external "
+                "data and pass its path"
+            ) from error
+    if export and isinstance(source, export.ExportedProgram):
+        archive = io.BytesIO()
+        try:
+            export.save(source, archive)
+        except Exception as error:
+            raise Error(f"torch.export.save cannot serialize the program: {error}") from error
+        return archive.getvalue()
+    raise Error(
+        f"cannot compile a {type(source).__name__}: pass a path, an onnx.ModelProto, or the "
+        "ExportedProgram that torch.export.export gives"
+    )

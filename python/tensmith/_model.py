@@ -1,0 +1,224 @@
+"""A compiled model."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensmith import _native
+from tensmith._native import Error
+from tensmith._tensors import Array, is_torch, native_dtype, to_native, to_numpy, to_torch
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input, output, state or parameter."""
+
+    name: str
+    dtype: str
+    """As NumPy and PyTorch name it: "float32"."""
+    shape: tuple[int | str, ...]
+    """A size that is known only at run time is text: "batch"."""
+    mutated: bool = False
+    """Whether a call updates this input in place."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def _infos(tensors: list[dict[str, Any]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(
+            tensor["name"],
+            _native.dtype_names[tensor["dtype"]],
+            tuple(tensor["shape"]),
+            tensor.get("mutated", False),
+        )
+        for tensor in tensors
+    )
+
+
+def _convert_named(
+    role: str, known: tuple[TensorInfo, ...], values: Mapping[str, Any]
+) -> tuple[Array, ...]:
+    dtypes = {info.name: info.dtype for info in known}
+    for name in values:
+        if name not in dtypes:
+            raise Error(f"the model has no {role} named {name!r}")
+    return tuple(to_native(v, f"{role} '{name}'", dtypes[name]) for name, v in values.items())
+
+
+class Model:
+    """Native code with its weights, made by `tensmith.compile` or `tensmith.load`.
+
+    Threads may share a model. Calls run side by side, unless the model has state.
+    """
+
+    def __init__(self, artifact: _native.Artifact, derived: _native.LoadedModel | None = None):
+        self._artifact = artifact
+        self._derived = derived is not None
+        # Loading waits for the first call, so that a model for another machine can be saved.
+        self._loaded = derived
+        self._loading = threading.Lock()
+        try:
+            self._report = json.loads(artifact.report)
+            entry = self._report["entries"][0]
+            self.inputs = _infos(entry["inputs"])
+            self.outputs = _infos(entry["outputs"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise Error(f"the library's report is damaged: {error}") from error
+        self._mutated = [position for position, info in enumerate(self.inputs) if info.mutated]
+        self._labels = [f"input '{info.name}'" for info in self.inputs]
+        self._has_bfloat16_output = any(info.dtype == "bfloat16" for info in self.outputs)
+
+    @cached_property
+    def parameters(self) -> tuple[TensorInfo, ...]:
+        """What `with_parameters` can replace."""
+        return _infos(self._report["parameters"])
+
+    @cached_property
+    def state(self) -> tuple[TensorInfo, ...]:
+        """The buffers that keep their values from call to call."""
+        return _infos(self._report["state"])
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """Target, signature, kernels and memory, as `tensmith inspect --json` gives them."""
+        report: dict[str, Any] = json.loads(self._artifact.report)
+        return report
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, infos)) for infos in (self.inputs, self.outputs))
+        return f"<tensmith.Model ({inputs}) -> ({outputs})>"
+
+    def __call__(self, /, *tensors: Any, **by_name: Any) -> tuple[Any, ...]:
+        """Runs the model, and returns new tensors: torch's if an input is one, else NumPy's."""
+        if by_name or len(tensors) != len(self.inputs):
+            tensors = self._bind(tensors, by_name)
+        outputs = (self._loaded or self._load()).call(tensors)
+        if outputs is None:
+            return self._call_converted(tensors)
+        if not tensors and self._came_from_torch():
+            return tuple(map(to_torch, outputs))
+        return tuple(map(to_numpy, outputs)) if self._has_bfloat16_output else outputs
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the library, and its C header beside it. State is saved as it was compiled."""
+        if not self._derived:
+            self._artifact.save(path)
+            return
+        try:
+            with tempfile.NamedTemporaryFile(suffix=".so") as patched:
+                shutil.copyfile(self._artifact.path, patched.name)
+                for offset, contents in self._load().replaced_weights():
+                    patched.seek(offset)
+                    patched.write(contents)
+                patched.flush()
+                _native.Artifact.open(patched.name).save(path)
+        except OSError as error:
+            raise Error(f"cannot write a temporary copy of the model: {error}") from error
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Model:
+        """Returns a model with copies of these parameters, without compiling again.
+
+        It shares the other weights, and starts with fresh state. Large parameters that the compiler
+        merged must be replaced together; the error names the missing ones.
+        """
+        arrays = _convert_named("parameter", self.parameters, values)
+        return Model(self._artifact, self._load().derive(list(values), arrays))
+
+    def read_state(self) -> dict[str, Array]:
+        """Returns NumPy copies of the state."""
+        copies = {}
+        for info in self.state:
+            array = np.empty([int(size) for size in info.shape], native_dtype(info.dtype))
+            self._load().read_state(info.name, array)
+            copies[info.name] = to_numpy(array)
+        return copies
+
+    def write_state(self, values: Mapping[str, Any]) -> None:
+        """Sets the named state. After an error, none of it has changed."""
+        arrays = dict(zip(values, _convert_named("state", self.state, values), strict=True))
+        for info in self.state:
+            array = arrays.get(info.name)
+            if array is None or (array.dtype, array.shape) == (
+                native_dtype(info.dtype),
+                info.shape,
+            ):
+                continue
+            raise Error(
+                f"state '{info.name}' must be {info.dtype}{list(info.shape)}, but got "
+                f"{array.dtype}{list(array.shape)}"
+            )
+        for name, array in arrays.items():
+            self._load().write_state(name, array)
+
+    def reset_state(self) -> None:
+        """Gives all state the values that it was compiled with."""
+        self._load().reset_state()
+
+    def _load(self) -> _native.LoadedModel:
+        with self._loading:
+            if self._loaded is None:
+                if self._report["architecture"] != platform.machine():
+                    raise Error(
+                        f"the model was compiled for {self._report['target']} and cannot run on "
+                        f"this {platform.machine()} machine"
+                    )
+                self._loaded = _native.LoadedModel(self._artifact.path)
+            return self._loaded
+
+    def _bind(self, tensors: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
+        rest = self.inputs[len(tensors) :]
+        if len(tensors) + len(by_name) == len(self.inputs):
+            found = tuple(by_name[info.name] for info in rest if info.name in by_name)
+            if len(found) == len(by_name):
+                return tensors + found
+
+        names = [info.name for info in self.inputs]
+        if len(tensors) > len(names):
+            problem = f"too many inputs: got {len(tensors)}"
+        elif unknown := [name for name in by_name if name not in names]:
+            problem = f"no input is named {unknown[0]!r}"
+        elif twice := [name for name in names[: len(tensors)] if name in by_name]:
+            problem = f"input {twice[0]!r} is given twice"
+        else:
+            problem = "missing input " + ", ".join(
+                repr(info.name) for info in rest if info.name not in by_name
+            )
+        raise Error(f"{problem}; the model takes ({', '.join(map(str, self.inputs))})")
+
+    def _call_converted(self, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+        arrays = [
+            to_native(tensor, label, info.dtype, info.mutated)
+            for tensor, label, info in zip(tensors, self._labels, self.inputs, strict=True)
+        ]
+        outputs = (self._loaded or self._load()).call(tuple(arrays))
+        if outputs is None:
+            raise _native.InternalError("an input reached the runtime without being converted")
+        if not any(map(is_torch, tensors)):
+            return tuple(map(to_numpy, outputs))
+        for position in self._mutated:
+            if is_torch(tensors[position]):
+                # Autograd must learn that a tensor it may have saved has changed.
+                sys.modules["torch"].autograd.graph.increment_version(tensors[position])
+        return tuple(map(to_torch, outputs))
+
+    def _came_from_torch(self) -> bool:
+        if self._report["source"] != "pt2" or importlib.util.find_spec("torch") is None:
+            return False
+        importlib.import_module("torch")
+        return True

@@ -1,0 +1,116 @@
+"""Converts between callers' tensors and the plain NumPy arrays that the native module takes."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith import _native
+from tensmith._native import Error
+
+Array = NDArray[Any]
+
+_PLAIN_DTYPES = {np.dtype(name) for name in _native.dtype_names.values() if name != "bfloat16"}
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def native_dtype(name: str) -> np.dtype[Any]:
+    return _native.bfloat16 if name == "bfloat16" else np.dtype(name)
+
+
+def to_native(value: Any, label: str, dtype: str, mutated: bool = False) -> Array:
+    """Views `value` as an array, or copies it where that is impossible and it is not `mutated`.
+
+    Only a Python number takes on `dtype`; the runtime checks the dtype of anything else.
+    """
+    if is_torch(value):
+        array = _view_torch(value, label, mutated)
+    elif isinstance(value, np.ndarray):
+        array = np.asarray(value)
+    elif isinstance(value, np.generic | int | float):
+        if mutated:
+            raise Error(f"{label} is updated in place, so it must be an array, not a number")
+        array = np.asarray(value) if isinstance(value, np.generic) else _number(value, label, dtype)
+    else:
+        array = _view_foreign(value, label)
+
+    if not (array.dtype.isnative and array.flags.aligned):
+        if mutated:
+            raise Error(f"{label} is updated in place, but is unaligned or byte-swapped")
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype in _PLAIN_DTYPES or array.dtype is _native.bfloat16:
+        return array
+    if array.dtype.name == "bfloat16":
+        return array.view(_native.bfloat16)
+    raise Error(f"{label} has the wrong dtype: expected {dtype}, got {array.dtype}")
+
+
+def to_numpy(array: Array) -> Array:
+    return array.view(_ml_bfloat16()) if array.dtype is _native.bfloat16 else array
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype is _native.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise Error(f"{label} must be on the CPU, but is on {tensor.device}")
+    if tensor.requires_grad:
+        if mutated and torch.is_grad_enabled():
+            raise Error(f"{label} is updated in place, but requires grad; use torch.no_grad()")
+        tensor = tensor.detach()
+    if not mutated and tensor.is_neg():
+        tensor = tensor.resolve_neg()
+    array: Array
+    try:
+        if tensor.dtype is torch.bfloat16:
+            array = tensor.view(torch.int16).numpy().view(_native.bfloat16)
+        else:
+            array = tensor.numpy()
+    except (RuntimeError, TypeError) as error:
+        raise Error(f"cannot use {label}: {error}") from error
+    return array
+
+
+def _view_foreign(value: Any, label: str) -> Array:
+    try:
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        return np.asarray(memoryview(value))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(
+            f"{label} must be a NumPy array, a torch tensor, or another CPU tensor with DLPack or "
+            f"the buffer protocol; got a {type(value).__name__}"
+        ) from error
+
+
+def _number(value: int | float, label: str, dtype: str) -> Array:
+    wanted = _ml_bfloat16() if dtype == "bfloat16" else np.dtype(dtype)
+    if wanted.kind in "biu" and (isinstance(value, float) or value != _wrapped(value, wanted)):
+        raise Error(f"{label} has dtype {dtype}, which cannot hold {value!r}")
+    return np.asarray(value, wanted)
+
+
+def _wrapped(value: int, dtype: np.dtype[Any]) -> int:
+    return int(np.asarray(value % 2**64, np.uint64).astype(dtype))
+
+
+def _ml_bfloat16() -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError as error:
+        raise Error("NumPy needs the package ml_dtypes for bfloat16; install it") from error
+    return dtype
