@@ -1,0 +1,17 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+tensmith_layer(tools
+  SOURCES
+    array.cpp bench.cpp compile.cpp inspect.cpp made_up_inputs.cpp npy.cpp printing.cpp
+    progress_line.cpp run.cpp session.cpp
+  USES tensmith absl::cleanup nlohmann_json::nlohmann_json)
+
+add_executable(tensmith_cli main.cpp)
+target_link_libraries(tensmith_cli PRIVATE tensmith_tools CLI11::CLI11)
+target_compile_definitions(tensmith_cli PRIVATE TENSMITH_VERSION="${PROJECT_VERSION}")
+# Optimising CLI11 takes longer to build than all the rest, and runs once.
+target_compile_options(tensmith_cli PRIVATE -O0)
+target_link_options(tensmith_cli PRIVATE
+  LINKER:--disable-new-dtags LINKER:--as-needed LINKER:--gc-sections)
+set_target_properties(tensmith_cli PROPERTIES OUTPUT_NAME tensmith INSTALL_RPATH $ORIGIN/../lib)

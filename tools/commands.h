@@ -1,0 +1,58 @@
+// The subcommands, once their flags are parsed. Each prints its report, or throws an Error.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+
+namespace tensmith::tools {
+
+struct CompileCommand {
+  std::string model;
+  std::string library;
+  CompileOptions options;
+  bool json = false;
+
+  void run() const;
+};
+
+struct OptCommand {
+  std::string input;
+  std::string output;  // empty for the standard output
+  std::vector<std::string> passes;
+  CompileOptions options;
+
+  void run() const;
+};
+
+struct InspectCommand {
+  std::string library;
+  bool json = false;
+
+  void run() const;
+};
+
+struct RunCommand {
+  std::string library;
+  std::vector<std::string> inputs;  // "NAME=FILE"
+  std::string folder;
+  bool json = false;
+
+  void run() const;
+};
+
+struct BenchCommand {
+  std::string library;
+  std::vector<std::string> inputs;  // "NAME=FILE"
+  std::vector<std::string> dims;    // "NAME=N"
+  std::vector<std::string> shapes;  // "INPUT=1x3x224x224"
+  double seconds = 1;
+  int64_t runs = 0;  // if not 0, it takes the place of `seconds`
+  bool json = false;
+
+  void run() const;
+};
+
+}  // namespace tensmith::tools

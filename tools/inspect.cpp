@@ -1,0 +1,103 @@
+// `tensmith inspect`.
+#include <absl/strings/str_join.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "ir/error.h"
+#include "tools/commands.h"
+#include "tools/printing.h"
+
+namespace tensmith::tools {
+namespace {
+
+constexpr size_t kShownOrigins = 3;
+
+std::string text_of(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string join(const Json& values, size_t limit = SIZE_MAX) {
+  std::vector<std::string> texts;
+  for (size_t i = 0; i < std::min(values.size(), limit); ++i) {
+    texts.push_back(text_of(values.at(i)));
+  }
+  if (values.size() > limit) texts.push_back(concat("and ", values.size() - limit, " more"));
+  return absl::StrJoin(texts, ", ");
+}
+
+void print_section(const std::string& title, const Table& rows) {
+  if (rows.empty()) return;
+  std::cout << '\n' << title << '\n';
+  print(rows, "  ");
+}
+
+Table list_tensors(const Json& tensors) {
+  Table rows;
+  for (const Json& tensor : tensors) {
+    rows.push_back({text_of(tensor.at("name")),
+                    concat(text_of(tensor.at("dtype")), "[", join(tensor.at("shape")), "]"),
+                    tensor.value("mutated", false) ? "updated in place" : ""});
+  }
+  return rows;
+}
+
+Table list_symbols(const Json& symbols) {
+  Table rows;
+  for (const Json& symbol : symbols) {
+    const Json& high = symbol.at("max");
+    rows.push_back(
+        {text_of(symbol.at("name")),
+         text_of(symbol.at("min")) + (high.is_null() ? " or more" : ".." + high.dump())});
+  }
+  return rows;
+}
+
+// Leaves out those that only prepare weights.
+Table list_kernels(const Json& kernels) {
+  Table rows;
+  for (const Json& kernel : kernels) {
+    if (kernel.at("launches") == 0) continue;
+    rows.push_back({text_of(kernel.at("name")), text_of(kernel.at("kind")),
+                    text_of(kernel.at("launches")) + "x",
+                    join(kernel.at("origins"), kShownOrigins)});
+  }
+  return rows;
+}
+
+void print_summary(const Json& report) {
+  const Json& entry = report.at("entries").at(0);
+  const Json& workspace = entry.at("workspace_bytes");
+  const Json& features = report.at("features");
+  const Table kernels = list_kernels(report.at("kernels"));
+  print(Table{{"source", text_of(report.at("source"))},
+              {"target",
+               text_of(report.at("target")) + (features.empty() ? "" : " with " + join(features))},
+              {"weights", describe_bytes(report.at("weight_bytes").get<int64_t>())},
+              {"parameters", concat(report.at("parameters").size())},
+              {"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
+                                                  : describe_bytes(workspace.get<int64_t>())},
+              {"launches", text_of(entry.at("launches"))}});
+  print_section("inputs", list_tensors(entry.at("inputs")));
+  print_section("outputs", list_tensors(entry.at("outputs")));
+  print_section("sizes", list_symbols(entry.at("symbols")));
+  print_section("state", list_tensors(report.at("state")));
+  print_section("kernels", kernels);
+}
+
+}  // namespace
+
+void InspectCommand::run() const {
+  try {
+    const Json report = Json::parse(Artifact::open(library).report());
+    if (json) {
+      print(report);
+    } else {
+      print_summary(report);
+    }
+  } catch (const Json::exception& error) {
+    fail("the report of '", library, "' is damaged: ", error.what());
+  }
+}
+
+}  // namespace tensmith::tools

@@ -1,0 +1,222 @@
+// The command line: its flags, its help and its exit statuses.
+#include <absl/strings/str_format.h>
+#include <sysexits.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "ir/error.h"
+#include "ir/target.h"
+#include "passes/registry.h"
+#include "runtime/thread_count.h"
+#include "tools/commands.h"
+
+namespace tensmith::tools {
+namespace {
+
+constexpr int kBadInput = 1;
+constexpr int kBadUsage = 2;
+constexpr int kCompilerBug = EX_SOFTWARE;
+
+// Makes a usage error of what the compiler would refuse.
+template <class Lookup>
+CLI::Validator known_to(Lookup lookup) {
+  const auto check = [=](const std::string& name) -> std::string {
+    try {
+      lookup(name);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  return {check, ""};
+}
+
+// A flag that may be repeated, with values of the form NAME=VALUE.
+CLI::Option* add_assignments(CLI::App& app, const std::string& flag,
+                             std::vector<std::string>& values, const std::string& form,
+                             const std::string& alphabet, const std::string& help) {
+  const auto check = [=](const std::string& text) {
+    const size_t equals = text.rfind('=');
+    const bool fits =
+        equals != std::string::npos &&
+        (alphabet.empty() || text.find_first_not_of(alphabet, equals + 1) == std::string::npos);
+    return fits ? "" : concat("expected ", form, ", got '", text, "'");
+  };
+  return app.add_option(flag, values, help)->type_name(form)->check(check)->allow_extra_args(false);
+}
+
+void add_shapes(CLI::App& app, std::vector<std::string>& shapes, const std::string& help) {
+  add_assignments(app, "--shape", shapes, "INPUT=1x3x224x224", "0123456789x", help);
+}
+
+void add_model_options(CLI::App& app, CompileOptions& options) {
+  add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
+                  "Fix or bound a size: a symbol, or INPUT.AXIS");
+  add_shapes(app, options.shapes, "Fix all sizes of an input");
+  app.add_option_function<std::string>(
+         "--dump", [&](const std::string& folder) { options.dump = folder; },
+         "Write each stage's IR and time to this folder")
+      ->type_name("DIR");
+}
+
+void add_library(CLI::App& app, std::string& library) {
+  app.add_option("LIBRARY", library, "Made by `tensmith compile`")->type_name("")->required();
+}
+
+void add_call_options(CLI::App& app, std::vector<std::string>& inputs) {
+  add_assignments(app, "-i,--input", inputs, "NAME=FILE.npy", "", "Read an input from a file")
+      ->allow_extra_args();
+  app.add_option_function<int>(
+         "--threads",
+         [](int count) { setenv("TENSMITH_NUM_THREADS", std::to_string(count).c_str(), 1); },
+         "Default: $TENSMITH_NUM_THREADS, or all processors")
+      ->type_name("N")
+      ->check(CLI::Range(1, runtime::max_threads).description(""));
+}
+
+// The command runs once all flags have been parsed and checked.
+template <class Command>
+std::pair<CLI::App&, Command&> add_command(CLI::App& parent, const std::string& name,
+                                           const std::string& summary, const std::string& footer) {
+  auto command = std::make_shared<Command>();
+  CLI::App& app = *parent.add_subcommand(name, summary)->footer(footer);
+  app.callback([command] { command->run(); });
+  return {app, *command};
+}
+
+void add_compile(CLI::App& parent) {
+  auto [app, command] = add_command<CompileCommand>(
+      parent, "compile", "Compile a model to a shared library and its C header",
+      "Sizes that no flag fixes stay dynamic. Example:\n"
+      "  tensmith compile model.onnx -o model.so --dim batch=1 --dim length=1..256");
+  app.add_option("MODEL", command.model, "An ONNX or .pt2 file")->type_name("")->required();
+  app.add_option("-o,--output", command.library, "The library; the header is put beside it")
+      ->type_name("FILE.so")
+      ->required();
+  app.add_option("--target", command.options.target,
+                 "native (default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+      ->type_name("NAME")
+      ->check(known_to(find_target));
+  add_model_options(app, command.options);
+  app.add_flag("--json", command.json, "Print the library's report as JSON");
+}
+
+void add_run(CLI::App& parent) {
+  auto [app, command] = add_command<RunCommand>(
+      parent, "run", "Call a compiled model on .npy files",
+      "Example:\n  tensmith run model.so --input ids=ids.npy mask=mask.npy --output results");
+  add_library(app, command.library);
+  app.add_option("-o,--output", command.folder, "Receives <output name>.npy for each output")
+      ->type_name("DIR")
+      ->required();
+  add_call_options(app, command.inputs);
+  app.add_flag("--json", command.json, "List the files as JSON");
+}
+
+void add_inspect(CLI::App& parent) {
+  auto [app, command] = add_command<InspectCommand>(
+      parent, "inspect", "Show a library's inputs, outputs, kernels, workspace and target",
+      "None of the library's code runs, so it may be for another machine.");
+  add_library(app, command.library);
+  app.add_flag("--json", command.json, "Print the whole report as JSON");
+}
+
+void add_bench(CLI::App& parent) {
+  auto [app, command] = add_command<BenchCommand>(
+      parent, "bench", "Measure a compiled model's latency",
+      "An input without a file gets random floats in [-1, 1], or integers that are 1. Example:\n"
+      "  tensmith bench model.so --dim batch=1 --dim length=128 --threads 4");
+  add_library(app, command.library);
+  add_call_options(app, command.inputs);
+  add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
+                  "Choose a dynamic size: a symbol, or INPUT.AXIS");
+  add_shapes(app, command.shapes, "Choose all sizes of an input");
+  constexpr double kDay = 86400;
+  CLI::Option* seconds = app.add_option("--seconds", command.seconds, "How long to measure (1)")
+                             ->type_name("S")
+                             ->check(CLI::Range(0.0, kDay).description(""));
+  app.add_option("--runs", command.runs, "Measure this many calls instead")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->excludes(seconds);
+  app.add_flag("--json", command.json, "Print the figures as JSON");
+}
+
+void add_opt(CLI::App& parent) {
+  std::string footer = "Passes:\n";
+  for (const Pass& pass : graph_passes()) {
+    footer += absl::StrFormat("  %-20s%s\n", concat(pass.name), concat(pass.description));
+  }
+  auto [app, command] = add_command<OptCommand>(
+      parent, "opt", "Run passes on a graph, and print it as text IR",
+      footer + "\nExample:\n  tensmith opt graph.ir --passes fold_constants,simplify");
+  app.add_option("INPUT", command.input, "Text IR, or an ONNX or .pt2 file")
+      ->type_name("")
+      ->required();
+  app.add_option("-p,--passes", command.passes, "The passes to run, in order")
+      ->type_name("NAME,...")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(known_to(find_pass));
+  app.add_option("-o,--output", command.output, "Default: the standard output")->type_name("FILE");
+  add_model_options(app, command.options);
+}
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("Compiles PyTorch and ONNX models to fast, self-contained shared libraries.",
+               "tensmith");
+  app.set_version_flag("--version", "tensmith " TENSMITH_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->label("REQUIRED", "(required)");
+  for (const auto add : {add_compile, add_run, add_inspect, add_bench, add_opt}) add(app);
+  app.footer(
+      "`tensmith SUBCOMMAND --help` lists a subcommand's flags.\n"
+      "Exit status: 0 success, 1 bad model or input, 2 bad usage, 70 a bug in the compiler.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    std::cerr << "error: " << error.what() << "\nSee `tensmith "
+              << (chosen.empty() ? "" : chosen.front()->get_name() + " ") << "--help`.\n";
+    return kBadUsage;
+  }
+  if (!app.get_subcommands().empty()) return EXIT_SUCCESS;
+  std::cerr << app.help();
+  return kBadUsage;
+}
+
+int report_failure(Error::Kind kind, const char* message) {
+  if (kind == Error::Kind::user) {
+    std::cerr << "error: " << message << '\n';
+    return kBadInput;
+  }
+  std::cerr << "internal error: " << message << "\nThis is a bug in tensmith.\n";
+  return kCompilerBug;
+}
+
+}  // namespace
+}  // namespace tensmith::tools
+
+int main(int argc, char** argv) {
+  using tensmith::Error;
+  using tensmith::tools::report_failure;
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then gives an error like any other
+  try {
+    const int status = tensmith::tools::run_command_line(argc, argv);
+    if (!std::cout.flush()) tensmith::fail("cannot write to the standard output");
+    return status;
+  } catch (const Error& error) {
+    return report_failure(error.kind(), error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    return report_failure(Error::Kind::user, error.what());
+  } catch (const std::bad_alloc&) {
+    return report_failure(Error::Kind::user, "out of memory");
+  } catch (const std::exception& error) {
+    return report_failure(Error::Kind::internal, error.what());
+  }
+}

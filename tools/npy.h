@@ -1,0 +1,17 @@
+// NumPy's .npy files. bfloat16 is the two-byte void type, which is how ml_dtypes saves it.
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/file.h"
+#include "tools/array.h"
+
+namespace tensmith::tools {
+
+// Takes format versions 1 to 3, either byte order, and row-major or column-major order.
+Array read_npy(const std::filesystem::path& path);
+
+// The tensor is dense, in row-major order unless it has strides, and then in column-major order.
+void write_npy(const File& file, const TensmithTensor& tensor);
+
+}  // namespace tensmith::tools

@@ -1,0 +1,44 @@
+// A library that is loaded to be called, with one instance of its model.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/library.h"
+#include "tools/array.h"
+
+namespace tensmith::tools {
+
+class Session {
+ public:
+  explicit Session(const std::string& library);
+
+  const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
+  const TensmithTensorInfo& output(size_t position) const;
+  int threads() const { return tensmith_pool(library_.model())->threads; }
+  TensmithInstance* instance() const { return instance_.get(); }
+
+  // Such as "ids: i64[batch, length], mask: bool[batch, length]".
+  std::string describe_inputs() const;
+
+  // Reads the file of each "NAME=FILE" into that input's position.
+  std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;
+
+  // The outputs last until the next call.
+  std::span<const TensmithTensor> call(std::span<const TensmithTensor> inputs);
+
+ private:
+  struct Destroy {
+    void operator()(TensmithInstance* instance) const { tensmith_instance_destroy(instance); }
+  };
+
+  runtime::Library library_;
+  std::unique_ptr<TensmithInstance, Destroy> instance_;
+  std::vector<const TensmithTensorInfo*> inputs_;
+  std::vector<TensmithTensor> outputs_;
+};
+
+}  // namespace tensmith::tools
