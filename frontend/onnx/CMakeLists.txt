@@ -26,6 +26,6 @@ target_link_libraries(tensmith_onnx_schema PUBLIC protobuf::libprotobuf-lite)
 target_link_libraries(tensmith_frontend PUBLIC tensmith_ops PRIVATE tensmith_onnx_schema)
 target_sources(tensmith_frontend PRIVATE
   external_data.cpp reader.cpp tensors.cpp wire.cpp
-  lower.cpp operands.cpp operation.cpp
+  lower.cpp operands.cpp operation.cpp run_time_axes.cpp
   activations.cpp control_flow.cpp creation.cpp elementwise.cpp indexing.cpp movement.cpp
-  normalization.cpp products.cpp reductions.cpp resize.cpp views.cpp windows.cpp)
+  normalization.cpp products.cpp reductions.cpp resize.cpp slices.cpp views.cpp windows.cpp)

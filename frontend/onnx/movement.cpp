@@ -4,6 +4,7 @@
 #include <string>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/run_time_axes.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -29,12 +30,25 @@ Value lower_tile(Operation& op) {
 }
 ONNX_OP(Tile, lower_tile);
 
+// The pads of the axes that a call gives, as those of all axes.
+Exprs pads_on_call(Value pads, Value axes, int64_t rank) {
+  const Value sides = reshape(pads, {2, -1});
+  const auto side = [&](int64_t i) { return by_axis(axes, ops::select(sides, 0, i), rank, 0); };
+  return integers(cat({side(0), side(1)}, 0), {}, "the pads");
+}
+
 // From all the low amounts and then all the high ones, to pairs from the last axis backwards.
 Exprs pad_amounts(Operation& op, int64_t rank) {
-  const Exprs pads =
-      op.opset() < 11 ? to_exprs(op.ints("pads")) : integers(op.input(1), {}, "the pads");
-  const OptionalValue given = op.optional_input(3);
-  const Ints axes = given ? constant_ints(*given, "the axes") : axis_range(0, rank);
+  Ints axes = axis_range(0, rank);
+  Exprs pads;
+  if (op.opset() < 11) {
+    pads = to_exprs(op.ints("pads"));
+  } else if (const OptionalValue unknown = run_time_list(op, 3, "the axes")) {
+    pads = pads_on_call(index_input(op, 1), *unknown, rank);
+  } else {
+    pads = integers(op.input(1), {}, "the pads");
+    if (const OptionalValue given = op.optional_input(3)) axes = constant_ints(*given);
+  }
   if (pads.size() != 2 * axes.size()) {
     fail("cannot pad ", axes.size(), " axes by ", pads.size(), " amounts; each takes two");
   }

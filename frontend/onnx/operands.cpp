@@ -9,7 +9,7 @@
 #include "ir/interpreter.h"
 #include "ir/known_values.h"
 #include "ops/promotion.h"
-#include "ops/shapes.h"
+#include "ops/reductions.h"
 
 namespace tensmith::onnx {
 namespace {
@@ -110,20 +110,32 @@ Exprs integers(Value value, std::optional<int64_t> least, std::string_view what)
   return values;
 }
 
-Ints constant_ints(Value value, std::string_view what) {
-  require_short_list(value, what);
+std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what) {
+  const std::optional<Value> list = op.optional_input(position);
+  if (!list) return std::nullopt;
+  require_short_list(*list, what);
+  const std::optional<Exprs> values = known_integers(*list);
+  return values && all_constant(*values) ? std::nullopt : list;
+}
+
+Ints constant_ints(Value value) {
   const std::optional<Exprs> values = known_integers(value);
-  if (!values || !all_constant(*values)) {
-    fail(what, " must be known at compile time; store the values in the model as a constant");
-  }
+  if (!values) bug(to_string(value.type()), " is not a constant");
   return to_ints(*values);
 }
 
+void require_all(Value conditions, ops::Message message) {
+  const Value holds = ops::to(ops::all(conditions), DType::i64);
+  ops::require(conditions.graph(), integers(holds, 0, "a condition").front(), message);
+}
+
 std::optional<Ints> axes_of(Operation& op, int input_since) {
-  if (op.opset() < input_since)
+  if (op.opset() < input_since) {
+    if (op.optional_input(1)) fail("the axes are an attribute before opset ", input_since);
     return op.has("axes") ? std::optional(op.ints("axes")) : std::nullopt;
+  }
   const std::optional<Value> axes = op.optional_input(1);
-  return axes ? std::optional(constant_ints(*axes, "the axes")) : std::nullopt;
+  return axes ? std::optional(constant_ints(*axes)) : std::nullopt;
 }
 
 int64_t checked_axis(int64_t axis, int64_t rank) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "frontend/onnx/operation.h"
+#include "ops/shapes.h"
 
 namespace tensmith::onnx {
 
@@ -20,9 +21,13 @@ std::optional<bool> known_truth(Value value);
 Value as_scalar(Value value, std::string_view what);  // of one element, and any rank
 // Elements that only the data decides become symbols. None may be less than `least`.
 Exprs integers(Value value, std::optional<int64_t> least, std::string_view what);
-Ints constant_ints(Value value, std::string_view what);
+// The optional input, if it is a list of integers that only a call gives.
+std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what);
+Ints constant_ints(Value value);  // of a list that `run_time_list` has not given
+// Like `ops::require`, for a tensor of conditions.
+void require_all(Value conditions, ops::Message message);
 
-// The optional `axes`: an attribute before that opset, and input 1 from then on.
+// The optional, constant `axes`: an attribute before that opset, and input 1 from then on.
 std::optional<Ints> axes_of(Operation& op, int input_since);
 // An axis in [-rank, rank) as one in [0, rank). A tensor of rank 0 has none.
 int64_t checked_axis(int64_t axis, int64_t rank);

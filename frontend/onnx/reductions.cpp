@@ -1,6 +1,7 @@
 // Reductions, the positions of extremes, and running sums.
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/run_time_axes.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -13,12 +14,24 @@ using namespace ops;
 // Each takes one axis or more, and keeps them.
 using Reducer = Value (*)(Value x, const Ints& axes);
 
+Value reduce_on_call(Reducer reducer, Value x, Value axes, bool keep) {
+  const Value separated = separate_axes(x, axes);
+  Ints odd_axes;
+  for (int64_t axis = 1; axis < separated.rank(); axis += 2) odd_axes.push_back(axis);
+  const Value result = squeeze(to(reducer(separated, odd_axes), x.dtype()), odd_axes);
+  return keep ? result : squeeze_on_call(result, axes);
+}
+
 template <Reducer reducer, int axes_input_since = 18>
 Value reduction(Operation& op) {
   const Value x = op.input(0);
-  Ints axes = axes_of(op, axes_input_since).value_or(Ints{});
   const bool keep = op.flag("keepdims", true);
-  if (!op.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
+  const bool none_means_all = !op.flag("noop_with_empty_axes");
+  if (const OptionalValue axes = run_time_list(op, 1, "the axes")) {
+    return reduce_on_call(reducer, x, *axes, keep);
+  }
+  Ints axes = axes_of(op, axes_input_since).value_or(Ints{});
+  if (none_means_all && axes.empty()) axes = axis_range(0, x.rank());
   // With no axis to reduce, the elementwise parts of the formula still apply.
   if (axes.empty()) return to(squeeze(reducer(unsqueeze(x, 0), {0}), {0}), x.dtype());
   for (int64_t& axis : axes) axis = checked_axis(axis, x.rank());
@@ -71,10 +84,7 @@ Value position_of_extreme(Operation& op) {
 ONNX_OP(ArgMax, position_of_extreme<argmax>);
 ONNX_OP(ArgMin, position_of_extreme<argmin>);
 
-Value lower_cumsum(Operation& op) {
-  Value x = op.input(0);
-  const int64_t axis =
-      checked_axis(constant_ints(as_scalar(op.input(1), "the axis"), "the axis")[0], x.rank());
+Value running_sum(Operation& op, Value x, int64_t axis) {
   const bool reverse = op.flag("reverse");
   if (reverse) x = flip(x, {axis});
   if (op.flag("exclusive")) {
@@ -84,6 +94,15 @@ Value lower_cumsum(Operation& op) {
   }
   x = cumsum(x, axis, x.dtype());
   return reverse ? flip(x, {axis}) : x;
+}
+
+Value lower_cumsum(Operation& op) {
+  const Value x = op.input(0);
+  const Value axis = as_scalar(op.input(1), "the axis");
+  if (run_time_list(op, 1, "the axis")) {
+    return reshape(running_sum(op, isolate_axis(x, axis), 1), x.shape());
+  }
+  return running_sum(op, x, checked_axis(constant_ints(axis).front(), x.rank()));
 }
 ONNX_OP(CumSum, lower_cumsum);
 

@@ -84,7 +84,7 @@ void require_whole_size(const Expr& size, const ResizedAxis& resized) {
   const std::optional<double> known = known_scale(resized.scale);
   if (known && *known == std::floor(*known)) return;
   const Value is_whole = eq(as_f32(graph, size) * resized.scale, as_f32(graph, resized.size));
-  require(graph, integers(to(is_whole, DType::i64), 0, "the scale").front(), [] {
+  require_all(is_whole, [] {
     return "align_corners is not supported with a scale that gives a fractional size; give sizes";
   });
 }

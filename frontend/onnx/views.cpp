@@ -1,9 +1,10 @@
-// Operators that give the same elements, or some of them, under another shape.
+// Operators that give the same elements under another shape.
 
 #include <algorithm>
 #include <optional>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/run_time_axes.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -12,9 +13,6 @@ namespace tensmith::onnx {
 namespace {
 
 using namespace ops;
-
-// Beyond any real size, yet safe to compute with. Models write "no bound" as an extreme int64.
-constexpr int64_t kFar = int64_t{1} << 48;
 
 // Any entry may be 0 or -1 on a call, so each size selects among its meanings.
 Shape resolve_shape_from_data(Value x, Shape shape, bool zero_copies) {
@@ -76,6 +74,7 @@ ONNX_OP(Flatten, lower_flatten);
 // Without axes, the result's rank would depend on whether a dynamic size is 1.
 Value lower_squeeze(Operation& op) {
   Value x = op.input(0);
+  if (const OptionalValue axes = run_time_list(op, 1, "the axes")) return squeeze_on_call(x, *axes);
   const std::optional<Ints> given = axes_of(op, 13);
   Ints axes;
   for (const int64_t axis : given.value_or(Ints{})) axes.push_back(checked_axis(axis, x.rank()));
@@ -102,6 +101,8 @@ ONNX_OP(Squeeze, lower_squeeze);
 
 Value lower_unsqueeze(Operation& op) {
   const Value x = op.input(0);
+  if (const OptionalValue axes = run_time_list(op, 1, "the axes"))
+    return unsqueeze_on_call(x, *axes);
   const std::optional<Ints> axes = axes_of(op, 13);
   if (!axes) fail("the axes are required");
   Shape shape = x.shape();
@@ -137,80 +138,6 @@ Value lower_expand(Operation& op) {
   return broadcast_to(x, broadcast_shapes(op.graph(), x.shape(), shape));
 }
 ONNX_OP(Expand, lower_expand);
-
-Exprs slice_bounds(Operation& op, const std::string& name, size_t position) {
-  if (op.opset() < 10) return to_exprs(op.ints(name));
-  Value bounds = to(index_input(op, position), DType::i64);
-  if (!known_integers(bounds)) bounds = clamp(bounds, -kFar, kFar);
-  return integers(bounds, {}, concat("the ", name));
-}
-
-// A bound as a position in [low, high].
-Expr slice_position(const Expr& bound, const Expr& size, const Expr& low, const Expr& high) {
-  if (bound.is_constant() && bound.constant() >= kFar) return high;
-  if (bound.is_constant() && bound.constant() <= -kFar) return min(low, high);
-  return min(max(bound + is_less(bound, 0) * size, low), high);
-}
-
-Value slice_axis(Value x, int64_t axis, const Expr& start, const Expr& end, int64_t step) {
-  if (step == 0) fail("the step of a slice must not be 0");
-  const Expr size = x.size(axis);
-  const Expr last = step > 0 ? size : size - 1;
-  const Expr first = slice_position(start, size, 0, last);
-  const Expr stop = slice_position(end, size, step > 0 ? 0 : -1, last);
-  const Expr distance = max(step > 0 ? stop - first : first - stop, 0);
-  return prims::slice_axis(x, axis, max(first, 0), ceil_div(distance, std::abs(step)), step);
-}
-
-Value lower_slice(Operation& op) {
-  Value x = op.input(0);
-  const Exprs starts = slice_bounds(op, "starts", 1);
-  const Exprs ends = slice_bounds(op, "ends", 2);
-  Ints axes = axis_range(0, std::ssize(starts));
-  Ints steps(starts.size(), 1);
-  if (op.opset() < 10) {
-    axes = op.ints("axes", axes);
-  } else {
-    if (const OptionalValue given = op.optional_input(3)) axes = constant_ints(*given, "the axes");
-    if (const OptionalValue given = op.optional_input(4))
-      steps = constant_ints(*given, "the steps");
-  }
-  if (ends.size() != starts.size() || axes.size() != starts.size() ||
-      steps.size() != starts.size()) {
-    fail("the starts, ends, axes and steps of a slice must be equally many");
-  }
-  wrap_axes(axes, x.rank());
-  for (size_t i = 0; i < axes.size(); ++i) {
-    x = slice_axis(x, checked_axis(axes[i], x.rank()), starts[i], ends[i],
-                   std::clamp(steps[i], -kFar, kFar));
-  }
-  return x;
-}
-ONNX_OP(Slice, lower_slice);
-
-Exprs split_sizes(Operation& op, const Expr& size) {
-  if (op.opset() < 13 && op.has("split")) return to_exprs(op.ints("split"));
-  if (const OptionalValue sizes = op.optional_input(1)) return integers(*sizes, 0, "the split");
-  const auto count = static_cast<int64_t>(op.output_count());
-  if (count == 0) fail("the node has no outputs");
-  op.require_default("num_outputs", count);
-  // Only since opset 18 may the last part be smaller.
-  if (op.opset() < 18) return Exprs(count, floor_div(size, count));
-  Exprs sizes(count - 1, ceil_div(size, count));
-  sizes.push_back(size - (count - 1) * ceil_div(size, count));
-  return sizes;
-}
-
-Values lower_split(Operation& op) {
-  const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
-  const Exprs sizes = split_sizes(op, x.size(axis));
-  if (sizes.size() != op.output_count()) {
-    fail("the split has ", sizes.size(), " sizes for ", op.output_count(), " outputs");
-  }
-  return split_with_sizes(x, sizes, axis);
-}
-ONNX_OP(Split, lower_split);
 
 }  // namespace
 }  // namespace tensmith::onnx

@@ -1,0 +1,71 @@
+#include "frontend/onnx/run_time_axes.h"
+
+#include "frontend/onnx/operands.h"
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/ops.h"
+
+namespace tensmith::onnx {
+namespace {
+
+using namespace ops;
+
+int64_t count_of(Value axes) { return axes.type().element_count().constant(); }
+
+// As an i64 vector, counted from the first axis.
+Value checked_axes(Value axes, int64_t rank) {
+  if (count_of(axes) > rank) fail("a tensor of rank ", rank, " has no ", count_of(axes), " axes");
+  axes = flatten(to(axes, DType::i64));
+  require_all((axes >= -rank) & (axes < rank),
+              [&] { return concat("an axis is out of range for rank ", rank); });
+  axes = wrap_indices(axes, rank);
+  require_all(eq(sum(eq(unsqueeze(axes, 1), axes), {1}), 1), [] { return "an axis is repeated"; });
+  return axes;
+}
+
+Value is_among(Value axes, int64_t rank) {
+  return ne(by_axis(axes, full_like(axes, 1), rank, 0), 0);
+}
+
+Value with_sizes_from(Value x, Value sizes) { return reshape(x, integers(sizes, 0, "the shape")); }
+
+}  // namespace
+
+Value sizes_of(Value x) { return prims::sizes(x.graph(), DType::i64, {x.rank()}, x.shape()); }
+
+Value by_axis(Value axes, Value values, int64_t rank, int64_t otherwise) {
+  axes = checked_axes(axes, rank);
+  values = conform(flatten(to(values, DType::i64)), axes.shape(), "a list by axis");
+  return scatter(full(axes.graph(), {rank}, otherwise, DType::i64), 0, axes, values);
+}
+
+Value separate_axes(Value x, Value axes) {
+  const Value named = is_among(axes, x.rank());
+  const Value sizes = sizes_of(x);
+  return with_sizes_from(x, flatten(stack({where(named, 1, sizes), where(named, sizes, 1)}, 1)));
+}
+
+Value isolate_axis(Value x, Value axis) {
+  axis = checked_axes(axis, x.rank());
+  const Value all_axes = prims::iota(x.graph(), x.rank());
+  const Value parts = stack({all_axes<axis, eq(all_axes, axis), all_axes> axis}, 0);
+  return with_sizes_from(x, prod(where(parts, sizes_of(x), 1), {1}));
+}
+
+Value squeeze_on_call(Value x, Value axes) {
+  const Value kept = logical_not(is_among(axes, x.rank()));
+  require_all(kept | eq(sizes_of(x), 1), [&] {
+    return concat("cannot squeeze an axis of ", to_string(x.type()), " unless it is 1");
+  });
+  const Value sizes = masked_select(sizes_of(x), kept);
+  return with_sizes_from(x, conform(sizes, {x.rank() - count_of(axes)}, "the shape"));
+}
+
+Value unsqueeze_on_call(Value x, Value axes) {
+  const Value kept = logical_not(is_among(axes, x.rank() + count_of(axes)));
+  // Entry 0 is the size of the new axes.
+  const Value sizes = sizes_of(unsqueeze(x, 0));
+  return with_sizes_from(x, take_axis(sizes, 0, where(kept, cumsum(kept, 0), 0)));
+}
+
+}  // namespace tensmith::onnx

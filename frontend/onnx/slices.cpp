@@ -1,0 +1,126 @@
+// Slice and Split.
+
+#include <algorithm>
+#include <optional>
+
+#include "frontend/onnx/operands.h"
+#include "frontend/onnx/run_time_axes.h"
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/ops.h"
+
+namespace tensmith::onnx {
+namespace {
+
+using namespace ops;
+
+// Beyond any real size, yet safe to compute with. Models write "no bound" as an extreme int64.
+constexpr int64_t kFar = int64_t{1} << 48;
+
+Exprs slice_bounds(Operation& op, const std::string& name, size_t position) {
+  if (op.opset() < 10) return to_exprs(op.ints(name));
+  Value bounds = to(index_input(op, position), DType::i64);
+  if (!known_integers(bounds)) bounds = clamp(bounds, -kFar, kFar);
+  return integers(bounds, {}, concat("the ", name));
+}
+
+// A bound as a position in [low, high].
+Expr slice_position(const Expr& bound, const Expr& size, const Expr& low, const Expr& high) {
+  if (bound.is_constant() && bound.constant() >= kFar) return high;
+  if (bound.is_constant() && bound.constant() <= -kFar) return min(low, high);
+  return min(max(bound + is_less(bound, 0) * size, low), high);
+}
+
+Value slice_axis(Value x, int64_t axis, const Expr& start, const Expr& end, int64_t step) {
+  if (step == 0) fail("the step of a slice must not be 0");
+  const Expr size = x.size(axis);
+  const Expr last = step > 0 ? size : size - 1;
+  const Expr first = slice_position(start, size, 0, last);
+  const Expr stop = slice_position(end, size, step > 0 ? 0 : -1, last);
+  const Expr distance = max(step > 0 ? stop - first : first - stop, 0);
+  return prims::slice_axis(x, axis, max(first, 0), ceil_div(distance, std::abs(step)), step);
+}
+
+// With axes or steps that only a call gives, a slice is a gather.
+Value slice_on_call(Operation& op) {
+  Value x = op.input(0);
+  const Value given_starts = index_input(op, 1);
+  require_rank_from(given_starts, 1);
+  if (!given_starts.type().is_static()) fail("the number of a slice's starts must be fixed");
+  const Value axes = op.optional_input(3).value_or(prims::iota(op.graph(), given_starts.size(0)));
+  const auto spread_over_axes = [&](Value values, int64_t otherwise) {
+    return clamp(by_axis(axes, values, x.rank(), otherwise), -kFar, kFar);
+  };
+  const Value steps = spread_over_axes(op.optional_input(4).value_or(full_like(axes, 1)), 1);
+  require_all(ne(steps, 0), [] { return "the step of a slice must not be 0"; });
+
+  const Value sizes = sizes_of(x);
+  const Value shift = where(steps > 0, 0, -1);
+  const auto position = [&](Value bounds, const Operand& low) {
+    return minimum(maximum(where(bounds < 0, bounds + sizes, bounds), low), sizes + shift);
+  };
+  const Value firsts = position(spread_over_axes(given_starts, 0), 0);
+  const Value stops = position(spread_over_axes(index_input(op, 2), kFar), shift);
+  const Value lengths = maximum(-floor_divide(firsts - stops, steps), 0);
+  const bool any_axis = run_time_list(op, 3, "the axes").has_value();
+  for (const int64_t axis : any_axis ? axis_range(0, x.rank()) : constant_ints(axes)) {
+    const auto of_axis = [&](Value list) { return ops::select(list, 0, axis); };
+    const Value counts = prims::iota(op.graph(), integers(of_axis(lengths), 0, "a size").front());
+    x = take_axis(x, axis, of_axis(firsts) + counts * of_axis(steps));
+  }
+  return x;
+}
+
+Value lower_slice(Operation& op) {
+  const bool has_unknown_axes = run_time_list(op, 3, "the axes").has_value();
+  if (run_time_list(op, 4, "the steps") || has_unknown_axes) return slice_on_call(op);
+  Value x = op.input(0);
+  const Exprs starts = slice_bounds(op, "starts", 1);
+  const Exprs ends = slice_bounds(op, "ends", 2);
+  Ints axes = axis_range(0, std::ssize(starts));
+  Ints steps(starts.size(), 1);
+  if (op.opset() < 10) {
+    axes = op.ints("axes", axes);
+  } else {
+    if (const OptionalValue given = op.optional_input(3)) axes = constant_ints(*given);
+    if (const OptionalValue given = op.optional_input(4)) steps = constant_ints(*given);
+  }
+  if (ends.size() != starts.size() || axes.size() != starts.size() ||
+      steps.size() != starts.size()) {
+    fail("the starts, ends, axes and steps of a slice must be equally many");
+  }
+  wrap_axes(axes, x.rank());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    x = slice_axis(x, checked_axis(axes[i], x.rank()), starts[i], ends[i],
+                   std::clamp(steps[i], -kFar, kFar));
+  }
+  return x;
+}
+ONNX_OP(Slice, lower_slice);
+
+Exprs split_sizes(Operation& op, const Expr& size) {
+  if (op.opset() < 13 && op.has("split")) return to_exprs(op.ints("split"));
+  if (const OptionalValue sizes = op.optional_input(1)) return integers(*sizes, 0, "the split");
+  const auto count = static_cast<int64_t>(op.output_count());
+  if (count == 0) fail("the node has no outputs");
+  op.require_default("num_outputs", count);
+  // Only since opset 18 may the last part be smaller.
+  if (op.opset() < 18) return Exprs(count, floor_div(size, count));
+  Exprs sizes(count - 1, ceil_div(size, count));
+  sizes.push_back(size - (count - 1) * ceil_div(size, count));
+  return sizes;
+}
+
+Values lower_split(Operation& op) {
+  const Value x = op.input(0);
+  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const Exprs sizes = split_sizes(op, x.size(axis));
+  if (sizes.size() != op.output_count()) {
+    fail("the split has ", sizes.size(), " sizes for ", op.output_count(), " outputs");
+  }
+  return split_with_sizes(x, sizes, axis);
+}
+ONNX_OP(Split, lower_split);
+
+}  // namespace
+}  // namespace tensmith::onnx
