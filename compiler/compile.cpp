@@ -185,7 +185,10 @@ Artifact compile(const ModelBytes& model, const CompileOptions& options) {
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
-  const Target target = find_target(options.target);
+  return compile(graph, find_target(options.target), options);
+}
+
+Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
   StageLog log(options);
   accept_graph(graph, options);
   return compile_in_memory(graph, "graph", target, log);

@@ -11,6 +11,7 @@
 
 #include "compiler/artifact.h"
 #include "ir/graph.h"
+#include "ir/target.h"
 
 namespace tensmith {
 
@@ -42,6 +43,8 @@ struct ModelBytes {
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options = {});
 Artifact compile(const ModelBytes& model, const CompileOptions& options = {});
 Artifact compile(const Graph& graph, const CompileOptions& options = {});
+// For a target that has no name; that of the options is ignored.
+Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options);
 
 // Has the effect of `compile(model, options).save(library)`, but refuses a bad output path before
 // it starts, and writes the weights straight to their file.

@@ -1,5 +1,6 @@
 #include "compiler/file.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -116,17 +117,14 @@ void File::reserve(int64_t bytes) const {
   if (code != 0) fail_to("write", name_, code);
 }
 
+// One large write needs no zeroed pages first, and leaves huge pages in the page cache.
 void File::copy_from(const File& source) const {
   const int64_t bytes = source.size();
   reserve(bytes);
-  const WritableMapping mapping(*this);
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t got = pread(source.descriptor_, mapping.data() + done, bytes - done, done);
-    if (got < 0 && errno != EINTR) fail_to("read", source.name_);
-    if (got == 0) fail("cannot read '", source.name_, "': it has shrunk");
-    if (got > 0) done += got;
-  }
-  mapping.finish();
+  void* address = mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, source.descriptor_, 0);
+  if (address == MAP_FAILED) fail_to("read", source.name_);
+  const absl::Cleanup unmap = [&] { munmap(address, bytes); };
+  write(0, {static_cast<const char*>(address), static_cast<size_t>(bytes)});
 }
 
 WritableMapping::WritableMapping(const File& file) : file_(file) {
