@@ -1,0 +1,149 @@
+#include "codegen/simulator.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "codegen/kernel_simulator.h"
+#include "ir/error.h"
+#include "ir/input_symbols.h"
+
+namespace tensmith::testing {
+namespace {
+
+Memory memory_of(const TensorData& data) {
+  return {const_cast<std::byte*>(data.bytes.get()), static_cast<size_t>(data.byte_size())};
+}
+
+class FunctionSimulator {
+ public:
+  FunctionSimulator(const Program& program, const Function& function, const Tensors& stored)
+      : program_(program), function_(function), stored_(stored) {}
+
+  Tensors run(const Tensors& inputs) {
+    for (const TensorData& input : inputs) {
+      inputs_.push_back(TensorData::zeros(input.dtype, input.sizes));
+      std::ranges::copy(memory_of(input), memory_of(inputs_.back()).begin());
+    }
+    for (const auto& [symbol, input, axis, scale, offset] :
+         solve_input_symbols(function_.input_types)) {
+      const int64_t value = (inputs[input].sizes[axis] - value_of(offset)) / scale;
+      sizes_[symbol] = value;
+    }
+    workspace_.assign(value_of(function_.workspace_bytes), kUnwritten);
+    outputs_.resize(function_.output_types.size());
+    run_steps(function_.steps);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const std::optional<int> input = function_.signature.outputs[i].updates_input;
+      if (input) outputs_[i] = inputs_[*input];
+    }
+    return outputs_;
+  }
+
+  void operator()(const Launch& launch) {
+    std::vector<Memory> buffers;
+    for (int buffer : launch.buffers) buffers.push_back(memory(buffer));
+    simulate(program_.kernels[launch.kernel], std::move(buffers), sizes_);
+  }
+
+  void operator()(const Allocate& allocate) {
+    const Buffer& buffer = function_.buffers[allocate.buffer];
+    if (buffer.home == Buffer::Home::output) {
+      Ints sizes;
+      for (const Expr& size : buffer.type.shape) sizes.push_back(value_of(size));
+      outputs_[buffer.slot] = TensorData::zeros(buffer.type.dtype, sizes);
+      std::ranges::fill(memory(allocate.buffer), kUnwritten);
+    } else if (buffer.home == Buffer::Home::arena) {
+      arena_[buffer.slot].assign(value_of(buffer.type.byte_size()), kUnwritten);
+    }
+  }
+
+  void operator()(const Copy& copy) {
+    const Memory from = memory(copy.from);
+    const Memory to = memory(copy.to);
+    if (from.size() != to.size()) bug("a copy joins buffers of different sizes");
+    std::ranges::copy(from, to.begin());
+  }
+
+  void operator()(const Bind& bind) {
+    int64_t value = 0;
+    std::memcpy(&value, memory(bind.buffer).data(), sizeof value);
+    const Bounds bounds = bind.symbol.bounds();
+    if (value < bounds.low || value > bounds.high) fail("the size ", value, " is out of range");
+    sizes_[bind.symbol] = value;
+  }
+
+  void operator()(const Check& check) {
+    if (value_of(check.condition) == 0) fail(check.message);
+  }
+
+  void operator()(const Branch& branch) {
+    run_steps(holds(branch.predicate) ? branch.then : branch.otherwise);
+  }
+
+  void operator()(const Loop& loop) {
+    constexpr int kMaxTrips = 1000;
+    for (int trip = 0; trip < kMaxTrips; ++trip) {
+      run_steps(loop.test);
+      if (!holds(loop.predicate)) return;
+      run_steps(loop.body);
+    }
+    bug("a loop does not end");
+  }
+
+ private:
+  void run_steps(const Steps& steps) {
+    for (const Step& step : steps) std::visit(*this, step.action);
+  }
+
+  int64_t value_of(const Expr& expr) const { return substitute(expr, sizes_).constant(); }
+  bool holds(int predicate) { return memory(predicate)[0] != std::byte{0}; }
+
+  Memory memory(int number) {
+    const Buffer& buffer = function_.buffers[number];
+    const auto part_of = [&](Memory whole, int64_t offset) {
+      const int64_t bytes = value_of(buffer.type.byte_size());
+      if (offset + bytes > std::ssize(whole)) bug("buffer ", number, " lacks memory");
+      return whole.subspan(offset, bytes);
+    };
+    switch (buffer.home) {
+      case Buffer::Home::input:
+        return part_of(memory_of(inputs_[buffer.slot]), 0);
+      case Buffer::Home::output:
+        if (outputs_[buffer.slot].bytes == nullptr && outputs_[buffer.slot].sizes.empty()) {
+          bug("output ", buffer.slot, " is used before it has memory");
+        }
+        return part_of(memory_of(outputs_[buffer.slot]), 0);
+      case Buffer::Home::stored:
+        return part_of(memory_of(stored_[buffer.slot]), 0);
+      case Buffer::Home::workspace:
+        return part_of(workspace_, value_of(buffer.offset));
+      case Buffer::Home::arena:
+        return part_of(arena_[buffer.slot], 0);
+      default:
+        bug("buffer ", number, " was never placed");
+    }
+  }
+
+  const Program& program_;
+  const Function& function_;
+  const Tensors& stored_;
+  Tensors inputs_;
+  Tensors outputs_;
+  Substitution sizes_;
+  std::vector<std::byte> workspace_;
+  std::map<int, std::vector<std::byte>> arena_;
+};
+
+}  // namespace
+
+Tensors simulate(const Program& program, const Tensors& inputs) {
+  Tensors stored;
+  for (const Stored& tensor : program.stored) stored.push_back(tensor.data);
+  for (const auto& [slot, function] : program.preparations) {
+    stored[slot] = FunctionSimulator(program, function, stored).run({})[0];
+  }
+  return FunctionSimulator(program, program.entries[0], stored).run(inputs);
+}
+
+}  // namespace tensmith::testing
