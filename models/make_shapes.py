@@ -4,6 +4,7 @@ shapes.txt holds one fresh picture of each shape, with the probabilities that Py
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -77,7 +78,8 @@ def export(classifier: torch.nn.Module, example: torch.Tensor, path: Path) -> No
     # The exporter's notes hold stack traces, with this machine's paths.
     model = onnx.load(path)
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
     onnx.save(model, path)

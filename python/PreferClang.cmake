@@ -1,9 +1,13 @@
-# Read before `project()` when pip builds the package. clang 22 builds it fastest.
+# Read before `project()` when pip builds the package. clang and LLD 22 build it fastest.
 if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
   find_program(TENSMITH_CLANG clang-22)
   find_program(TENSMITH_CLANGXX clang++-22)
-  if(TENSMITH_CLANG AND TENSMITH_CLANGXX)
+  find_program(TENSMITH_LLD ld.lld-22)
+  if(TENSMITH_CLANG AND TENSMITH_CLANGXX AND TENSMITH_LLD)
     set(CMAKE_C_COMPILER ${TENSMITH_CLANG})
     set(CMAKE_CXX_COMPILER ${TENSMITH_CLANGXX})
+    foreach(kind EXE MODULE SHARED)
+      set(CMAKE_${kind}_LINKER_FLAGS_INIT -fuse-ld=lld-22)
+    endforeach()
   endif()
 endif()

@@ -20,7 +20,15 @@ import numpy as np
 
 from tensmith import _native
 from tensmith._native import Error
-from tensmith._tensors import Array, is_torch, native_dtype, to_native, to_numpy, to_torch
+from tensmith._tensors import (
+    Array,
+    is_torch,
+    native_dtype,
+    to_native,
+    to_numpy,
+    to_torch,
+    view_plain_torch,
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,6 @@ class Model:
         except (LookupError, TypeError, ValueError) as error:
             raise Error(f"the library's report is damaged: {error}") from error
         self._mutated = [position for position, info in enumerate(self.inputs) if info.mutated]
-        self._labels = [f"input '{info.name}'" for info in self.inputs]
         self._has_bfloat16_output = any(info.dtype == "bfloat16" for info in self.outputs)
 
     @cached_property
@@ -202,15 +209,19 @@ class Model:
         raise Error(f"{problem}; the model takes ({', '.join(map(str, self.inputs))})")
 
     def _call_converted(self, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
-        arrays = [
-            to_native(tensor, label, info.dtype, info.mutated)
-            for tensor, label, info in zip(tensors, self._labels, self.inputs, strict=True)
-        ]
-        outputs = (self._loaded or self._load()).call(tuple(arrays))
+        loaded = self._loaded or self._load()
+        views = view_plain_torch(tensors)
+        outputs = None if views is None else loaded.call(views)
         if outputs is None:
-            raise _native.InternalError("an input reached the runtime without being converted")
-        if not any(map(is_torch, tensors)):
-            return tuple(map(to_numpy, outputs))
+            arrays = [
+                to_native(tensor, f"input '{info.name}'", info.dtype, info.mutated)
+                for tensor, info in zip(tensors, self.inputs, strict=True)
+            ]
+            outputs = loaded.call(tuple(arrays))
+            if outputs is None:
+                raise _native.InternalError("an input reached the runtime without being converted")
+            if not any(map(is_torch, tensors)):
+                return tuple(map(to_numpy, outputs))
         for position in self._mutated:
             if is_torch(tensors[position]):
                 # Autograd must learn that a tensor it may have saved has changed.

@@ -53,6 +53,20 @@ def to_native(value: Any, label: str, dtype: str, mutated: bool = False) -> Arra
     raise Error(f"{label} has the wrong dtype: expected {dtype}, got {array.dtype}")
 
 
+def view_plain_torch(values: tuple[Any, ...]) -> tuple[Array, ...] | None:
+    """A short cut past `to_native`. None unless all values are torch's and need no conversion."""
+    torch = sys.modules.get("torch")
+    arrays = []
+    for value in values:
+        if torch is None or type(value) is not torch.Tensor:
+            return None
+        try:
+            arrays.append(value.numpy())
+        except (RuntimeError, TypeError):
+            return None
+    return tuple(arrays)
+
+
 def to_numpy(array: Array) -> Array:
     return array.view(_ml_bfloat16()) if array.dtype is _native.bfloat16 else array
 
@@ -86,15 +100,16 @@ def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
 
 
 def _view_foreign(value: Any, label: str) -> Array:
+    array: Array
     try:
-        if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
-        return np.asarray(memoryview(value))
+        has_dlpack = hasattr(value, "__dlpack__")
+        array = np.from_dlpack(value) if has_dlpack else np.asarray(memoryview(value))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(
             f"{label} must be a NumPy array, a torch tensor, or another CPU tensor with DLPack or "
             f"the buffer protocol; got a {type(value).__name__}"
         ) from error
+    return array
 
 
 def _number(value: int | float, label: str, dtype: str) -> Array:
