@@ -131,8 +131,9 @@ Expr Expr::symbol(const std::string& name, Bounds bounds) {
 }
 
 Expr Expr::counter(const std::string& name, const Expr& extent) {
-  int64_t most = extent.bounds().high;
-  if (most <= 1) return 0;
+  if (extent.is_constant() && extent.constant() <= 1) return 0;
+  // With an extent of 0 or 1 it must stay a symbol, or its loop would be lost and run once.
+  int64_t most = std::max<int64_t>(extent.bounds().high, 2);
   Bounds bounds{.low = 0, .high = most == symbolic::highest ? most : most - 1};
   return ExprNode::intern({.name = name, .declared = bounds, .extent = extent});
 }

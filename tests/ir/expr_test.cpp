@@ -36,6 +36,8 @@ TEST_F(Simplifier, PolynomialsHaveOneForm) {
   EXPECT_NE(n, Expr::symbol("n", {.low = 1}));
   EXPECT_EQ(Expr::symbol("fixed", {.low = 3, .high = 3}), 3);
   EXPECT_EQ(Expr::counter("once", 1), 0);
+  const Expr at_most_one = Expr::symbol("maybe", {0, 1});
+  EXPECT_EQ(Expr::counter("i", at_most_one).extent(), at_most_one);
 }
 
 TEST_F(Simplifier, ConstantsDivideLikePython) {
