@@ -1,5 +1,5 @@
 tensmith_test(passes
   SOURCES
-    pass_checks.cpp convolution_test.cpp lowering_test.cpp memory_plan_test.cpp
+    pass_checks.cpp convolution_test.cpp fusion_test.cpp lowering_test.cpp memory_plan_test.cpp
     random_views_test.cpp simplify_test.cpp
   USES tensmith_passes)
