@@ -68,12 +68,23 @@ bool only_repeats(const Axis& axis, const Expr& factor) {
   return (axis.scale <= 0 || axis.scale == times) && static_cast<float>(1 / times) * times >= 1;
 }
 
+// For a small image, PyTorch ignores a scale that rounds to the same size or to twice the size.
+Expr ignores_scale(const Axis& axis, const Shape& sizes) {
+  constexpr int64_t small_image = 128;  // the most that its height and width add up to
+  if (sizes.size() != 2) return 0;
+  return min(is_at_most(sizes[0] + sizes[1], small_image),
+             max(is_equal(axis.to, axis.from), is_equal(axis.to, 2 * axis.from)));
+}
+
 Value nearest(Value x, const Shape& sizes, const Scales& scales, bool exact) {
   return resize(x, sizes, scales, [&](Value x, Axis axis) {
     axis.real = DType::f32;
     Expr factor = axis.scale >= 1 ? Scalar(axis.scale).integer() : quotient(axis.to, axis.from);
     if (only_repeats(axis, factor)) return repeat_interleave(x, factor, axis.axis);
-    return axis.sample(x, (exact ? axis.targets() + 0.5 : axis.targets()) * axis.step());
+    if (exact) return axis.sample(x, (axis.targets() + 0.5) * axis.step());
+    Value by_sizes = Scalar(ignores_scale(axis, sizes)).to_tensor(x.graph(), DType::boolean);
+    Value step = where(by_sizes, axis.number(axis.from) / axis.number(axis.to), axis.step());
+    return axis.sample(x, axis.targets() * step);
   });
 }
 

@@ -100,20 +100,32 @@ class ProgramReader {
       const auto [tag, value] = read_union(input.at("value"));
       if (tag == "as_int") constant.integer = value.get<int64_t>();
     } else if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
-      // A buffer that is not persistent lies among the constants.
-      const bool in_state_dict = kind != "tensor_constant" && input.value("persistent", true);
-      Weight weight{.value_name = input.at("arg").at("name"),
-                    .name = input.at(kind + "_name"),
-                    .is_replaceable = kind != "tensor_constant"};
-      weight.view = read_view(in_state_dict ? "weights" : "constants", weight.name);
-      value_names_[weight.name] = weight.value_name;
-      weights_.push_back(std::move(weight));
+      read_weight(kind, input);
     } else if (kind == "custom_obj") {
       fail("the object '", input.at("custom_obj_name").get<std::string>(),
            "' is pickled, and tensmith never unpickles");
     } else {
       fail("it has an input of the unsupported kind '", kind, "'");
     }
+  }
+
+  void read_weight(const std::string& kind, const Json& input) {
+    // A buffer that is not persistent lies among the constants.
+    const bool in_state_dict = kind != "tensor_constant" && input.value("persistent", true);
+    Weight weight{.value_name = input.at("arg").at("name"),
+                  .name = input.at(kind + "_name"),
+                  .is_replaceable = kind != "tensor_constant"};
+    weight.view = read_view(in_state_dict ? "weights" : "constants", weight.name);
+    const Json& meta = graph().at("tensor_values").at(weight.value_name);
+    const Type stored{weight.view.dtype, to_exprs(weight.view.sizes)};
+    const Type expected{read_dtype(meta, weight.name),
+                        to_exprs(read_static_sizes(meta.at("sizes")))};
+    if (stored != expected) {
+      fail("the tensor '", weight.name, "' is stored as ", to_string(stored),
+           ", but its graph expects ", to_string(expected));
+    }
+    value_names_[weight.name] = weight.value_name;
+    weights_.push_back(std::move(weight));
   }
 
   void read_user_input(const Json& argument) {
