@@ -28,7 +28,7 @@ std::string without_marks(std::string text) {
 }
 
 std::string location(const OriginRef& origin) {
-  return origin == nullptr ? "" : " in " + without_marks(to_string(origin));
+  return origin == nullptr ? "" : "\n  in " + without_marks(to_string(origin));
 }
 
 std::string describe(Bounds bounds) {
