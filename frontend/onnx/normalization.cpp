@@ -44,14 +44,29 @@ Value lower_rms_normalization(Operation& op) {
 }
 ONNX_OP(RMSNormalization, lower_rms_normalization);
 
-Value lower_batch_normalization(Operation& op) {
-  op.ignore("momentum");
+// Exporters also use the training mode to standardize weights.
+Values lower_batch_normalization(Operation& op) {
+  const Value x = float_input(op);
+  const double momentum = op.number("momentum", 0.9);
   op.require_default("spatial", 1);
-  if (op.flag("training_mode") || (op.opset() < 7 && !op.flag("is_test"))) {
-    fail("batch normalization in training mode is not supported; export in evaluation mode");
-  }
-  return batch_norm(float_input(op), float_input(op, 1), float_input(op, 2), float_input(op, 3),
-                    float_input(op, 4), epsilon(op));
+  if (op.opset() < 7 && !op.flag("is_test")) fail("training mode is supported from opset 14 on");
+  const auto normalize = [&](Value centre, Value spread) {
+    return batch_norm(x, float_input(op, 1), float_input(op, 2), centre, spread, epsilon(op));
+  };
+  const Value running_mean = float_input(op, 3);
+  const Value running_variance = float_input(op, 4);
+  if (!op.flag("training_mode")) return {normalize(running_mean, running_variance)};
+
+  require_rank_from(x, 2);
+  Ints axes = axis_range(1, x.rank());
+  axes.front() = 0;
+  const Value batch_mean = mean(widen(x), axes);
+  const Value batch_variance = variance(widen(x), axes, 0, false);
+  const auto update = [&](Value running, Value current) {
+    return to(widen(running) * momentum + current * (1 - momentum), running.dtype());
+  };
+  return {normalize(batch_mean, batch_variance), update(running_mean, batch_mean),
+          update(running_variance, batch_variance)};
 }
 ONNX_OP(BatchNormalization, lower_batch_normalization);
 
