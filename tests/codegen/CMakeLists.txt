@@ -14,5 +14,5 @@ tensmith_test(random_graphs
   SOURCES random_graphs_test.cpp guarded_model.cpp ${random_graphs}
   USES tensmith)
 tensmith_test(arithmetic
-  SOURCES elementwise_test.cpp vector_math_test.cpp guarded_model.cpp ${random_graphs}
+  SOURCES elementwise_test.cpp indices_test.cpp vector_math_test.cpp guarded_model.cpp ${random_graphs}
   USES tensmith)

@@ -12,6 +12,7 @@ namespace {
 constexpr double kMaxError = 0.02;
 constexpr double kMaxMagnitude = 1 << 22;
 constexpr int64_t kMaxRank = 6;
+constexpr int64_t kLongestAxis = 2500;
 
 }  // namespace
 
@@ -24,7 +25,8 @@ RandomCase GraphMaker::make() {
   if (one_in(4)) usual_dtype_ = random_dtype();
   for (int64_t left = one_of({0, 0, 1, 1, 2}); left > 0; --left) {
     const int64_t low = one_of({0, 1, 1, 2});
-    const int64_t high = one_of({3, 6, 11, 20, 41, 70});
+    const int64_t longest = std::clamp<int64_t>(element_limit_ / 8, 3, kLongestAxis);
+    const int64_t high = low + one_of<int64_t>({1, 3, 6, 11, 20, 41, 70, longest, longest});
     const Expr symbol =
         Expr::symbol(concat("n", left), one_in(2) ? Bounds{low, high} : Bounds{.low = low});
     symbols_.push_back(symbol);
@@ -66,7 +68,7 @@ Tracked GraphMaker::grow(Tracked x, int64_t steps) {
       {&Maker::gather, 3, 1},      {&Maker::scatter, 3, 1},    {&Maker::matmul, 7, 0},
       {&Maker::projections, 1, 0}, {&Maker::attention, 1, 0},  {&Maker::convolution, 7, 0},
       {&Maker::branch, 1, 0},      {&Maker::loop, 1, 0},       {&Maker::scan, 1, 1},
-      {&Maker::selection, 1, 1}});
+      {&Maker::selection, 1, 1},   {&Maker::chain, 1, 1}});
   // clang-format on
   constexpr int kHeaviest = 9;
   while (steps > 0) {
@@ -126,9 +128,9 @@ Expr GraphMaker::random_size(int64_t room) {
     const Expr size = one_in(5) ? (symbol * (1 + below(4))) + below(2) : symbol;
     if (range(size).high <= room) return size;
   }
-  const int64_t size =
-      one_of({1 + below(4), 1 + below(9), 1 + below(9), 1 + below(40), 8 * (1 + below(8)),
-              (int64_t{16} << below(5)) - 1 + below(3), 1 + below(std::min<int64_t>(room, 5000))});
+  const int64_t size = one_of({1 + below(4), 1 + below(9), 1 + below(9), 1 + below(40),
+                               8 * (1 + below(8)), (int64_t{16} << below(5)) - 1 + below(3),
+                               1 + below(std::min<int64_t>(room, kLongestAxis))});
   return size <= room ? size : 1 + below(room);
 }
 

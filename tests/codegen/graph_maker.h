@@ -70,6 +70,7 @@ class GraphMaker {
   Tracked softmax(const Tracked& x);
   Tracked layer_norm(const Tracked& x);
   Tracked pooling(const Tracked& x);
+  Tracked chain(const Tracked& x);
 
   // steps_movement.cpp
   Tracked reshape(const Tracked& x);

@@ -37,7 +37,7 @@ void check(uint64_t seed, const Target& target) {
   std::string difference;
   try {
     GuardedModel model(test.graph, target);
-    difference = first_difference(test, model);
+    difference = first_difference(test, std::ref(model));
   } catch (const Error& error) {
     difference = error.what();
   }
@@ -49,6 +49,17 @@ void check(uint64_t seed, const Target& target) {
 TEST(RandomGraphs, CompiledCodeAgreesWithTheInterpreter) {
   const std::vector<Target> targets = runnable_targets();
   for (uint64_t seed : seeds(120)) check(seed, targets[seed % targets.size()]);
+}
+
+// These run elsewhere, but LLVM must select their instructions, and the link must find all calls.
+TEST(RandomGraphs, CompileForOtherMachines) {
+  for (uint64_t seed : seeds(8)) {
+    const char* target = seed % 2 == 0 ? "x86-64-v4" : "aarch64";
+    const Graph graph = make_random_case(seed, kElementLimit).graph;
+    on_crash(concat("TENSMITH_SEED=", seed, " for ", target, ": crashed\n"));
+    EXPECT_NO_THROW(compile(graph, {.target = target})) << "TENSMITH_SEED=" << seed;
+  }
+  on_crash("");
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Random elementwise work and reductions.
+#include <array>
 #include <cmath>
 
 #include "codegen/graph_maker.h"
@@ -191,6 +192,21 @@ Tracked GraphMaker::pooling(const Tracked& given) {
   Shape shape = result.shape();
   shape.resize(x.rank());
   return result.as(prims::reshape(result.value, shape));
+}
+
+// A run of steps that keep the shape, at times longer than one kernel may be.
+Tracked GraphMaker::chain(const Tracked& given) {
+  Tracked x = given;
+  const auto steps = std::array{&GraphMaker::unary, &GraphMaker::binary, &GraphMaker::choice,
+                                &GraphMaker::roll, &GraphMaker::centered};
+  const int64_t kinds = 2 + below(4);
+  for (int left = one_in(6) ? 50 : 6; left > 0; --left) {
+    const Tracked next = small((this->*steps[below(kinds)])(x));
+    if (next.error > 2 * x.error) continue;
+    x = next;
+    pool_.push_back(x);
+  }
+  return x;
 }
 
 }  // namespace tensmith::testing

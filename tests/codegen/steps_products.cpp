@@ -109,7 +109,7 @@ Tracked GraphMaker::convolution(const Tracked& given) {
     weight.emplace_back(taps);
     geometry.strides.push_back(usual_stride != 0 ? usual_stride : 1 + below(3));
     geometry.dilations.push_back(dilation);
-    geometry.low.emplace_back(low);
+    geometry.low.push_back(one_in(12) ? low + mod(x.value.size(axis), 2) : Expr(low));
     geometry.high.emplace_back(std::max(high, missing));
   }
   weight.emplace_back(channels / groups);
