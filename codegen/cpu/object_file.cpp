@@ -2,11 +2,14 @@
 
 #include <absl/strings/str_join.h>
 #include <llvm/ADT/SmallString.h>
+#include <llvm/Analysis/LoopInfo.h>
+#include <llvm/Analysis/ScalarEvolution.h>
 #include <llvm/IR/DiagnosticHandler.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/ProfDataUtils.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -14,6 +17,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <array>
 #include <csetjmp>
 #include <mutex>
 
@@ -107,6 +111,22 @@ void set_attributes(llvm::Module& module, const Target& target) {
   }
 }
 
+// The register allocator otherwise takes every loop to be equally long, and spills a product's sums
+// for the sake of the short, deeper loops of its epilogue.
+void weigh_loops(const llvm::LoopInfo& loops, llvm::ScalarEvolution& evolution) {
+  constexpr unsigned kLongLoop = 1024;
+  for (const llvm::Loop* loop : loops.getLoopsInPreorder()) {
+    llvm::BasicBlock* latch = loop->getLoopLatch();
+    if (latch == nullptr || latch->getTerminator()->getNumSuccessors() != 2) continue;
+    const unsigned trips = evolution.getSmallConstantMaxTripCount(loop);
+    if (trips < 2) continue;
+    std::array<uint32_t, 2> weights = {std::min(trips, kLongLoop) - 1, 1};
+    if (latch->getTerminator()->getSuccessor(0) != loop->getHeader())
+      std::swap(weights[0], weights[1]);
+    llvm::setBranchWeights(*latch->getTerminator(), weights, /*IsExpected=*/false);
+  }
+}
+
 void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& errors) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -124,6 +144,11 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& e
     return;
   }
   passes.run(module, modules);
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    weigh_loops(functions.getResult<llvm::LoopAnalysis>(function),
+                functions.getResult<llvm::ScalarEvolutionAnalysis>(function));
+  }
 }
 
 }  // namespace

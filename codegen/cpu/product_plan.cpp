@@ -8,14 +8,9 @@
 namespace tensmith::cpu {
 namespace {
 
-int64_t tune(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
-
-const int64_t kMaxBlockTiles = tune("T_TILES", 24);
+constexpr int64_t kMaxBlockTiles = 24;
 // Threads finish together only if there are a good many tasks.
-const int64_t kWantedTasks = tune("T_TASKS", 16);
+constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kMinBlockTiles = 4;
 constexpr int64_t kTilesWorthCopying = 3;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
@@ -29,8 +24,9 @@ int64_t panel_of(const Stage& stage, const Target& target) {
 Blocks depth_blocks(const Stage& stage, const Target& target) {
   const int64_t row_bytes =
       panel_of(stage, target) * bit_width(compute_type(stage.term.back().dtype)) / 8;
-  const int64_t capacity =
-      std::min(tune("T_BLOCK", target.l2_bytes / 8) / row_bytes, kMaxBlockDepth);
+  // The block, the next one and the rows all stay in the second-level cache. Blocks small enough
+  // for the first level measured a fifth slower.
+  const int64_t capacity = std::min(target.l2_bytes / 8 / row_bytes, kMaxBlockDepth);
   return {extents_of(stage.serial), capacity, Ints(stage.serial.size(), 1)};
 }
 
