@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensmith)
 nanobind_add_module(tensmith_python NB_DOMAIN tensmith NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cpp loaded_model.cpp module.cpp output_memory.cpp)
+  arrays.cpp loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp)
 tensmith_expose_folder(tensmith_python)
 target_link_libraries(tensmith_python PRIVATE tensmith Python::NumPy)
 target_compile_definitions(tensmith_python PRIVATE TENSMITH_VERSION="${PROJECT_VERSION}")

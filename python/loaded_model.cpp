@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "python/arrays.h"
 #include "python/output_memory.h"
+#include "python/released_gil.h"
 #include "runtime/pool.h"
 
 namespace nb = nanobind;
@@ -79,7 +80,7 @@ void LoadedModel::with_instance(Action action) {
   TensmithError error;
   TensmithStatus status = TENSMITH_OK;
   if (stateful_) {
-    nb::gil_scoped_release release;
+    const ReleasedGil released;
     std::scoped_lock lock(stateful_mutex_);
     status = action(stateful_.get(), &error);
   } else {
@@ -87,7 +88,7 @@ void LoadedModel::with_instance(Action action) {
     Instance instance = std::move(idle_.back());
     idle_.pop_back();
     {
-      nb::gil_scoped_release release;
+      const ReleasedGil released;
       status = action(instance.get(), &error);
     }
     idle_.push_back(std::move(instance));
@@ -145,7 +146,7 @@ std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>&
 
   const TensmithModel* derived = nullptr;
   {
-    nb::gil_scoped_release release;
+    const ReleasedGil released;
     TensmithContext context = shared_context();
     TensmithError error;
     if (tensmith_model_derive(model_.get(), texts.data(), values.data(), values.size(), &context,

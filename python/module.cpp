@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "python/arrays.h"
 #include "python/loaded_model.h"
+#include "python/released_gil.h"
 #include "runtime/dtypes.h"
 
 namespace nb = nanobind;
@@ -47,11 +48,8 @@ void define_errors(nb::module_& module) {
 
 template <class Source>
 Artifact compile_interruptibly(const Source& source, CompileOptions options) {
-  options.progress = [](const Progress&) {
-    nb::gil_scoped_acquire acquire;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  };
-  nb::gil_scoped_release release;
+  ReleasedGil released;
+  options.progress = [&](const Progress&) { released.check_signals(); };
   return compile(source, options);
 }
 
@@ -71,7 +69,7 @@ void define_compiler(nb::module_& module) {
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)
-      .def("save", &Artifact::save, nb::call_guard<nb::gil_scoped_release>())
+      .def("save", &Artifact::save, nb::call_guard<ReleasedGil>())
       .def_prop_ro("path", &Artifact::path)
       .def_prop_ro("report", &Artifact::report);
   module.def("compile_file", compile_interruptibly<std::filesystem::path>);

@@ -88,15 +88,12 @@ def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
         tensor = tensor.detach()
     if not mutated and tensor.is_neg():
         tensor = tensor.resolve_neg()
-    array: Array
+    is_bfloat16 = tensor.dtype is torch.bfloat16
     try:
-        if tensor.dtype is torch.bfloat16:
-            array = tensor.view(torch.int16).numpy().view(_native.bfloat16)
-        else:
-            array = tensor.numpy()
+        array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
     except (RuntimeError, TypeError) as error:
         raise Error(f"cannot use {label}: {error}") from error
-    return array
+    return array.view(_native.bfloat16) if is_bfloat16 else array
 
 
 def _view_foreign(value: Any, label: str) -> Array:

@@ -4,9 +4,12 @@ import array
 import gc
 import os
 import platform
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -110,6 +113,25 @@ def test_bad_sources(tmp_path):
         tensmith.compile(torch.nn.ReLU())
 
 
+def test_another_thread_can_interrupt_a_compilation(tmp_path):
+    # The compiler waits at the first stage's dump, a pipe, until the other thread opens it.
+    os.mkfifo(tmp_path / "01-read.txt")
+
+    def interrupt():
+        time.sleep(0.2)
+        signal.raise_signal(signal.SIGINT)
+        return os.open(tmp_path / "01-read.txt", os.O_RDONLY | os.O_NONBLOCK)
+
+    source = affine_source()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
+        reader = pool.submit(interrupt)
+        tensmith.compile(source, dump=tmp_path)
+    os.close(reader.result())
+    signal.signal(signal.SIGINT, previous)
+    assert not list(tmp_path.glob("*.ir"))
+
+
 # Calls
 
 
@@ -146,6 +168,12 @@ def test_torch_in_gives_torch_out(affine):
     for outputs in (affine(x, b), affine(x.numpy(), b)):
         assert all(type(output) is torch.Tensor for output in outputs)
         check_affine(outputs, x, b.detach())
+
+
+def test_a_lazily_negated_torch_tensor(affine):
+    x, b = torch.randn(2, 3, dtype=torch.complex64).conj().imag, torch.randn(2, 4)
+    assert x.is_neg()
+    check_affine(affine(x, b), x.resolve_neg(), b)
 
 
 def test_dlpack_buffers_and_numbers():
@@ -225,6 +253,7 @@ def test_mutated_inputs():
         (np.zeros((2, 3)), r"'x' has the wrong dtype: expected f32\[n, 3\], got f64\[2, 3\]"),
         (torch.zeros(2, 3, dtype=torch.int64), "'x' has the wrong dtype"),
         (np.zeros((2, 3), np.complex64), "'x' has the wrong dtype.*complex64"),
+        (torch.zeros(2, 3, dtype=torch.complex64), "'x' has the wrong dtype.*complex64"),
         (np.full((2, 3), "text"), "'x' has the wrong dtype"),
         (normal(6), r"'x' has the wrong rank: expected f32\[n, 3\], got f32\[6\]"),
         (normal(2, 5), "'x' has the wrong size"),
@@ -330,6 +359,19 @@ def test_loading_a_replaced_file_gives_the_new_model(affine, tmp_path):
         check_affine(model(x, b), x, b)
 
 
+def test_dropped_models_leave_no_files_open_or_mapped(affine, tmp_path):
+    affine.save(tmp_path / "dropped.so")
+    x, b = normal(2, 3), normal(2, 4)
+    gc.collect()
+    descriptors = len(os.listdir("/proc/self/fd"))
+    model = tensmith.load(tmp_path / "dropped.so")
+    check_affine(model(x, b), x, b)
+    assert "dropped.so" in Path("/proc/self/maps").read_text()
+    del model
+    assert "dropped.so" not in Path("/proc/self/maps").read_text()
+    assert len(os.listdir("/proc/self/fd")) == descriptors
+
+
 def test_bad_library_paths(affine, tmp_path):
     for name, message in [("model.dll", r"must end in \.so"), ("no/model.so", "does not exist")]:
         with pytest.raises(tensmith.Error, match=message):
@@ -368,6 +410,31 @@ def test_threads_share_a_model(affine):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(call, range(1, 6000, 30)))
+
+
+def test_a_process_can_end_while_daemon_threads_call(affine, tmp_path):
+    affine.save(tmp_path / "model.so")
+    script = """
+import sys, threading
+import numpy as np
+import tensmith
+
+model = tensmith.load(sys.argv[1])
+called = threading.Semaphore(0)
+
+def serve(rows):
+    x, b = np.ones((rows, 3), np.float32), np.ones((rows, 4), np.float32)
+    while True:
+        model(x, b)
+        called.release()
+
+for rows in (1, 1000, 100000):
+    threading.Thread(target=serve, args=[rows], daemon=True).start()
+for _ in range(100):
+    called.acquire()
+print("done")
+"""
+    assert run_python(script, tmp_path / "model.so") == "done\n"
 
 
 def test_models_share_one_pool_that_survives_a_fork_and_need_only_numpy(tmp_path):
