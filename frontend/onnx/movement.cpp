@@ -1,11 +1,8 @@
-// Joining, repeating, padding and masking tensors.
+// Joining, repeating and masking tensors.
 
 #include <optional>
-#include <string>
 
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/run_time_axes.h"
-#include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
 
@@ -29,61 +26,6 @@ Value lower_tile(Operation& op) {
   return repeat(x, repeats);
 }
 ONNX_OP(Tile, lower_tile);
-
-// The pads of the axes that a call gives, as those of all axes.
-Exprs pads_on_call(Value pads, Value axes, int64_t rank) {
-  const Value sides = reshape(pads, {2, -1});
-  const auto side = [&](int64_t i) { return by_axis(axes, ops::select(sides, 0, i), rank, 0); };
-  return integers(cat({side(0), side(1)}, 0), {}, "the pads");
-}
-
-// From all the low amounts and then all the high ones, to pairs from the last axis backwards.
-Exprs pad_amounts(Operation& op, int64_t rank) {
-  Ints axes = axis_range(0, rank);
-  Exprs pads;
-  if (op.opset() < 11) {
-    pads = to_exprs(op.ints("pads"));
-  } else if (const OptionalValue unknown = run_time_list(op, 3, "the axes")) {
-    pads = pads_on_call(index_input(op, 1), *unknown, rank);
-  } else {
-    pads = integers(op.input(1), {}, "the pads");
-    if (const OptionalValue given = op.optional_input(3)) axes = constant_ints(*given);
-  }
-  if (pads.size() != 2 * axes.size()) {
-    fail("cannot pad ", axes.size(), " axes by ", pads.size(), " amounts; each takes two");
-  }
-  wrap_axes(axes, rank);
-  Exprs amounts(2 * rank);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t pair = 2 * (rank - 1 - checked_axis(axes[i], rank));
-    amounts[pair] = pads[i];
-    amounts[pair + 1] = pads[i + axes.size()];
-  }
-  while (!amounts.empty() && amounts.back() == 0 && amounts[amounts.size() - 2] == 0) {
-    amounts.resize(amounts.size() - 2);
-  }
-  return amounts;
-}
-
-Value lower_pad(Operation& op) {
-  const Value x = op.input(0);
-  const Exprs amounts = pad_amounts(op, x.rank());
-  const std::string mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const double attribute = op.opset() < 11 ? op.number("value", 0) : 0;
-  const OptionalValue given = op.optional_input(2);
-  if (mode == "reflect") return pad(x, amounts, "reflect");
-  if (mode == "edge") return pad(x, amounts, "replicate");
-  if (mode == "wrap") return pad(x, amounts, "circular");
-  if (!given) return pad(x, amounts, "constant", attribute);
-
-  const Value fill = as_scalar(of_one_type({x, *given})[1], "the constant value");
-  if (const std::optional<TensorData> data = constant_data(fill)) {
-    return pad(x, amounts, "constant",
-               std::visit([](auto number) { return Scalar(number); }, data->at(0)));
-  }
-  return where(pad(ones(op.graph(), x.shape(), DType::boolean), amounts), pad(x, amounts), fill);
-}
-ONNX_OP(Pad, lower_pad);
 
 Value lower_trilu(Operation& op) {
   const Value x = op.input(0);

@@ -114,8 +114,12 @@ std::optional<Value> run_time_list(Operation& op, size_t position, std::string_v
   const std::optional<Value> list = op.optional_input(position);
   if (!list) return std::nullopt;
   require_short_list(*list, what);
-  const std::optional<Exprs> values = known_integers(*list);
-  return values && all_constant(*values) ? std::nullopt : list;
+  return is_constant_list(*list) ? std::nullopt : list;
+}
+
+bool is_constant_list(Value value) {
+  const std::optional<Exprs> values = known_integers(value);
+  return values && all_constant(*values);
 }
 
 Ints constant_ints(Value value) {

@@ -10,6 +10,9 @@
 
 namespace tensmith::onnx {
 
+// Beyond any real size, yet safe to compute with. Models write "no bound" as an extreme int64.
+inline constexpr int64_t kFar = int64_t{1} << 48;
+
 // The contents of a small tensor that is computed from literals alone.
 std::optional<TensorData> constant_data(Value value);
 // The elements of a small integer or boolean tensor, if the sizes of the inputs decide them.
@@ -23,7 +26,8 @@ Value as_scalar(Value value, std::string_view what);  // of one element, and any
 Exprs integers(Value value, std::optional<int64_t> least, std::string_view what);
 // The optional input, if it is a list of integers that only a call gives.
 std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what);
-Ints constant_ints(Value value);  // of a list that `run_time_list` has not given
+bool is_constant_list(Value value);
+Ints constant_ints(Value value);  // of such a list
 // Like `ops::require`, for a tensor of conditions.
 void require_all(Value conditions, ops::Message message);
 

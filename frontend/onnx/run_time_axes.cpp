@@ -39,6 +39,11 @@ Value by_axis(Value axes, Value values, int64_t rank, int64_t otherwise) {
   return scatter(full(axes.graph(), {rank}, otherwise, DType::i64), 0, axes, values);
 }
 
+Ints possible_axes(Value x, Value axes) {
+  if (!is_constant_list(axes)) return axis_range(0, x.rank());
+  return wrap_axes(constant_ints(axes), x.rank());
+}
+
 Value separate_axes(Value x, Value axes) {
   const Value named = is_among(axes, x.rank());
   const Value sizes = sizes_of(x);

@@ -12,6 +12,9 @@ Value sizes_of(Value x);  // i64[rank]
 // An i64[rank] that holds each of `values` at its axis, and `otherwise` at the other axes.
 Value by_axis(Value axes, Value values, int64_t rank, int64_t otherwise);
 
+// All axes of `x` if only a call gives `axes`, and else just those.
+Ints possible_axes(Value x, Value axes);
+
 // Each axis becomes two, of which one has size 1: the second holds it if it is among `axes`, else
 // the first. So the odd axes of the result stand for `axes`.
 Value separate_axes(Value x, Value axes);

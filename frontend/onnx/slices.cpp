@@ -14,9 +14,6 @@ namespace {
 
 using namespace ops;
 
-// Beyond any real size, yet safe to compute with. Models write "no bound" as an extreme int64.
-constexpr int64_t kFar = int64_t{1} << 48;
-
 Exprs slice_bounds(Operation& op, const std::string& name, size_t position) {
   if (op.opset() < 10) return to_exprs(op.ints(name));
   Value bounds = to(index_input(op, position), DType::i64);
@@ -62,8 +59,7 @@ Value slice_on_call(Operation& op) {
   const Value firsts = position(spread_over_axes(given_starts, 0), 0);
   const Value stops = position(spread_over_axes(index_input(op, 2), kFar), shift);
   const Value lengths = maximum(-floor_divide(firsts - stops, steps), 0);
-  const bool any_axis = run_time_list(op, 3, "the axes").has_value();
-  for (const int64_t axis : any_axis ? axis_range(0, x.rank()) : constant_ints(axes)) {
+  for (const int64_t axis : possible_axes(x, axes)) {
     const auto of_axis = [&](Value list) { return ops::select(list, 0, axis); };
     const Value counts = prims::iota(op.graph(), integers(of_axis(lengths), 0, "a size").front());
     x = take_axis(x, axis, of_axis(firsts) + counts * of_axis(steps));

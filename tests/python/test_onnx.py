@@ -159,6 +159,18 @@ def test_axes_known_only_on_a_call():
             compiled(x, np.int64(axes), np.asarray(axis, np.int32), np.int64(steps))
 
 
+def test_pads_known_only_on_a_call():
+    body = "\n".join(
+        f'{mode} = Pad<mode = "{mode}">(x, pads)'
+        for mode in ["constant", "reflect", "edge", "wrap"]
+    )
+    x = normal(2, 3, 4, 5)
+    model = build("float[2, 3, 4, n] x, int64[8] pads", body, 19)
+    compiled = check(model, [x, [1, 0, 2, 3, 0, 2, 1, 4]], [x, [0, -1, 1, 2, 1, 1, -1, -2]])
+    with pytest.raises(tensmith.Error, match="axis 1: too few elements"):
+        compiled(x, np.int64([0, -2, 0, 0, 0, -2, 0, 0]))
+
+
 def test_padding_and_blocks():
     body = """
         zeros = Pad(x, pads, "", axes)
