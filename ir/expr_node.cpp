@@ -31,12 +31,13 @@ uint64_t hash_of(const ExprNode::Key& key) {
 // The live nodes. No node is created or destroyed while the mutex is held.
 struct Table {
   std::mutex mutex;
-  absl::flat_hash_map<uint64_t, absl::InlinedVector<const ExprNode*, 1>> nodes;
+  // Not const: making a weak pointer to const takes a strong one on the way, which may be the last.
+  absl::flat_hash_map<uint64_t, absl::InlinedVector<ExprNode*, 1>> nodes;
 
   std::shared_ptr<const ExprNode> find(const ExprNode::Key& key, uint64_t hash) {
     auto bucket = nodes.find(hash);
     if (bucket == nodes.end()) return nullptr;
-    for (const ExprNode* node : bucket->second) {
+    for (ExprNode* node : bucket->second) {
       if (node->key != key) continue;
       // A node whose last user has gone stays listed until its destructor gets the mutex.
       if (auto alive = node->weak_from_this().lock()) return alive;

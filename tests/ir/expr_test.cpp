@@ -193,5 +193,14 @@ TEST_F(Simplifier, ThreadsAgree) {
   EXPECT_EQ(first, second);
 }
 
+// One thread finds a node just as the other drops the last use of it.
+TEST_F(Simplifier, ThreadsShareShortLivedNodes) {
+  auto build = [] {
+    for (int i = 0; i < 200'000; ++i) ASSERT_EQ(Expr::counter("lane", 8).bounds().high, 7);
+  };
+  const std::jthread other(build);
+  build();
+}
+
 }  // namespace
 }  // namespace tensmith
