@@ -1,6 +1,7 @@
 #include "codegen/graph_maker.h"
 
 #include <array>
+#include <cmath>
 
 #include "ir/element.h"
 #include "ir/error.h"
@@ -17,12 +18,15 @@ constexpr int64_t kLongestAxis = 2500;
 }  // namespace
 
 GraphMaker::GraphMaker(uint64_t seed, int64_t element_limit)
-    : random_(seed), element_limit_(element_limit / one_of({1, 4, 16, 16, 64})) {
+    : random_(seed),
+      is_network_(one_in(3)),
+      element_limit_(element_limit /
+                     (is_network_ ? one_of({1, 2, 8}) : one_of({1, 4, 16, 16, 64}))) {
   case_.calls.resize(kCalls);
 }
 
 RandomCase GraphMaker::make() {
-  if (one_in(4)) usual_dtype_ = random_dtype();
+  if (one_in(is_network_ ? 10 : 4)) usual_dtype_ = random_dtype();
   for (int64_t left = one_of({0, 0, 1, 1, 2}); left > 0; --left) {
     const int64_t low = one_of({0, 1, 1, 2});
     const int64_t longest = std::clamp<int64_t>(element_limit_ / 8, 3, kLongestAxis);
@@ -36,8 +40,10 @@ RandomCase GraphMaker::make() {
     input({DType::u8, {symbol}});
   }
   std::vector<Tracked> ends;
-  for (int64_t chains = one_of({1, 1, 2, 3}); chains > 0; --chains) {
-    if (pool_.empty() || one_in(4)) {
+  for (int64_t chains = is_network_ ? 1 : one_of({1, 1, 2, 3}); chains > 0; --chains) {
+    if (is_network_) {
+      pool_.push_back(input({usual_dtype_, activation_shape()}));
+    } else if (pool_.empty() || one_in(4)) {
       const Type type{usual_dtype_, random_shape(one_of({0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5}))};
       pool_.push_back(one_in(8) ? source(type) : input(type));
     }
@@ -54,26 +60,34 @@ Tracked GraphMaker::grow(Tracked x, int64_t steps) {
   struct Step {
     Tracked (Maker::*take)(const Tracked&);
     int weight;
+    int weight_in_network;
     int64_t least_rank;
   };
   // clang-format off
   static constexpr auto kSteps = std::to_array<Step>({
-      {&Maker::unary, 3, 0},       {&Maker::smooth, 2, 0},     {&Maker::binary, 9, 0},
-      {&Maker::choice, 3, 0},      {&Maker::cast, 3, 0},       {&Maker::affine, 3, 1},
-      {&Maker::reduction, 5, 1},   {&Maker::centered, 4, 1},   {&Maker::running_sum, 2, 1},
-      {&Maker::softmax, 2, 1},     {&Maker::layer_norm, 2, 1}, {&Maker::pooling, 2, 1},
-      {&Maker::reshape, 7, 0},     {&Maker::transpose, 6, 2},  {&Maker::broadcast, 2, 0},
-      {&Maker::slice, 4, 1},       {&Maker::window, 1, 1},     {&Maker::clone, 1, 0},
-      {&Maker::pad, 3, 1},         {&Maker::cat, 3, 1},        {&Maker::roll, 2, 1},
-      {&Maker::gather, 3, 1},      {&Maker::scatter, 3, 1},    {&Maker::matmul, 7, 0},
-      {&Maker::projections, 1, 0}, {&Maker::attention, 1, 0},  {&Maker::convolution, 7, 0},
-      {&Maker::branch, 1, 0},      {&Maker::loop, 1, 0},       {&Maker::scan, 1, 1},
-      {&Maker::selection, 1, 1},   {&Maker::chain, 1, 1}});
+      {&Maker::unary, 3, 2, 0},         {&Maker::smooth, 2, 2, 0},
+      {&Maker::binary, 9, 3, 0},        {&Maker::choice, 3, 0, 0},
+      {&Maker::cast, 3, 0, 0},          {&Maker::affine, 3, 2, 1},
+      {&Maker::reduction, 5, 1, 1},     {&Maker::centered, 4, 0, 1},
+      {&Maker::running_sum, 2, 0, 1},   {&Maker::softmax, 2, 1, 1},
+      {&Maker::layer_norm, 2, 1, 1},    {&Maker::pooling, 2, 1, 1},
+      {&Maker::reshape, 7, 1, 0},       {&Maker::transpose, 6, 1, 2},
+      {&Maker::broadcast, 2, 0, 0},     {&Maker::slice, 4, 0, 1},
+      {&Maker::window, 1, 0, 1},        {&Maker::clone, 1, 0, 0},
+      {&Maker::pad, 3, 1, 1},           {&Maker::cat, 3, 1, 1},
+      {&Maker::roll, 2, 0, 1},          {&Maker::gather, 3, 0, 1},
+      {&Maker::scatter, 3, 0, 1},       {&Maker::matmul, 7, 6, 0},
+      {&Maker::projections, 1, 2, 0},   {&Maker::attention, 1, 3, 0},
+      {&Maker::convolution, 7, 9, 0},   {&Maker::branch, 1, 0, 0},
+      {&Maker::loop, 1, 0, 0},          {&Maker::scan, 1, 0, 1},
+      {&Maker::selection, 1, 0, 1},     {&Maker::chain, 1, 0, 1},
+  });
   // clang-format on
   constexpr int kHeaviest = 9;
   while (steps > 0) {
     const Step& step = kSteps[below(kSteps.size())];
-    if (below(kHeaviest) >= step.weight || x.rank() < step.least_rank) continue;
+    const int weight = is_network_ ? step.weight_in_network : step.weight;
+    if (below(kHeaviest) >= weight || x.rank() < step.least_rank) continue;
     --steps;
     const auto in_scope = std::ssize(pool_);
     const Tracked next = (this->*step.take)(x);
@@ -128,6 +142,10 @@ Expr GraphMaker::random_size(int64_t room) {
     const Expr size = one_in(5) ? (symbol * (1 + below(4))) + below(2) : symbol;
     if (range(size).high <= room) return size;
   }
+  if (is_network_ && room >= 16 && !one_in(4)) {
+    return one_in(2) ? 16 * (1 + below(std::min<int64_t>(room / 16, 12)))
+                     : 1 + below(std::min<int64_t>(room, 200));
+  }
   const int64_t size = one_of({1 + below(4), 1 + below(9), 1 + below(9), 1 + below(40),
                                8 * (1 + below(8)), (int64_t{16} << below(5)) - 1 + below(3),
                                1 + below(std::min<int64_t>(room, kLongestAxis))});
@@ -140,6 +158,21 @@ Shape GraphMaker::random_shape(int64_t rank) {
   for (int64_t axis : permutation(rank)) {
     shape[axis] = random_size(std::max<int64_t>(room(shape) >> --left, 1));
   }
+  return shape;
+}
+
+// Images with channels last, or rows of features.
+Shape GraphMaker::activation_shape() {
+  const bool image = one_in(2);
+  const int64_t features = image ? one_of({3, 16, 20, 32, 48, 64, 96, 128, 144})
+                                 : one_of({16, 32, 64, 64, 100, 192, 515, 1030, 2048});
+  Shape shape = {std::min(features, element_limit_)};
+  for (int left = image ? 2 : 1 + static_cast<int>(below(2)); left > 0; --left) {
+    const auto most = static_cast<int64_t>(std::pow(room(shape), 1.0 / left));
+    shape.insert(shape.begin(), random_size(std::max<int64_t>(most, 1)));
+  }
+  if (image || one_in(3))
+    shape.insert(shape.begin(), random_size(std::min<int64_t>(room(shape), 8)));
   return shape;
 }
 

@@ -29,6 +29,7 @@ class GraphMaker {
   DType random_dtype();
   Expr random_size(int64_t room);
   Shape random_shape(int64_t rank);
+  Shape activation_shape();
 
   // Over the calls that will be made.
   Bounds range(const Expr& size) const;
@@ -107,6 +108,7 @@ class GraphMaker {
   static constexpr size_t kCalls = 3;
 
   std::mt19937_64 random_;
+  bool is_network_;  // mostly products, of the sizes that fill register tiles
   int64_t element_limit_;
   RandomCase case_;
   Graph& graph_ = case_.graph;

@@ -31,7 +31,7 @@ Tracked GraphMaker::matmul(const Tracked& given) {
   } else {
     Type narrow = type;
     if (!one_in(3)) std::fill(narrow.shape.begin(), narrow.shape.end() - 2, 1);
-    if (one_in(8)) narrow.dtype = one_of({DType::i8, DType::f16, DType::bf16});
+    if (one_in(6)) narrow.dtype = one_of({DType::i8, DType::f16, DType::bf16});
     y = as_type(source(narrow, true), x.dtype());
     y = y.as(prims::broadcast(y.value, type.shape));
   }
@@ -78,10 +78,13 @@ Tracked GraphMaker::attention(const Tracked& given) {
 // Channels last, with a static number of them.
 Tracked GraphMaker::image_like(const Tracked& given) {
   Tracked x = matrix_like(given);
-  if (x.rank() == 4 && one_in(3)) x = x.as(prims::transpose(x.value, {0, 2, 3, 1}));
-  if (x.rank() >= 3 && x.rank() <= 5 && x.value.size(-1).is_constant() && x.value.size(-1) != 0) {
+  if (x.rank() == 4 && one_in(is_network_ ? 10 : 3))
+    x = x.as(prims::transpose(x.value, {0, 2, 3, 1}));
+  if (x.rank() >= (is_network_ ? 4 : 3) && x.rank() <= 5 && x.value.size(-1).is_constant() &&
+      x.value.size(-1) != 0) {
     return x;
   }
+  if (is_network_ && !one_in(4)) return image_like(source({x.dtype(), activation_shape()}));
   Shape shape = {random_size(3), one_of({1, 3, 4, 6, 8, 16, 17, 24, 32, 48, 64})};
   for (int64_t left = one_of({1, 2, 2, 2, 2, 3}); left > 0; --left) {
     const int64_t most = std::clamp<int64_t>(room(shape) >> (2 * (left - 1)), 3, 40);
