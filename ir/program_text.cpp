@@ -27,7 +27,7 @@ std::string element_text(const Element& element) {
 
 std::string op_text(const Op& op) {
   const std::string operands = join(op.operands, [](int operand) { return concat("%", operand); });
-  const std::string place = concat("b", op.buffer, "[", to_string(op.index), "]");
+  std::string place = concat("b", op.buffer, "[", to_string(op.index), "]");
   switch (op.kind) {
     case Op::Kind::constant:
       return element_text(op.value);

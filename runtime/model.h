@@ -20,7 +20,7 @@ inline const Model& as_model(const TensmithModel* model) {
 void* stored_address(const Model& model, int64_t stored);
 
 void retain_model(const Model& model);
-void release_model(const TensmithModel* model);
+void release_model(const TensmithModel* handle);
 
 TensmithStatus derive_model(const TensmithModel* base, const char* const* names,
                             const TensmithTensor* values, int64_t count,
