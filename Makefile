@@ -18,6 +18,9 @@ JOBS := $(shell nproc)
 NVRTC = $(shell ls $(CURDIR)/.venv/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.* 2>/dev/null | head -1)
 TEST_ENVIRONMENT = TENSMITH_BUILD_DIR=$(BUILD) TENSMITH_NVRTC="$${TENSMITH_NVRTC:-$(NVRTC)}"
 
+# uv installs no bytecode. Unless Python may cache it, every process compiles PyTorch's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
