@@ -32,6 +32,9 @@ std::string link_native_preparations(const Program& program) {
       seen[launch->kernel] = true;
       used.push_back(launch->kernel);
       kernels.push_back(program.kernels[launch->kernel]);
+      // The other machine's panels do not fit this one's tiles; the indices still find each
+      // element.
+      for (Stage& stage : kernels.back().stages) stage.panel = 0;
       names.push_back(concat("k", launch->kernel));
     });
   }

@@ -8,11 +8,14 @@
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <sstream>
 #include <thread>
 
 #include "compiler/elf_image.h"
 #include "compiler/running.h"
+#include "ir/builder.h"
+#include "ir/interpreter.h"
 
 namespace tensmith {
 namespace {
@@ -61,6 +64,22 @@ INSTANTIATE_TEST_SUITE_P(Artifact, EachTarget,
 TEST_P(EachTarget, OneOperatorIsUnder100KB) {
   EXPECT_LT(fs::file_size(compile_for_target(kNegate).path()), 100'000);
   EXPECT_LT(fs::file_size(compile_for_target(kProduct).path()), 100'000);
+}
+
+TEST_P(EachTarget, HoldsTheProductOfTwoParameters) {
+  for (const int64_t columns : {3, 12, 64}) {
+    std::vector<double> counting(2 * columns);
+    std::iota(counting.begin(), counting.end(), 1);
+    Graph graph;
+    graph.add_output({"y"},
+                     prims::matmul(prims::parameter(graph, "a", floats({2, 2}, {1, 2, 3, 4})),
+                                   prims::parameter(graph, "b", floats({2, columns}, counting))));
+    const TensorData product = interpret(graph, {})[0];
+    const std::string_view bytes(reinterpret_cast<const char*>(product.bytes.get()),
+                                 product.byte_size());
+    const std::string library = contents_of(compile(graph, {.target = GetParam()}).path());
+    EXPECT_NE(library.find(bytes), std::string::npos) << columns << " columns";
+  }
 }
 
 TEST_P(EachTarget, NeedsOnlyLibcAndLibmOfGlibc234) {
