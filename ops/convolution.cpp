@@ -1,5 +1,7 @@
 #include "ops/convolution.h"
 
+#include <utility>
+
 #include "ir/error.h"
 #include "ops/movement.h"
 #include "ops/padding.h"
@@ -111,6 +113,49 @@ ATEN_OP(convolution,
         "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
         "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)");
 
+// In a transposed convolution, output `stride * q + p` sums pixel `q - j` times tap `stride * j + p`.
+// So each phase p is a plain convolution, and phases with equally many taps are the output channels
+// of one. Here the geometry's `low` is the first q, and `high` is how many lie beyond the image.
+//
+// The image is channels last. The weight is [groups, C / groups, O / groups, taps..., phases...].
+// Gives [N, q, p, q, p..., groups, O / groups].
+Value convolve_alike_phases(Value image, Value weight, const Geometry& geometry) {
+  const int64_t rank = image.rank() - 2;
+  Geometry plain = {Ints(rank, 1), geometry.dilations, Exprs(rank), geometry.high};
+  Shape shape = {image.size(0)};
+  Ints order = {0};
+  for (int64_t i = 0; i < rank; ++i) {
+    plain.low[i] = (weight.size(3 + i) - 1) * geometry.dilations[i] - geometry.low[i];
+    shape.push_back(image.size(1 + i) + geometry.high[i] - geometry.low[i]);
+    order.insert(order.end(), {1 + i, rank + 2 + i});
+  }
+  order.insert(order.end(), {rank + 1, 2 * rank + 2});
+  const Value taps = movedim(flip(weight, axis_range(3, rank + 3)), {1, 2}, {rank + 1, -1});
+  shape = join(join(shape, {taps.size(0)}), sizes_between(taps, rank + 2, taps.rank()));
+  const Value sums = taps.type().element_count() == 0
+                         ? prims::full(image.graph(), {compute_type(image.dtype()), shape}, 0.0)
+                         : prims::convolution(image, flatten(taps, rank + 2), plain);
+  return permute(prims::reshape(sums, shape), order);
+}
+
+// Splits the taps into phases, from this spatial axis on. The first phases may have one tap more.
+Value convolve_phases(Value image, Value weight, const Geometry& geometry, int64_t i) {
+  if (i == image.rank() - 2) return convolve_alike_phases(image, weight, geometry);
+  const int64_t stride = geometry.strides[i];
+  const Expr taps = weight.size(3 + i);
+  const Expr longer = mod(taps, stride);
+  Values parts;
+  for (const auto& [first, count] : {std::pair(Expr(0), longer), std::pair(longer, stride - longer)}) {
+    if (count == 0) continue;
+    const Value phases =
+        first == taps ? prims::full(image.graph(),
+                                    {weight.dtype(), join(with_size(weight.shape(), 3 + i, 0), {count})}, 0.0)
+                      : unfold(narrow(weight, 3 + i, first, taps - first), 3 + i, count, stride);
+    parts.push_back(convolve_phases(image, phases, geometry, i + 1));
+  }
+  return prims::cat(parts, 2 + 2 * i);
+}
+
 }  // namespace
 
 Value convolve(Value x, Value weight, OptionalValue bias, const Geometry& geometry,
@@ -135,25 +180,40 @@ Value convolve(Value x, Value weight, OptionalValue bias, const Geometry& geomet
   return movedim(to(sums, x.dtype()), {-1}, {1});
 }
 
-// A plain convolution of the input, spread out by the stride, with the mirrored weight.
 Value convolve_transposed(Value x, Value weight, OptionalValue bias, const Geometry& geometry,
                           int64_t groups) {
   validate(x, weight, geometry, groups);
-  int64_t rank = spatial_rank(x, weight);
-  Geometry plain = {Ints(rank, 1), geometry.dilations, Exprs(rank), Exprs(rank)};
-  Exprs crops;
-  for (int64_t i = rank - 1; i >= 0; --i) {
-    x = spread(x, 2 + i, geometry.strides[i]);
-    Expr low = reach(weight, geometry, i) - geometry.low[i];
-    Expr high = reach(weight, geometry, i) - geometry.high[i] - (geometry.strides[i] - 1);
-    plain.low[i] = max(low, 0);
-    plain.high[i] = max(high, 0);
-    crops.insert(crops.end(), {min(low, 0), min(high, 0)});
+  agree(x.graph(), x.size(1), weight.size(0), [&] {
+    return concat(refusal(x, weight), "expected ", to_string(weight.size(0)), " input channels");
+  });
+  const int64_t rank = spatial_rank(x, weight);
+  Geometry phased = {geometry.strides, geometry.dilations, Exprs(rank), Exprs(rank)};
+  Value image = movedim(restate_axis(x, 1, weight.size(0)), {1}, {-1});
+  Exprs starts(rank + 2);
+  Shape shape = with_size(image.shape(), rank + 1, weight.size(1) * groups);
+  for (int64_t i = 0; i < rank; ++i) {
+    int64_t& stride = phased.strides[i];
+    const Expr end = (x.size(2 + i) - 1) * stride + reach(weight, geometry, i) + 1 - geometry.high[i];
+    shape[1 + i] = end - geometry.low[i];
+    require(x.graph(), is_less(0, shape[1 + i]),
+            [&] { return refusal(x, weight) + "the padding leaves no output"; });
+    // The phases of a dilated kernel start at different places, so zeros go between the pixels.
+    if (geometry.dilations[i] != 1 || !weight.size(2 + i).is_constant()) {
+      image = spread(image, 1 + i, std::exchange(stride, 1));
+    }
+    const Expr fewest_taps = max(floor_div(weight.size(2 + i), stride), 1);
+    phased.low[i] = min(floor_div(geometry.low[i], stride), (fewest_taps - 1) * phased.dilations[i]);
+    phased.high[i] = max(ceil_div(end, stride) - image.size(1 + i), 0);
+    starts[1 + i] = geometry.low[i] - phased.low[i] * stride;
   }
-  Value grouped = unflatten(weight, 0, {groups, floor_div(weight.size(0), groups)});
-  Value mirrored = flip(flatten(transpose(grouped, 1, 2), 0, 1), axis_range(2, x.rank()));
-  // Cropping the result is cropping the input, and cannot take more than there is.
-  return pad(convolve(x, mirrored, bias, plain, groups), crops);
+
+  const Value grouped = unflatten(weight, 0, {groups, floor_div(weight.size(0), groups)});
+  Value sums = convolve_phases(image, grouped, phased, 0);
+  Shape interleaved = shape;
+  for (int64_t i = 0; i < rank; ++i) interleaved[1 + i] = sums.size(1 + 2 * i) * phased.strides[i];
+  sums = prims::slice(prims::reshape(sums, interleaved), starts, Ints(rank + 2, 1), shape);
+  if (bias) sums = sums + conform(to(*bias, sums.dtype()), {sums.size(-1)}, "a bias");
+  return movedim(to(sums, x.dtype()), {-1}, {1});
 }
 
 }  // namespace tensmith::ops

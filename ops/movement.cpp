@@ -64,6 +64,13 @@ Value pixel_unshuffle(Value x, int64_t factor) {
 }
 ATEN_OP(pixel_unshuffle, "pixel_unshuffle(Tensor self, int downscale_factor)");
 
+Value channel_shuffle(Value x, int64_t groups) {
+  require_positive({groups}, "number of groups");
+  Shape grouped = {groups, floor_div(x.size(existing_axis(x, 1)), groups)};
+  return flatten(transpose(unflatten(x, 1, grouped), 1, 2), 1, 2);
+}
+ATEN_OP(channel_shuffle, "channel_shuffle(Tensor self, SymInt groups)");
+
 }  // namespace
 
 Value cat(const Values& tensors, int64_t dim) {

@@ -124,6 +124,15 @@ ATEN_OP(native_batch_norm,
         "_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
         "Tensor running_mean, Tensor running_var, float momentum, float eps)");
 
+// The norm is over every axis but `dim`. Here -1 is not the last axis, but none.
+Value weight_norm(Value direction, Value length, int64_t dim) {
+  Ints axes = axis_range(0, direction.rank());
+  if (dim != -1) std::erase(axes, existing_axis(direction, dim));
+  return direction *
+         (length / (axes.empty() ? abs(direction) : vector_norm(direction, 2, axes, true)));
+}
+ATEN_OP(weight_norm, "_weight_norm(Tensor v, Tensor g, int dim=0)");
+
 Value dropout(Value x, double probability, bool training) {
   if (training && probability != 0) {
     fail(

@@ -14,6 +14,7 @@
 #include "ops/pooling.h"         // IWYU pragma: export
 #include "ops/products.h"        // IWYU pragma: export
 #include "ops/promotion.h"       // IWYU pragma: export
+#include "ops/recurrent.h"       // IWYU pragma: export
 #include "ops/reductions.h"      // IWYU pragma: export
 #include "ops/scalar.h"          // IWYU pragma: export
 #include "ops/shapes.h"          // IWYU pragma: export

@@ -127,6 +127,15 @@ PoolGeometry symmetric(int64_t rank, const Ints& kernel, const Ints& stride, con
           ceil_mode};
 }
 
+// [..., C, H, W] to [..., C * taps, windows].
+Value im2col(Value x, const Ints& kernel, const Ints& dilation, const Ints& padding,
+             const Ints& stride) {
+  x = windows(x, symmetric(2, kernel, stride, padding, dilation, false), 0, 0);
+  return flatten(flatten(movedim(x, {-2, -1}, {-4, -3}), -2), -4, -2);
+}
+ATEN_OP(im2col,
+        "im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride)");
+
 // PyTorch's operators, which differ only in the number of pooled axes.
 template <int64_t rank>
 struct Pool {

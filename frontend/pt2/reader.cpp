@@ -147,6 +147,9 @@ class ProgramReader {
     } else {
       fail("it has an input of the unsupported kind '", tag, "'");
     }
+    if (std::ranges::find(arguments_, input.name) != arguments_.end()) {
+      fail("two of its inputs are named '", input.name, "'");
+    }
     arguments_.push_back(input.name);
     model_.input_types.push_back(std::move(type));
   }

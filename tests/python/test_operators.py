@@ -122,6 +122,7 @@ def movement(x):
     yield x.roll(3, 1), x.roll((-1, 2), (2, 3)), x.roll(5), F.pixel_shuffle(x, 2)
     yield F.pixel_unshuffle(x, 2), x.select_scatter(x[:, 0] * 2, 1, 3)
     yield x.slice_scatter(x[:, :3] * 2, 1, 1, 7, 2), x.diagonal_scatter(x[:, 0].mT, 0, 1, 2)
+    yield F.channel_shuffle(x, 2), F.unfold(x, (2, 3), (2, 1), 1, 2), F.unfold(x[0], 2)
     yield F.pad(x, (1, 2)), F.pad(x, (2, -1, 0, 3), value=1.5), F.pad(x, (0, 0, 0, 0, 1, 1))
     yield [F.pad(x, (1, 2, 3, 0), mode) for mode in ("reflect", "replicate", "circular")]
 
@@ -185,6 +186,7 @@ def normalization(x, c, w):
     yield F.batch_norm(x, c, c.abs(), c * 2, -c), F.batch_norm(x, None, None, training=True)
     yield F.group_norm(x, 3, c, -c), F.group_norm(x, 1), F.instance_norm(x, weight=c, bias=c)
     yield aten.native_layer_norm(x, [9], w, None, 1e-3), F.rms_norm(x, (9,), eps=0.1)
+    yield aten._weight_norm(c.outer(w), c[:, None]), aten._weight_norm(c.outer(w), w[None], 1)
 
 
 @family(

@@ -99,6 +99,11 @@ def first_node(model):
     return model["graph_module"]["graph"]["nodes"][0]
 
 
+def repeat_input(model):
+    inputs = model["graph_module"]["signature"]["input_specs"]
+    inputs.append(inputs[-1])
+
+
 def weight_meta(index):
     return index["config"]["weight"]["tensor_meta"]
 
@@ -107,6 +112,7 @@ MODEL, INDEX = "models/model.json", "model_weights_config.json"
 DAMAGE = {
     "'weight' is pickled": (INDEX, edit(lambda i: i["config"]["weight"].update(use_pickle=True))),
     "no models/model.json": (MODEL, lambda _: None),
+    "two of its inputs are named 'input": (MODEL, edit(repeat_input)),
     "JSON is damaged": (MODEL, lambda text: text[:-9]),
     "schema version 99": (MODEL, edit(lambda m: m["schema_version"].update(major=99))),
     "'data/weights/weight_0' is missing": ("weight_0", lambda _: None),

@@ -1,0 +1,247 @@
+#include "ops/recurrent.h"
+
+#include <utility>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/logic.h"
+#include "ops/movement.h"
+#include "ops/promotion.h"
+#include "ops/registration.h"
+#include "ops/shapes.h"
+#include "ops/views.h"
+
+namespace tensmith::ops {
+namespace {
+
+using Kind = RecurrentCell::Kind;
+
+void require_rank(Value x, int64_t rank, std::string_view role) {
+  if (x.rank() != rank)
+    fail("expected ", role, " of rank ", rank, ", but got ", to_string(x.type()));
+}
+
+// Checks the cell and the state against an input of [..., batch, inputs].
+void conform_all(RecurrentCell& cell, Value x, Values& state) {
+  require_float(x, "run a recurrent layer on");
+  const size_t states = cell.kind == Kind::lstm ? 2 : 1;
+  if (state.size() != states) fail("expected ", states, " hidden states, but got ", state.size());
+  require_rank(cell.hidden_weight, 2, "a hidden weight");
+  const Expr hidden = floor_div(cell.hidden_weight.size(0), gate_count(cell.kind));
+  const Expr rows = hidden * gate_count(cell.kind);
+  const Expr outputs = cell.projection ? cell.hidden_weight.size(1) : hidden;
+
+  const auto fit = [&](Value& tensor, const Shape& shape, std::string_view role) {
+    require_same_dtype(x, tensor, "run a recurrent layer on");
+    tensor = conform(tensor, shape, role);
+  };
+  fit(cell.input_weight, {rows, x.size(-1)}, "an input weight");
+  fit(cell.hidden_weight, {rows, outputs}, "a hidden weight");
+  if (cell.input_bias) fit(*cell.input_bias, {rows}, "a bias");
+  if (cell.hidden_bias) fit(*cell.hidden_bias, {rows}, "a bias");
+  if (cell.peepholes) fit(*cell.peepholes, {hidden * 3}, "peepholes");
+  if (cell.projection) fit(*cell.projection, {outputs, hidden}, "a projection");
+  fit(state[0], {x.size(-2), outputs}, "a hidden state");
+  if (cell.kind == Kind::lstm) fit(state[1], {x.size(-2), hidden}, "a cell state");
+}
+
+// Like `linear`, but the sums are not rounded: a step rounds only its new state.
+Value sums_of(Value x, Value weight, OptionalValue bias = {}) {
+  const Value sums = prims::matmul(to(x, weight.dtype()), transpose(weight, 0, 1));
+  return bias ? sums + widen(*bias) : sums;
+}
+
+// The part of every gate that needs no state, for [rows, inputs].
+Value input_sums(const RecurrentCell& cell, Value x) {
+  OptionalValue bias = cell.input_bias;
+  const bool is_reset = cell.kind == Kind::gru && !cell.resets_before_product;
+  if (cell.hidden_bias && !is_reset)
+    bias = bias ? widen(*bias) + *cell.hidden_bias : cell.hidden_bias;
+  return sums_of(x, cell.input_weight, bias);
+}
+
+Value gate_of(const RecurrentCell& cell, Value sums, int64_t gate) {
+  const Expr hidden = floor_div(cell.hidden_weight.size(0), gate_count(cell.kind));
+  const int64_t position = cell.gate_positions.empty() ? gate : cell.gate_positions.at(gate);
+  return narrow(sums, 1, hidden * position, hidden);
+}
+
+Values lstm_step(const RecurrentCell& cell, Value inputs, Value previous, Value memory) {
+  const Value sums = sums_of(previous, cell.hidden_weight) + inputs;
+  const auto gate = [&](int64_t number, int64_t peephole, Value seen) {
+    const Value sum = gate_of(cell, sums, number);
+    if (!cell.peepholes) return cell.gate(sum);
+    return cell.gate(sum +
+                     seen * narrow(*cell.peepholes, 0, seen.size(1) * peephole, seen.size(1)));
+  };
+  const Value input = gate(0, 0, memory);
+  const Value forget = cell.couples_gates ? 1 - input : gate(1, 2, memory);
+  const Value next = forget * memory + input * cell.candidate(gate_of(cell, sums, 2));
+  const Value output = gate(3, 1, next) * cell.output(next);
+  return {cell.projection ? sums_of(output, *cell.projection) : output, next};
+}
+
+Value gru_step(const RecurrentCell& cell, Value inputs, Value previous) {
+  const Expr hidden = previous.size(1);
+  const Value weight = cell.hidden_weight;
+  const Value sums = cell.resets_before_product
+                         ? sums_of(previous, narrow(weight, 0, 0, hidden * 2))
+                         : sums_of(previous, weight, cell.hidden_bias);
+  const Value reset = cell.gate(gate_of(cell, inputs, 0) + gate_of(cell, sums, 0));
+  const Value update = cell.gate(gate_of(cell, inputs, 1) + gate_of(cell, sums, 1));
+  const Value recalled = cell.resets_before_product
+                             ? sums_of(reset * previous, narrow(weight, 0, hidden * 2, hidden))
+                             : reset * gate_of(cell, sums, 2);
+  const Value candidate = cell.candidate(gate_of(cell, inputs, 2) + recalled);
+  return (previous - candidate) * update + candidate;
+}
+
+Values step(const RecurrentCell& cell, Value inputs, const Values& state) {
+  Values next;
+  if (cell.kind == Kind::lstm) {
+    next = lstm_step(cell, inputs, state[0], widen(state[1]));
+  } else if (cell.kind == Kind::gru) {
+    next = {gru_step(cell, inputs, state[0])};
+  } else {
+    next = {cell.candidate(sums_of(state[0], cell.hidden_weight) + inputs)};
+  }
+  for (Value& part : next) part = to(part, state[0].dtype());
+  return next;
+}
+
+// PyTorch's operators
+
+template <Kind kind, Value (*activation)(Value) = tanh>
+Values one_step(Value x, Values state, Value input_weight, Value hidden_weight,
+                OptionalValue input_bias, OptionalValue hidden_bias) {
+  require_rank(x, 2, "an input");
+  RecurrentCell cell{.kind = kind,
+                     .input_weight = input_weight,
+                     .hidden_weight = hidden_weight,
+                     .input_bias = input_bias,
+                     .hidden_bias = hidden_bias,
+                     .candidate = activation};
+  conform_all(cell, x, state);
+  return step(cell, input_sums(cell, x), state);
+}
+#define CELL(state)                                    \
+  "_cell(Tensor input, " state                         \
+  " hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, " \
+  "Tensor? b_hh=None)"
+ATEN_OP(one_step<Kind::lstm>, "lstm" CELL("Tensor[]"));
+ATEN_OP(one_step<Kind::gru>, "gru" CELL("Tensor"));
+ATEN_OP(one_step<Kind::plain>, "rnn_tanh" CELL("Tensor"));
+ATEN_OP(one_step<Kind::plain, relu>, "rnn_relu" CELL("Tensor"));
+
+// Each cell has two weights, then two biases, then an LSTM's projection.
+std::vector<RecurrentCell> cells_of(const RecurrentCell& pattern, const Values& parameters,
+                                    bool has_biases, int64_t count) {
+  const int64_t given = std::ssize(parameters);
+  const int64_t least = has_biases ? 4 : 2;
+  const bool projects = pattern.kind == Kind::lstm && given == count * (least + 1);
+  if (given != count * least && !projects) {
+    fail("expected ", count * least, " weights and biases, but got ", given);
+  }
+  std::vector<RecurrentCell> cells(count, pattern);
+  auto next = parameters.begin();
+  for (RecurrentCell& cell : cells) {
+    cell.input_weight = *next++;
+    cell.hidden_weight = *next++;
+    if (has_biases) {
+      cell.input_bias = *next++;
+      cell.hidden_bias = *next++;
+    }
+    if (projects) cell.projection = *next++;
+  }
+  return cells;
+}
+
+template <Kind kind, Value (*activation)(Value) = tanh>
+Values layers(Value x, const Values& initial, const Values& parameters, bool has_biases,
+              int64_t layer_count, double dropout, bool train, bool bidirectional,
+              bool batch_first) {
+  require_rank(x, 3, "an input");
+  if (layer_count < 1 || layer_count > std::ssize(parameters)) {
+    fail("cannot make ", layer_count, " layers from ", parameters.size(), " weights and biases");
+  }
+  if (train && dropout != 0 && layer_count > 1) {
+    fail("cannot drop out elements at random, as a model in training mode does: call eval() on the " "model before exporting it");
+  }
+  const int64_t directions = bidirectional ? 2 : 1;
+  const std::vector<RecurrentCell> cells = cells_of(
+      {.kind = kind, .candidate = activation}, parameters, has_biases, layer_count * directions);
+  std::vector<Values> states;  // by part of the state, then by cell
+  for (const Value part : initial) {
+    require_rank(part, 3, "a hidden state");
+    states.push_back(
+        unbind(conform(part, with_size(part.shape(), 0, std::ssize(cells)), "a hidden state"), 0));
+  }
+
+  if (batch_first) x = transpose(x, 0, 1);
+  for (int64_t first = 0; first < std::ssize(cells); first += directions) {
+    Values outputs;
+    for (int64_t cell = first; cell < first + directions; ++cell) {
+      Values state;
+      for (const Values& part : states) state.push_back(part[cell]);
+      const Recurrence run =
+          recur(cells[cell], x, state, cell == first ? Direction::forward : Direction::reverse);
+      outputs.push_back(run.outputs);
+      for (size_t part = 0; part < states.size(); ++part) states[part][cell] = run.state[part];
+    }
+    x = cat(outputs, 2);
+  }
+  Values results = {batch_first ? transpose(x, 0, 1) : x};
+  for (const Values& part : states) results.push_back(stack(part, 0));
+  return results;
+}
+#define LAYERS(state)                                       \
+  ".input(Tensor input, " state                             \
+  " hx, Tensor[] params, bool has_biases, int num_layers, " \
+  "float dropout, bool train, bool bidirectional, bool batch_first)"
+ATEN_OP(layers<Kind::lstm>, "lstm" LAYERS("Tensor[]"));
+ATEN_OP(layers<Kind::gru>, "gru" LAYERS("Tensor"));
+ATEN_OP(layers<Kind::plain>, "rnn_tanh" LAYERS("Tensor"));
+ATEN_OP(layers<Kind::plain, relu>, "rnn_relu" LAYERS("Tensor"));
+
+}  // namespace
+
+int64_t gate_count(RecurrentCell::Kind kind) {
+  if (kind == Kind::plain) return 1;
+  return kind == Kind::gru ? 3 : 4;
+}
+
+// The directions are separate loops, so that the cache holds the weights of only one at a time.
+Recurrence recur(RecurrentCell cell, Value x, Values state, Direction direction,
+                 OptionalValue lengths) {
+  require_rank(x, 3, "an input");
+  conform_all(cell, x, state);
+  const Expr length = x.size(0);
+  const Expr batch = x.size(1);
+  const auto in_order = [&](Value steps) {
+    return direction == Direction::reverse ? flip(steps, {0}) : steps;
+  };
+  const Value sums = input_sums(cell, flatten(x, 0, 1));
+  Values stacked = {in_order(prims::reshape(sums, {length, batch, sums.size(1)}))};
+  OptionalValue is_within;
+  if (lengths) {
+    is_within = along_axis(prims::iota(x.graph(), length), 0, 3) <
+                along_axis(conform(*lengths, {batch}, "sequence lengths"), 1, 3);
+    stacked.push_back(in_order(*is_within));
+  }
+
+  const size_t carried = state.size();
+  state = prims::scan(x.graph(), length, state, stacked, [&](const Values& arguments) {
+    const Values last(arguments.begin(), arguments.begin() + static_cast<ptrdiff_t>(carried));
+    Values next = step(cell, arguments[carried], last);
+    for (size_t part = 0; is_within && part < carried; ++part) {
+      next[part] = where(arguments.back(), next[part], last[part]);
+    }
+    next.push_back(next[0]);
+    return next;
+  });
+  const Value outputs = in_order(state.back());
+  state.pop_back();
+  return {is_within ? where(*is_within, outputs, 0) : outputs, std::move(state)};
+}
+
+}  // namespace tensmith::ops
