@@ -6,7 +6,7 @@ tensmith_layer(ops
 add_library(tensmith_operator_families OBJECT
   activations.cpp arithmetic.cpp attention.cpp convolution.cpp creation.cpp einsum.cpp indexing.cpp
   logic.cpp movement.cpp normalization.cpp padding.cpp pooling.cpp products.cpp promotion.cpp
-  reductions.cpp transcendental.cpp upsampling.cpp views.cpp)
+  recurrent.cpp reductions.cpp transcendental.cpp upsampling.cpp views.cpp)
 target_link_libraries(tensmith_operator_families PRIVATE tensmith_ops)
 target_precompile_headers(tensmith_operator_families REUSE_FROM tensmith_common_headers)
 target_link_libraries(tensmith_ops INTERFACE $<TARGET_OBJECTS:tensmith_operator_families>)

@@ -113,9 +113,10 @@ ATEN_OP(convolution,
         "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
         "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)");
 
-// In a transposed convolution, output `stride * q + p` sums pixel `q - j` times tap `stride * j + p`.
-// So each phase p is a plain convolution, and phases with equally many taps are the output channels
-// of one. Here the geometry's `low` is the first q, and `high` is how many lie beyond the image.
+// In a transposed convolution, output `stride * q + p` sums pixel `q - j` times tap `stride * j +
+// p`. So each phase p is a plain convolution, and phases with equally many taps are the output
+// channels of one. Here the geometry's `low` is the first q, and `high` is how many lie beyond the
+// image.
 //
 // The image is channels last. The weight is [groups, C / groups, O / groups, taps..., phases...].
 // Gives [N, q, p, q, p..., groups, O / groups].
@@ -145,12 +146,14 @@ Value convolve_phases(Value image, Value weight, const Geometry& geometry, int64
   const Expr taps = weight.size(3 + i);
   const Expr longer = mod(taps, stride);
   Values parts;
-  for (const auto& [first, count] : {std::pair(Expr(0), longer), std::pair(longer, stride - longer)}) {
+  for (const auto& [first, count] :
+       {std::pair(Expr(0), longer), std::pair(longer, stride - longer)}) {
     if (count == 0) continue;
     const Value phases =
-        first == taps ? prims::full(image.graph(),
-                                    {weight.dtype(), join(with_size(weight.shape(), 3 + i, 0), {count})}, 0.0)
-                      : unfold(narrow(weight, 3 + i, first, taps - first), 3 + i, count, stride);
+        first == taps
+            ? prims::full(image.graph(),
+                          {weight.dtype(), join(with_size(weight.shape(), 3 + i, 0), {count})}, 0.0)
+            : unfold(narrow(weight, 3 + i, first, taps - first), 3 + i, count, stride);
     parts.push_back(convolve_phases(image, phases, geometry, i + 1));
   }
   return prims::cat(parts, 2 + 2 * i);
@@ -193,7 +196,8 @@ Value convolve_transposed(Value x, Value weight, OptionalValue bias, const Geome
   Shape shape = with_size(image.shape(), rank + 1, weight.size(1) * groups);
   for (int64_t i = 0; i < rank; ++i) {
     int64_t& stride = phased.strides[i];
-    const Expr end = (x.size(2 + i) - 1) * stride + reach(weight, geometry, i) + 1 - geometry.high[i];
+    const Expr end =
+        (x.size(2 + i) - 1) * stride + reach(weight, geometry, i) + 1 - geometry.high[i];
     shape[1 + i] = end - geometry.low[i];
     require(x.graph(), is_less(0, shape[1 + i]),
             [&] { return refusal(x, weight) + "the padding leaves no output"; });
@@ -202,7 +206,8 @@ Value convolve_transposed(Value x, Value weight, OptionalValue bias, const Geome
       image = spread(image, 1 + i, std::exchange(stride, 1));
     }
     const Expr fewest_taps = max(floor_div(weight.size(2 + i), stride), 1);
-    phased.low[i] = min(floor_div(geometry.low[i], stride), (fewest_taps - 1) * phased.dilations[i]);
+    phased.low[i] =
+        min(floor_div(geometry.low[i], stride), (fewest_taps - 1) * phased.dilations[i]);
     phased.high[i] = max(ceil_div(end, stride) - image.size(1 + i), 0);
     starts[1 + i] = geometry.low[i] - phased.low[i] * stride;
   }

@@ -165,7 +165,9 @@ Values layers(Value x, const Values& initial, const Values& parameters, bool has
     fail("cannot make ", layer_count, " layers from ", parameters.size(), " weights and biases");
   }
   if (train && dropout != 0 && layer_count > 1) {
-    fail("cannot drop out elements at random, as a model in training mode does: call eval() on the " "model before exporting it");
+    fail(
+        "cannot drop out elements at random, as a model in training mode does: call eval() on the "
+        "model before exporting it");
   }
   const int64_t directions = bidirectional ? 2 : 1;
   const std::vector<RecurrentCell> cells = cells_of(

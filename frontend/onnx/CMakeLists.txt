@@ -28,4 +28,5 @@ target_sources(tensmith_frontend PRIVATE
   external_data.cpp reader.cpp tensors.cpp wire.cpp
   lower.cpp operands.cpp operation.cpp run_time_axes.cpp
   activations.cpp control_flow.cpp creation.cpp elementwise.cpp indexing.cpp movement.cpp
-  normalization.cpp padding.cpp products.cpp reductions.cpp resize.cpp slices.cpp views.cpp windows.cpp)
+  normalization.cpp padding.cpp products.cpp recurrent.cpp reductions.cpp resize.cpp slices.cpp
+  views.cpp windows.cpp)

@@ -100,6 +100,14 @@ std::vector<double> Operation::numbers(const std::string& name) {
   return values;
 }
 
+std::vector<std::string> Operation::texts(const std::string& name) {
+  std::vector<std::string> values;
+  for (const Argument& item : as<Argument::List>(attribute(name), name, "a list of strings")) {
+    values.push_back(as<std::string>(item, name, "a list of strings"));
+  }
+  return values;
+}
+
 TensorData Operation::tensor(const std::string& name) {
   return as<TensorData>(attribute(name), name, "a tensor");
 }

@@ -38,6 +38,7 @@ class Operation {
   std::string text(const std::string& name, std::optional<std::string> otherwise = {});
   Ints ints(const std::string& name, std::optional<Ints> otherwise = {});
   std::vector<double> numbers(const std::string& name);
+  std::vector<std::string> texts(const std::string& name);
   TensorData tensor(const std::string& name);
   const captured::Block& block(const std::string& name);
 
