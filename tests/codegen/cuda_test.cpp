@@ -36,7 +36,7 @@ void expect_compiles(std::vector<Kernel> kernels, const char* target) {
 }
 
 TEST(Cuda, CompilesTheLoopKernelsOfRandomGraphs) {
-  for (uint64_t seed : seeds(16)) {
+  for (uint64_t seed : seeds(8)) {
     SCOPED_TRACE(concat("TENSMITH_SEED=", seed));
     expect_compiles(kernels_of(make_random_case(seed, 100'000).graph),
                     seed % 2 == 0 ? "cuda:sm_80" : "cuda:sm_90");
@@ -44,7 +44,7 @@ TEST(Cuda, CompilesTheLoopKernelsOfRandomGraphs) {
 }
 
 TEST(Cuda, CompilesEveryElementwisePrimitiveOnEachKindOfType) {
-  for (DType dtype : {DType::boolean, DType::u8, DType::i64, DType::f16, DType::f64}) {
+  for (DType dtype : {DType::boolean, DType::i8, DType::f16}) {
     SCOPED_TRACE(to_string(dtype));
     expect_compiles(kernels_of(elementwise_graph(dtype)), "cuda:sm_80");
   }

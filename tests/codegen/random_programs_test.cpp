@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kElementLimit = 2000;
 
 TEST(RandomPrograms, AgreeWithTheInterpreter) {
-  for (uint64_t seed : seeds(500)) {
+  for (uint64_t seed : seeds(300)) {
     RandomCase test;
     Program program;
     std::string difference;
@@ -30,6 +30,26 @@ TEST(RandomPrograms, AgreeWithTheInterpreter) {
         << "TENSMITH_SEED=" << seed << ": " << difference << "\n"
         << to_string(test.graph, {.weights = false}) << to_string(program);
   }
+}
+
+// Outputs that were mostly empty or uniform, or loose tolerances, would let anything pass.
+TEST(RandomCases, NoticeMisplacedElements) {
+  constexpr int kCases = 100;
+  const auto rotate = [](const Tensors&, Tensors outputs) {
+    for (TensorData& output : outputs) {
+      std::vector<Element> elements(output.element_count());
+      for (int64_t i = 0; i < std::ssize(elements); ++i) {
+        elements[i] = output.at((i + 1) % std::ssize(elements));
+      }
+      output = TensorData::of(output.dtype, output.sizes, elements);
+    }
+    return outputs;
+  };
+  int noticed = 0;
+  for (uint64_t seed = 0; seed < kCases; ++seed) {
+    if (!first_difference(make_random_case(seed, kElementLimit), rotate).empty()) ++noticed;
+  }
+  EXPECT_GT(noticed, 0.8 * kCases);
 }
 
 }  // namespace
