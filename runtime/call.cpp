@@ -98,10 +98,12 @@ TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& re
                                TensmithError* error) {
   resolved = {};
   if (given) {
-    if (given->size < sizeof resolved) {
+    constexpr size_t without_observer = offsetof(TensmithContext, observer);
+    if (given->size < without_observer) {
       return Failure(error) << "set the context's `size` to sizeof(TensmithContext)";
     }
-    resolved = *given;
+    __builtin_memcpy(&resolved, given, without_observer);
+    if (given->size >= without_observer + sizeof(void*)) resolved.observer = given->observer;
   }
   if (!resolved.pool) resolved.pool = shared_pool();
   const TensmithPool& pool = *resolved.pool;
@@ -112,6 +114,10 @@ TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& re
   if (allocator &&
       (allocator->size < sizeof *allocator || !allocator->allocate || !allocator->release)) {
     return Failure(error) << "the context's allocator needs its `size`, `allocate` and `release`";
+  }
+  const TensmithObserver* observer = resolved.observer;
+  if (observer && (observer->size < sizeof *observer || !observer->begin || !observer->end)) {
+    return Failure(error) << "the context's observer needs its `size`, `begin` and `end`";
   }
   if (reinterpret_cast<uintptr_t>(resolved.workspace) % block_alignment != 0) {
     return Failure(error) << "the context's workspace is not aligned to 64 bytes";
@@ -130,6 +136,7 @@ TensmithStatus run_preparation(const PreparationDescriptor& preparation, void* c
   call.provide_output = [](Call& self, int64_t, const int64_t*) { return self.owner; };
   if (TensmithStatus status = resolve_context(context, call.context, error)) return status;
   call.context.workspace = nullptr;
+  call.context.observer = nullptr;
   if (!temporaries.reserve_arena(preparation.arena_blocks)) {
     return out_of_memory(error, sizeof(Block));
   }
@@ -163,7 +170,7 @@ void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const 
 
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
                              int64_t tasks, int64_t scratch_bytes, int64_t cycles,
-                             const char* const* fault_origins) {
+                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes) {
   if (tasks <= 0) return TENSMITH_OK;
   Call& call = as_call(frame);
   const TensmithPool& pool = *call.context.pool;
@@ -171,21 +178,28 @@ int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t*
   if (scratch_bytes != 0) {
     // Prefetchers run ahead within a page, and would take lines from a neighbouring thread.
     constexpr int64_t page = 4096;
-    int64_t bytes = -1;
+    int64_t all_scratch = -1;
     if (scratch_bytes > 0 && scratch_bytes < INT64_MAX / 2 / pool.threads) {
       launch.scratch_stride = round_up(scratch_bytes, page) + page;
-      bytes = launch.scratch_stride * pool.threads;
+      all_scratch = launch.scratch_stride * pool.threads;
     }
-    launch.scratch = reserve(call, call.temporaries->scratch, bytes);
+    launch.scratch = reserve(call, call.temporaries->scratch, all_scratch);
     if (!launch.scratch) return call.status;
   }
+  const TensmithObserver* observer = call.context.observer;
+  TensmithLaunchInfo info;
+  if (observer) {
+    info = {descriptor->kernel, descriptor->nodes, descriptor->node_count, flops, bytes};
+    observer->begin(observer->self, &info);
+  }
   pool.run(pool.self, run_tasks, &launch, tasks, cycles);
+  if (observer) observer->end(observer->self, &info);
   if (!launch.faulted) return TENSMITH_OK;
 
   Failure failure(call.error, TENSMITH_INDEX_OUT_OF_RANGE);
   failure << "index " << launch.fault.index << " is out of range for size " << launch.fault.extent;
-  const char* origin = fault_origins ? fault_origins[launch.fault.number_plus_one - 1] : nullptr;
-  if (origin && *origin) failure << "\n  in " << origin;
+  const char* origin = descriptor->fault_origins[launch.fault.number_plus_one - 1];
+  if (*origin) failure << "\n  in " << origin;
   call.status = failure;
   return call.status;
 }

@@ -19,6 +19,14 @@ using HostFunction = void (*)(Frame* frame);
 using KernelFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
                                 int64_t* fault);
 
+// What is read of a launch only for an observer or after a fault.
+struct LaunchDescriptor {
+  const char* kernel;
+  int64_t node_count;
+  const char* const* nodes;
+  const char* const* fault_origins;  // by fault number, such as "node 'embed'" or ""
+};
+
 // A dtype in a `TensmithTensorInfo` is the compiler's `DType` plus 1.
 struct InputDescriptor {
   TensmithTensorInfo info;
@@ -89,11 +97,10 @@ void* tensmith_host_workspace(Frame* frame, int64_t bytes);
 void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes);
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes);
 
-// Runs all tasks of a kernel, and returns 0 on success. `fault_origins` has a text per fault
-// number, such as "node 'embed'" or ""; it may be null when the kernel has no fault.
+// Runs all tasks of a kernel, and returns 0 on success. The last two numbers are for an observer.
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
                              int64_t tasks, int64_t scratch_bytes, int64_t cycles,
-                             const char* const* fault_origins);
+                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes);
 
 // Fails the call with a `TensmithStatus`.
 void tensmith_host_fail(Frame* frame, int64_t status, const char* message, const int64_t* numbers,

@@ -113,6 +113,25 @@ typedef struct TensmithAllocator {
   void (*release)(void* self, void* data);                       /* used only when a call fails */
 } TensmithAllocator;
 
+/* Describes one launch of a kernel. It may grow. The names belong to the library. */
+typedef struct TensmithLaunchInfo {
+  const char* kernel;       /* its name in the report */
+  const char* const* nodes; /* the names of the model's nodes that this launch computes */
+  int64_t node_count;
+  int64_t flops; /* estimates for this call's sizes; later compilers may count differently */
+  int64_t bytes;
+} TensmithLaunchInfo;
+
+/* Is told before and after each kernel that a call launches, even one that fails. It may grow: set
+ * `size` to its sizeof. Runs on the calling thread, and must not use the call's instance. `launch`
+ * lasts until `end` returns. */
+typedef struct TensmithObserver {
+  size_t size;
+  void* self;
+  void (*begin)(void* self, const TensmithLaunchInfo* launch);
+  void (*end)(void* self, const TensmithLaunchInfo* launch);
+} TensmithObserver;
+
 /* Optional resources for one call. It may grow: zero it, and set `size` to its sizeof. */
 typedef struct TensmithContext {
   size_t size;
@@ -120,7 +139,8 @@ typedef struct TensmithContext {
   const TensmithAllocator* allocator; /* null: the instance holds the outputs */
   void* workspace;                    /* aligned to 64 bytes; null: the instance's own */
   size_t workspace_bytes;
-  void* stream; /* the queue of a device; code for a CPU ignores it */
+  void* stream;                     /* the queue of a device; code for a CPU ignores it */
+  const TensmithObserver* observer; /* null: none */
 } TensmithContext;
 
 typedef struct TensmithApi TensmithApi;

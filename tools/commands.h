@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,7 +44,7 @@ struct RunCommand {
   void run() const;
 };
 
-struct BenchCommand {
+struct MeasureOptions {
   std::string library;
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::vector<std::string> dims;    // "NAME=N"
@@ -51,6 +52,14 @@ struct BenchCommand {
   double seconds = 1;
   int64_t runs = 0;  // if not 0, it takes the place of `seconds`
   bool json = false;
+};
+
+struct BenchCommand : MeasureOptions {
+  void run() const;
+};
+
+struct ProfileCommand : MeasureOptions {
+  std::optional<std::string> trace;
 
   void run() const;
 };

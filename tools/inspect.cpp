@@ -11,18 +11,13 @@
 namespace tensmith::tools {
 namespace {
 
-constexpr size_t kShownOrigins = 3;
-
 std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-std::string join(const Json& values, size_t limit = SIZE_MAX) {
+std::string join(const Json& values) {
   std::vector<std::string> texts;
-  for (size_t i = 0; i < std::min(values.size(), limit); ++i) {
-    texts.push_back(text_of(values.at(i)));
-  }
-  if (values.size() > limit) texts.push_back(concat("and ", values.size() - limit, " more"));
+  for (const Json& value : values) texts.push_back(text_of(value));
   return absl::StrJoin(texts, ", ");
 }
 
@@ -59,8 +54,7 @@ Table list_kernels(const Json& kernels) {
   for (const Json& kernel : kernels) {
     if (kernel.at("launches") == 0) continue;
     rows.push_back({text_of(kernel.at("name")), text_of(kernel.at("kind")),
-                    text_of(kernel.at("launches")) + "x",
-                    join(kernel.at("origins"), kShownOrigins)});
+                    text_of(kernel.at("launches")) + "x", describe_nodes(kernel.at("origins"))});
   }
   return rows;
 }

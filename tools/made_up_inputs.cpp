@@ -126,11 +126,11 @@ Array make_array(const TensmithTensorInfo& input, const Sizes& sizes, std::mt199
 
 }  // namespace
 
-std::vector<Array> complete_inputs(const Session& session, const BenchCommand& command) {
-  std::vector<std::optional<Array>> given = session.read_inputs(command.inputs);
+std::vector<Array> complete_inputs(const Session& session, const MeasureOptions& options) {
+  std::vector<std::optional<Array>> given = session.read_inputs(options.inputs);
   Sizes sizes(session);
-  for (const std::string& dim : command.dims) sizes.choose_dim(dim);
-  for (const std::string& shape : command.shapes) sizes.choose_shape(shape);
+  for (const std::string& dim : options.dims) sizes.choose_dim(dim);
+  for (const std::string& shape : options.shapes) sizes.choose_shape(shape);
   for (size_t i = 0; i < given.size(); ++i) {
     if (const std::optional<Array>& array = given[i]) {
       sizes.choose_all(*session.inputs()[i], sizes_of(array->view()), "--input");

@@ -10,6 +10,6 @@ namespace tensmith::tools {
 
 // Reads the inputs that have files, and makes up the others. Their dynamic sizes come from --dim,
 // --shape and the files.
-std::vector<Array> complete_inputs(const Session& session, const BenchCommand& command);
+std::vector<Array> complete_inputs(const Session& session, const MeasureOptions& options);
 
 }  // namespace tensmith::tools

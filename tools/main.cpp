@@ -124,11 +124,7 @@ void add_inspect(CLI::App& parent) {
   app.add_flag("--json", command.json, "Print the whole report as JSON");
 }
 
-void add_bench(CLI::App& parent) {
-  auto [app, command] = add_command<BenchCommand>(
-      parent, "bench", "Measure a compiled model's latency",
-      "An input without a file gets random floats in [-1, 1], or integers that are 1. Example:\n"
-      "  tensmith bench model.so --dim batch=1 --dim length=128 --threads 4");
+void add_measure_options(CLI::App& app, MeasureOptions& command) {
   add_library(app, command.library);
   add_call_options(app, command.inputs);
   add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
@@ -143,6 +139,25 @@ void add_bench(CLI::App& parent) {
       ->check(CLI::Range(1, INT32_MAX).description(""))
       ->excludes(seconds);
   app.add_flag("--json", command.json, "Print the figures as JSON");
+}
+
+void add_bench(CLI::App& parent) {
+  auto [app, command] = add_command<BenchCommand>(
+      parent, "bench", "Measure a compiled model's latency",
+      "An input without a file gets random floats in [-1, 1], or integers that are 1. Example:\n"
+      "  tensmith bench model.so --dim batch=1 --dim length=128 --threads 4");
+  add_measure_options(app, command);
+}
+
+void add_profile(CLI::App& parent) {
+  auto [app, command] = add_command<ProfileCommand>(
+      parent, "profile",
+      "Measure each kernel's time, GFLOP/s and GB/s against this machine's peaks",
+      "Inputs are chosen as for `bench`. Example:\n"
+      "  tensmith profile model.so --dim batch=1 --trace trace.json");
+  add_measure_options(app, command);
+  app.add_option("--trace", command.trace, "Write one call's trace, which Perfetto opens")
+      ->type_name("FILE");
 }
 
 void add_opt(CLI::App& parent) {
@@ -171,7 +186,8 @@ int run_command_line(int argc, char** argv) {
   app.set_version_flag("--version", "tensmith " TENSMITH_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->label("REQUIRED", "(required)");
-  for (const auto add : {add_compile, add_run, add_inspect, add_bench, add_opt}) add(app);
+  for (const auto add : {add_compile, add_run, add_inspect, add_bench, add_profile, add_opt})
+    add(app);
   app.footer(
       "`tensmith SUBCOMMAND --help` lists a subcommand's flags.\n"
       "Exit status: 0 success, 1 bad model or input, 2 bad usage, 70 a bug in the compiler.");

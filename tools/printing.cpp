@@ -1,11 +1,13 @@
 #include "tools/printing.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "ir/error.h"
 
@@ -39,6 +41,18 @@ std::string describe_bytes(int64_t bytes) {
   size_t unit = 0;
   for (; amount >= kStep && unit + 1 < kUnits.size(); ++unit) amount /= kStep;
   return absl::StrFormat("%.1f %s", amount, kUnits[unit]);
+}
+
+std::string describe_time(double milliseconds) {
+  return milliseconds < 1 ? absl::StrFormat("%.2f us", 1e3 * milliseconds)
+                          : absl::StrFormat("%.3f ms", milliseconds);
+}
+
+std::string describe_nodes(const std::vector<std::string>& nodes) {
+  constexpr size_t kShown = 3;
+  if (nodes.size() <= kShown) return absl::StrJoin(nodes, ", ");
+  return concat(absl::StrJoin(std::span(nodes).first(kShown), ", "), ", and ",
+                nodes.size() - kShown, " more");
 }
 
 }  // namespace tensmith::tools

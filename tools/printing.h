@@ -16,5 +16,9 @@ void print(const Table& rows, const std::string& indent = "");
 
 // Such as "312 bytes" or "12.5 MiB".
 std::string describe_bytes(int64_t bytes);
+// Such as "12.50 us" or "3.125 ms".
+std::string describe_time(double milliseconds);
+// Such as "conv1, bn1, relu, and 4 more".
+std::string describe_nodes(const std::vector<std::string>& nodes);
 
 }  // namespace tensmith::tools

@@ -50,6 +50,10 @@ const TensmithTensorInfo& Session::output(size_t position) const {
   return *tensmith_output(library_.model(), 0, static_cast<int64_t>(position));
 }
 
+std::string Session::target() const {
+  return Json::parse(tensmith_report(library_.model())).at("target");
+}
+
 std::string Session::describe_inputs() const {
   if (inputs_.empty()) return "no inputs";
   return absl::StrJoin(inputs_, ", ", [](std::string* text, const TensmithTensorInfo* input) {
@@ -83,10 +87,11 @@ std::vector<std::optional<Array>> Session::read_inputs(
   return arrays;
 }
 
-std::span<const TensmithTensor> Session::call(std::span<const TensmithTensor> inputs) {
+std::span<const TensmithTensor> Session::call(std::span<const TensmithTensor> inputs,
+                                              const TensmithContext* context) {
   TensmithError error;
   if (tensmith_call(instance(), 0, inputs.data(), std::ssize(inputs), outputs_.data(),
-                    std::ssize(outputs_), nullptr, &error) != TENSMITH_OK) {
+                    std::ssize(outputs_), context, &error) != TENSMITH_OK) {
     fail(error.message);
   }
   return outputs_;

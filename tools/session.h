@@ -18,7 +18,9 @@ class Session {
 
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;
-  int threads() const { return tensmith_pool(library_.model())->threads; }
+  std::string target() const;
+  const TensmithPool& pool() const { return *tensmith_pool(library_.model()); }
+  int threads() const { return pool().threads; }
   TensmithInstance* instance() const { return instance_.get(); }
 
   // Such as "ids: i64[batch, length], mask: bool[batch, length]".
@@ -28,7 +30,8 @@ class Session {
   std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;
 
   // The outputs last until the next call.
-  std::span<const TensmithTensor> call(std::span<const TensmithTensor> inputs);
+  std::span<const TensmithTensor> call(std::span<const TensmithTensor> inputs,
+                                       const TensmithContext* context = nullptr);
 
  private:
   struct Destroy {

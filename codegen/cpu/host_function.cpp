@@ -1,5 +1,6 @@
 #include "codegen/cpu/host_function.h"
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/IR/IRBuilder.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include "codegen/cpu/host_sizes.h"
 #include "ir/error.h"
 #include "ir/input_symbols.h"
+#include "ir/kernel_work.h"
 #include "runtime/generated_code.h"
 
 namespace tensmith::cpu {
@@ -262,6 +264,21 @@ class FunctionEmitter {
     for (const Step& step : steps) emit(step);
   }
 
+  llvm::Constant* descriptor_of(const Launch& launch) {
+    llvm::SetVector<llvm::Constant*> nodes;
+    for (const OriginRef& origin : launch.origins) {
+      if (origin != nullptr) nodes.insert(constants_.text(origin->node));
+    }
+    Words faults;
+    for (const OriginRef& origin : launch.faults) {
+      faults.push_back(constants_.text(origin == nullptr ? "" : to_string(origin)));
+    }
+    static_assert(sizeof(runtime::LaunchDescriptor) == 4 * sizeof(int64_t));
+    return constants_.table(
+        {constants_.text(kernels_[launch.kernel].symbol), constants_.integer(std::ssize(nodes)),
+         constants_.table({nodes.begin(), nodes.end()}), constants_.table(faults)});
+  }
+
   void emit(const Launch& launch) {
     const KernelInterface& kernel = kernels_[launch.kernel];
     Operands arguments;
@@ -272,14 +289,18 @@ class FunctionEmitter {
     llvm::Value* tasks = size(kernel.tasks);
     llvm::Value* scratch_bytes = size(kernel.scratch_bytes);
     llvm::Value* cycles = size(kernel.cycles);
-    Words faults;
-    for (const OriginRef& origin : launch.faults) {
-      faults.push_back(constants_.text(origin == nullptr ? "" : to_string(origin)));
+    const KernelWork& work =
+        work_.try_emplace(launch.kernel, program_.kernels[launch.kernel]).first->second;
+    Exprs buffer_bytes;
+    for (const int buffer : launch.buffers) {
+      buffer_bytes.push_back(function_.buffers[buffer].type.byte_size());
     }
+    llvm::Value* flops = size(work.flops());
+    llvm::Value* bytes = size(work.bytes(buffer_bytes));
     llvm::Value* code = declare(kernel.symbol, host_->getFunctionType()).getCallee();
-    return_if(ir_.CreateIsNotNull(call_runtime(
-        "tensmith_host_launch", ir_.getInt64Ty(),
-        {code, array(arguments), tasks, scratch_bytes, cycles, constants_.table(faults)})));
+    return_if(ir_.CreateIsNotNull(call_runtime("tensmith_host_launch", ir_.getInt64Ty(),
+                                               {code, array(arguments), tasks, scratch_bytes,
+                                                cycles, descriptor_of(launch), flops, bytes})));
   }
 
   void emit(const Allocate& allocate) {
@@ -356,6 +377,7 @@ class FunctionEmitter {
   HostConstants& constants_;
   llvm::IRBuilder<> ir_;
   HostSizes sizes_;
+  absl::flat_hash_map<int, KernelWork> work_;  // by kernel
   Operands allocated_;  // by buffer: the memory of an output or an arena block
   llvm::Function* host_ = nullptr;
   llvm::BasicBlock* exit_ = nullptr;

@@ -1,0 +1,81 @@
+#include "tools/timer.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "ir/error.h"
+#include "runtime/dtypes.h"
+#include "tools/made_up_inputs.h"
+
+namespace tensmith::tools {
+namespace {
+
+constexpr int64_t kFewestRuns = 5;
+// Lets caches, workers and the processor's clock settle.
+constexpr double kWarmUpSeconds = 0.1;
+
+}  // namespace
+
+void Samples::add(double value) {
+  if (values_.size() < capacity_) values_.emplace_back();
+  values_[added_++ % capacity_] = value;
+}
+
+double Samples::percentile(size_t percent) const {
+  std::vector<double> values = values_;
+  const auto wanted = values.begin() + values.size() * percent / 100;
+  std::ranges::nth_element(values, wanted);
+  return *wanted;
+}
+
+Timer::Timer(Session& session, const MeasureOptions& options)
+    : session_(session), options_(options), inputs_(complete_inputs(session, options)) {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    views_.push_back(inputs_[i].view());
+    if (session.inputs()[i]->mutated == 0) continue;
+    const std::span<std::byte> bytes = inputs_[i].bytes();
+    mutated_.push_back({bytes, {bytes.begin(), bytes.end()}});
+  }
+}
+
+Interval Timer::call(const TensmithContext* context) {
+  for (const auto& [place, original] : mutated_) std::ranges::copy(original, place.begin());
+  tensmith_state_reset(session_.instance());
+  const Clock::time_point start = Clock::now();
+  session_.call(views_, context);
+  return {start, Clock::now()};
+}
+
+int64_t Timer::measure(const TensmithContext* context, absl::FunctionRef<void(Interval)> record) {
+  const double warm_up = std::min(kWarmUpSeconds, options_.seconds);
+  for (const auto start = Clock::now(); seconds_since(start) < warm_up;) call();
+  int64_t runs = 0;
+  const auto goes_on = [&, start = Clock::now()] {
+    if (options_.runs > 0) return runs < options_.runs;
+    return runs < kFewestRuns || seconds_since(start) < options_.seconds;
+  };
+  for (; goes_on(); ++runs) record(call(context));
+  return runs;
+}
+
+Json Timer::inputs_as_json() const {
+  Json inputs = Json::array();
+  for (size_t i = 0; i < views_.size(); ++i) {
+    const TensmithTensor& tensor = views_[i];
+    inputs.push_back({{"name", session_.inputs()[i]->name},
+                      {"dtype", runtime::dtype_name(tensor.dtype)},
+                      {"shape", std::vector(tensor.sizes, tensor.sizes + tensor.rank)}});
+  }
+  return inputs;
+}
+
+Table Timer::inputs_as_rows() const {
+  Table rows;
+  for (size_t i = 0; i < views_.size(); ++i) {
+    rows.push_back({"input", concat(session_.inputs()[i]->name, ": ",
+                                    describe_type(views_[i].dtype, sizes_of(views_[i])))});
+  }
+  return rows;
+}
+
+}  // namespace tensmith::tools
