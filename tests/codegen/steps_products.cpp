@@ -1,7 +1,22 @@
 // Random matrix products and convolutions.
+#include <cmath>
+
 #include "codegen/graph_maker.h"
 
 namespace tensmith::testing {
+namespace {
+
+// Of a typical sum. Winograd's transforms have fractions, and amplify rounding errors.
+constexpr double kWinogradRoundoffs = 500;
+
+bool may_use_winograd(const Node& convolution) {
+  const Value weight = convolution.operands[1];
+  return weight.dtype() == DType::f32 && weight.rank() == 5 && weight.size(0) == 1 &&
+         weight.size(1) == 3 && weight.size(2) == 3 &&
+         convolution.attributes.ints("strides") == Ints{1, 1};
+}
+
+}  // namespace
 
 // A matrix, or a batch of them, that is small enough to multiply.
 Tracked GraphMaker::matrix_like(const Tracked& x) {
@@ -94,17 +109,18 @@ Tracked GraphMaker::image_like(const Tracked& given) {
 }
 
 Tracked GraphMaker::convolution(const Tracked& given) {
-  const Tracked x = image_like(given);
+  const bool plain = is_network_ && one_in(3);
+  const Tracked x = plain ? small(image_like(given)) : image_like(given);
   const int64_t channels = x.value.size(-1).constant();
   int64_t groups = one_of<int64_t>({1, 1, 1, channels, channels, 2 + below(3)});
-  if (channels % groups != 0) groups = 1;
-  const int64_t usual_taps = one_of({1, 3, 3, 0, 0});
-  const int64_t usual_stride = one_of({1, 1, 2, 0});
+  if (plain || channels % groups != 0) groups = 1;
+  const int64_t usual_taps = plain ? 3 : one_of({1, 3, 3, 0, 0});
+  const int64_t usual_stride = plain ? 1 : one_of({1, 1, 2, 0});
   prims::ConvolutionGeometry geometry;
   Shape weight = {groups};
   for (int64_t axis = 1; axis + 1 < x.rank(); ++axis) {
     const int64_t taps = usual_taps != 0 ? usual_taps : 1 + below(x.rank() == 5 ? 3 : 5);
-    const int64_t dilation = one_in(6) ? 2 : 1;
+    const int64_t dilation = !plain && one_in(6) ? 2 : 1;
     const int64_t reach = (taps - 1) * dilation;
     const int64_t low = one_of<int64_t>({0, reach / 2, reach / 2, reach / 2, below(3)});
     const int64_t high = one_in(5) ? below(3) : low;
@@ -124,8 +140,20 @@ Tracked GraphMaker::convolution(const Tracked& given) {
   const Tracked kernel = source({x.dtype(), weight}, true);
   Tracked y =
       summed_products(prims::convolution(x.value, kernel.value, geometry), x, kernel, terms);
+  // Winograd's method passes through fractions; its result must round to the exact one.
+  if (y.is_exact() && x.dtype() == DType::f32 && terms >= 9 * 16 &&
+      weight == Shape{1, 3, 3, channels, outputs}) {
+    y = y.as(prims::apply(Prim::round, {y.value}));
+  }
+  const bool whole = y.is_exact();
+  if (may_use_winograd(*y.value.node)) {
+    y.error += kWinogradRoundoffs * unit_roundoff(DType::f32) * y.magnitude / std::sqrt(terms);
+  }
   if (y.rank() == 4 && one_in(4)) y = y.as(prims::transpose(y.value, {0, 3, 1, 2}));
-  return one_in(2) ? affine(y) : y;
+  if (one_in(2)) y = affine(y);
+  // Rounding makes such a result exact again, so that more layers can follow.
+  if (!whole || y.is_exact() || y.error > 0.25 || one_in(4)) return y;
+  return {prims::apply(Prim::round, {y.value}), y.magnitude};
 }
 
 }  // namespace tensmith::testing
