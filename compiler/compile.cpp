@@ -22,6 +22,7 @@
 #include "passes/memory_plan.h"
 #include "passes/pack_weights.h"
 #include "passes/registry.h"
+#include "passes/winograd.h"
 
 namespace tensmith {
 namespace {
@@ -75,6 +76,9 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   }
 
   if (target.architecture != Target::Architecture::cuda) {
+    log.start("winograd");
+    graph = use_winograd(graph, target);
+    finish_graph_stage(graph, log);
     log.start("pack_weights");
     graph = pack_weights(graph, target);
     finish_graph_stage(graph, log);

@@ -37,6 +37,7 @@ struct Op {
   Exprs guard;  // holds where all of these are >= 0
   Expr limit;
   int fault = 0;
+  bool contracts = false;  // an addition that may take operand 0, a product, unrounded
 
   bool operator==(const Op&) const = default;
 };
@@ -65,7 +66,7 @@ struct Stage {
   Prim combiner = Prim::add;  // add, mul, maximum or minimum
   Body term;
   Body factor;
-  Body epilogue;  // ends in a store
+  Body epilogue;  // ends in a store; a map may have several, to distinct elements
   int row_rank = 0;
   int64_t panel = 0;  // if not 0, `factor` is one load from zero-padded panels of this many columns
 

@@ -4,8 +4,8 @@ tensmith_layer(passes
     expand_composites.cpp fold_batch_norm.cpp fold_constants.cpp layout.cpp lower_scan.cpp
     simplify.cpp simplify/accumulation.cpp simplify/algebra.cpp simplify/exact_values.cpp
     simplify/hoist.cpp simplify/index_formulas.cpp simplify/movement.cpp
-    pack_weights.cpp preparable.cpp
+    pack_weights.cpp preparable.cpp tile_transform.cpp winograd.cpp
     fusion.cpp fusion/body_builder.cpp fusion/loop_shaping.cpp fusion/nests.cpp fusion/row_group.cpp
-    fusion/scheduler.cpp fusion/storage_plan.cpp fusion/view_index.cpp
+    fusion/scheduler.cpp fusion/storage_plan.cpp fusion/unrolled_tile.cpp fusion/view_index.cpp
     lifetimes.cpp memory_plan.cpp
   USES tensmith_ir)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/tile_transform.h"
+
 namespace tensmith {
 namespace {
 
@@ -46,7 +48,9 @@ void Preparable::analyze(const Region& region, bool nested) {
 }
 
 Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
-  if (node.types.size() != 1 || !node.regions.empty() || mentions_symbols(node)) return {};
+  const bool transforms = is_tile_transform(node);
+  if (node.types.size() != 1 || (!node.regions.empty() && !transforms) || mentions_symbols(node))
+    return {};
   // A bad index in a branch that never runs must not fail the preparation.
   if (nested && (node.prim == Prim::gather || node.prim == Prim::scatter)) return {};
   Facts facts{.fixed = true, .compact = true, .reads_stored = is_stored(node.prim)};
@@ -64,7 +68,7 @@ Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
     const Facts& viewed = facts_[node.operands[0].node->id];
     facts.elements = std::min(facts.elements, viewed.elements);
     facts.bytes = std::min(facts.bytes, viewed.bytes);
-  } else if (!is_stored(node.prim) && node.prim != Prim::clone) {
+  } else if (!is_stored(node.prim) && node.prim != Prim::clone && !transforms) {
     facts.compact &= facts.bytes <= std::max(kSmallBytes, operand_bytes + operand_bytes / 2);
   }
   return facts;

@@ -3,6 +3,7 @@
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/memory.h"
+#include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -79,7 +80,13 @@ Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator) {
         value = frame.indices.value_of(substitute(op.index, point.counters));
         break;
       case Op::Kind::compute:
-        value = compute(op, body[op.operands.back()].dtype, operands);
+        if (op.contracts) {
+          const std::vector<int>& factors = body[op.operands[0]].operands;
+          value =
+              round_to(multiply_add(values[factors[0]], values[factors[1]], operands[1]), op.dtype);
+        } else {
+          value = compute(op, body[op.operands.back()].dtype, operands);
+        }
         break;
       case Op::Kind::load:
         value = load(frame, place_of(op, point));

@@ -2,9 +2,6 @@
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
-
-#include <numeric>
 
 #include "codegen/cpu/vector_math.h"
 #include "ir/error.h"
@@ -100,22 +97,6 @@ Val apply(Prim prim, DType dtype, const Vals& operands) {
     default:                bug(name_of(prim), " is not elementwise");
   }
   // clang-format on
-}
-
-Val fold_lanes(Prim combiner, DType dtype, Val vector) {
-  Builder& b = *vector.builder;
-  const auto part = [&](int64_t first, int64_t count) {
-    std::vector<int64_t> lanes(count);
-    std::iota(lanes.begin(), lanes.end(), first);
-    return b.make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
-  };
-  const auto lane = [&](int64_t number) {
-    return b.make<mlir::vector::ExtractOp>(vector.value, number);
-  };
-  for (int64_t half = vector.lanes() / 2; half > 1; half /= 2) {
-    vector = apply(combiner, dtype, {part(0, half), part(half, half)});
-  }
-  return apply(combiner, dtype, {lane(0), lane(1)});
 }
 
 }  // namespace tensmith::cpu

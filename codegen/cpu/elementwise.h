@@ -10,7 +10,4 @@ namespace tensmith::cpu {
 // Any but `convert`. `dtype` is that of the last operand; the result is not rounded to it.
 Val apply(Prim prim, DType dtype, const Vals& operands);
 
-// Folds the lanes of a vector into a scalar with add, mul, maximum or minimum.
-Val fold_lanes(Prim combiner, DType dtype, Val vector);
-
 }  // namespace tensmith::cpu

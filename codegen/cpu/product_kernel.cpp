@@ -7,6 +7,7 @@
 #include "codegen/cpu/costs.h"
 #include "codegen/cpu/memory.h"
 #include "codegen/cpu/product_plan.h"
+#include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -15,6 +16,9 @@ using Source = ProductPlan::Source;
 
 // The innermost loop is unrolled until it has this many multiply-adds to pay for its counting.
 constexpr int64_t kMultiplyAddsPerTrip = 24;
+// Independent sums that keep two multiply-add units busy. A smaller tile splits its depth.
+constexpr int64_t kBusySums = 8;
+constexpr int64_t kMaxChains = 4;
 // An epilogue this cheap is unrolled across the panel.
 constexpr double kCheapEpilogueCycles = 8;
 
@@ -30,7 +34,7 @@ class ProductEmitter {
         block_shape_(to_exprs(plan_.depth.sizes())) {
     const int64_t kept_tiles = depth_blocks_ == 1 ? 1 : plan_.block_tiles;
     sums_ = frame.add_scratch(plan_.dtype, kept_tiles * plan_.heights.back() * plan_.panel);
-    if (plan_.source == Source::copied) {
+    if (plan_.copies()) {
       copy_ = frame.add_scratch(plan_.dtype, product(block_shape_) * plan_.panel);
     }
   }
@@ -60,7 +64,7 @@ class ProductEmitter {
       // With no depth at all, one empty block still makes the zeros.
       const Expr steps = product(extents_of(stage_.serial));
       if (steps.bounds().low == 0) depth_[0].count = min(depth_[0].count, steps);
-      if (plan_.source == Source::copied) copy_panel();
+      if (plan_.copies()) copy_panel();
       indices_.loop(tiles, [&](const Expr& tile) {
         Range rows = plan_.rows_of_tile(first_tile + tile);
         rows.begin = indices_.counter_for(rows.begin, plan_.rows);
@@ -79,11 +83,11 @@ class ProductEmitter {
     frame_.b.branch(fits, [&] { body(height); }, [&] { with_height(rows, choice + 1, body); });
   }
 
-  // Folds over the depth block. `step` gets the position within it, and whether a trip begins
-  // there.
-  using Step = absl::FunctionRef<Vals(const Exprs&, bool, const Vals&)>;
+  // Folds over the depth block. `step` gets the position within it, and which of a trip's
+  // copies it is.
+  using Step = absl::FunctionRef<Vals(const Exprs&, int64_t, const Vals&)>;
   Vals fold_depth(const Exprs& outer, int64_t unroll, const Vals& initial, Step step) {
-    if (outer.size() == depth_.size()) return step(outer, true, initial);
+    if (outer.size() == depth_.size()) return step(outer, 0, initial);
     const Expr& count = depth_[outer.size()].count;
     const bool innermost = outer.size() + 1 == depth_.size();
     const int64_t copies = innermost && mod(count, unroll) == 0 ? unroll : 1;
@@ -92,8 +96,8 @@ class ProductEmitter {
       position.emplace_back();
       for (int64_t copy = 0; copy < copies; ++copy) {
         position.back() = trip * copies + copy;
-        carried = innermost ? step(position, copy == 0, carried)
-                            : fold_depth(position, unroll, carried, step);
+        carried =
+            innermost ? step(position, copy, carried) : fold_depth(position, unroll, carried, step);
       }
       return carried;
     });
@@ -120,7 +124,8 @@ class ProductEmitter {
 
   // Lanes beyond the last column hold anything; no result depends on them.
   void copy_panel() {
-    fold_depth({}, 1, {}, [&](const Exprs& position, bool, const Vals&) {
+    if (plan_.source == Source::transposed) return transpose_panel();
+    fold_depth({}, 1, {}, [&](const Exprs& position, int64_t, const Vals&) {
       const Expr row = flatten(position, block_shape_) * plan_.panel;
       for_each_vector([&](const Span& span) {
         const Point point =
@@ -132,8 +137,39 @@ class ProductEmitter {
     });
   }
 
+  // Square blocks of the factor are loaded along the depth, and turned in registers. Columns beyond
+  // the last repeat it.
+  void transpose_panel() {
+    const int64_t lanes = plan_.lanes;
+    indices_.loop(ceil_div(columns_.count, lanes), [&](const Expr& vector) {
+      Exprs columns;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const Expr column = columns_.begin + vector * lanes + lane;
+        columns.push_back(
+            mod(plan_.columns, lanes) == 0
+                ? column
+                : indices_.counter_for(min(column, plan_.columns - 1), plan_.columns));
+      }
+      const bool whole = mod(extents_of(stage_.serial)[0], lanes) == 0;
+      indices_.vector_loop(depth_[0].count, lanes, whole, [&](const Span& span) {
+        const Point point = batch_.across(stage_.serial[0], depth_[0].begin, span, lanes);
+        Vals square;
+        for (const Expr& column : columns) {
+          square.push_back(splat(
+              emit_body(frame_, stage_.factor, point.with(plan_.column_dimension, column)).back(),
+              lanes));
+        }
+        square = transpose(square);
+        for (int64_t row = 0; row < lanes; ++row) {
+          const Expr position = indices_.span_at(vector, lanes).position;
+          store(frame_, scratch(copy_, (span.first + row) * plan_.panel + position), square[row]);
+        }
+      });
+    });
+  }
+
   Place panel_row(const Exprs& position) const {
-    if (plan_.source == Source::copied) {
+    if (plan_.copies()) {
       return scratch(copy_, flatten(position, block_shape_) * plan_.panel);
     }
     const Op& load = stage_.factor[0];
@@ -168,27 +204,38 @@ class ProductEmitter {
           exists ? rows.begin + row
                  : indices_.counter_for(min(rows.begin + row, plan_.rows - 1), plan_.rows));
     }
-    const int64_t unroll = 2 * height * vectors_ <= kMultiplyAddsPerTrip ? 2 : 1;
-    const Vals zeros(height * vectors_,
-                     splat(constant_of(frame_.b, plan_.dtype, 0.0), plan_.lanes));
-    return fold_depth({}, unroll, zeros, [&](const Exprs& position, bool begins, Vals sums) {
-      if (begins && plan_.source == Source::packed) prefetch_next_block(tile, position, unroll);
-      Vals factors;
-      for (int64_t vector = 0; vector < vectors_; ++vector) {
-        Place place = panel_row(position);
-        place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
-        factors.push_back(load(frame_, place));
-      }
-      for (int64_t row = 0; row < height; ++row) {
-        const Point point = at_row(at_depth(position), row_numbers[row]);
-        const Val term = splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
-        for (int64_t vector = 0; vector < vectors_; ++vector) {
-          Val& sum = sums[row * vectors_ + vector];
-          sum = multiply_add(term, factors[vector], sum);
-        }
-      }
-      return sums;
-    });
+    const int64_t size = height * vectors_;
+    int64_t chains = 1;
+    while (chains < kMaxChains && chains * size < kBusySums &&
+           (2 * chains * size) + vectors_ < frame_.target.vector_registers) {
+      chains *= 2;
+    }
+    const int64_t unroll = std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip ? 2 : 1);
+    const Vals zeros(chains * size, splat(constant_of(frame_.b, plan_.dtype, 0.0), plan_.lanes));
+    Vals tile_sums =
+        fold_depth({}, unroll, zeros, [&](const Exprs& position, int64_t copy, Vals sums) {
+          if (copy == 0 && plan_.source == Source::packed)
+            prefetch_next_block(tile, position, unroll);
+          Vals factors;
+          for (int64_t vector = 0; vector < vectors_; ++vector) {
+            Place place = panel_row(position);
+            place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
+            factors.push_back(load(frame_, place));
+          }
+          for (int64_t row = 0; row < height; ++row) {
+            const Point point = at_row(at_depth(position), row_numbers[row]);
+            const Val term = splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
+            for (int64_t vector = 0; vector < vectors_; ++vector) {
+              Val& sum = sums[(copy % chains * size) + (row * vectors_) + vector];
+              sum = multiply_add(term, factors[vector], sum);
+            }
+          }
+          return sums;
+        });
+    for (int64_t at = size; at < chains * size; ++at)
+      tile_sums[at % size] = tile_sums[at % size] + tile_sums[at];
+    tile_sums.resize(size);
+    return tile_sums;
   }
 
   // Adds the tile to what the earlier depth blocks gave.

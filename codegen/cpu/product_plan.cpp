@@ -21,13 +21,24 @@ int64_t panel_of(const Stage& stage, const Target& target) {
   return panel_columns(target, stage.term.back().dtype, extents_of(stage.parallel).back());
 }
 
+bool is_contiguous_along(const Body& factor, const Expr& counter) {
+  return factor.size() == 1 && factor[0].kind == Op::Kind::load && factor[0].guard.empty() &&
+         stride_along(factor[0].index, counter) == Expr(1);
+}
+
+bool is_transposed(const Stage& stage) {
+  return stage.panel == 0 && stage.serial.size() == 1 &&
+         is_contiguous_along(stage.factor, stage.serial[0]);
+}
+
 Blocks depth_blocks(const Stage& stage, const Target& target) {
   const int64_t row_bytes =
       panel_of(stage, target) * bit_width(compute_type(stage.term.back().dtype)) / 8;
   // The block, the next one and the rows all stay in the second-level cache. Blocks small enough
   // for the first level measured a fifth slower.
   const int64_t capacity = std::min(target.l2_bytes / 8 / row_bytes, kMaxBlockDepth);
-  return {extents_of(stage.serial), capacity, Ints(stage.serial.size(), 1)};
+  const int64_t granule = is_transposed(stage) ? vector_lanes(target, stage.term.back().dtype) : 1;
+  return {extents_of(stage.serial), capacity, Ints(stage.serial.size(), granule)};
 }
 
 // A known row count is shared out evenly, so that no tile is much too short to fill the pipelines.
@@ -39,11 +50,6 @@ Ints tile_heights(const Expr& rows, int64_t tallest) {
   }
   heights.erase(std::unique(heights.begin(), heights.end()), heights.end());
   return heights;
-}
-
-bool is_plain_rows(const Body& factor, const Expr& column) {
-  return factor.size() == 1 && factor[0].kind == Op::Kind::load && factor[0].guard.empty() &&
-         stride_along(factor[0].index, column) == Expr(1);
 }
 
 }  // namespace
@@ -63,15 +69,17 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target)
       depth(depth_blocks(stage, target)) {
   if (stage.panel != 0) {
     source = Source::packed;
+  } else if (is_transposed(stage)) {
+    source = Source::transposed;
   } else if (provably_less_equal(tiles, kTilesWorthCopying - 1) && mod(columns, panel) == 0 &&
-             is_plain_rows(stage.factor, column_dimension)) {
+             is_contiguous_along(stage.factor, column_dimension)) {
     source = Source::in_place;
   }
 
   // Each block of rows makes its own copy, so copied panels get the larger blocks.
   const Expr batches = product(extents_of(batch_dimensions));
-  int64_t limit = source == Source::copied ? 2 * kMaxBlockTiles : kMaxBlockTiles;
-  if (source != Source::copied) {
+  int64_t limit = copies() ? 2 * kMaxBlockTiles : kMaxBlockTiles;
+  if (!copies()) {
     const int64_t wanted_blocks = ceil_div(kWantedTasks, typical(batches * panels)).constant();
     limit = std::clamp(typical(tiles) / wanted_blocks, kMinBlockTiles, limit);
   }

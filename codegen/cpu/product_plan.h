@@ -16,10 +16,13 @@ struct ProductPlan {
 
   // Where a tile finds the factor's panel.
   enum class Source : uint8_t {
-    packed,    // stored in panels already
-    in_place,  // read where it is, since too few tiles would share a copy
-    copied,    // computed into scratch memory, a block at a time
+    packed,      // stored in panels already
+    in_place,    // read where it is, since too few tiles would share a copy
+    copied,      // computed into scratch memory, a block at a time
+    transposed,  // the same, from a matrix whose depth is contiguous
   };
+
+  bool copies() const { return source == Source::copied || source == Source::transposed; }
 
   DType dtype;  // of the sums
   Exprs batch_dimensions;

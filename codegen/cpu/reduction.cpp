@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
 namespace {

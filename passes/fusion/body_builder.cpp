@@ -1,6 +1,7 @@
 #include "passes/fusion/body_builder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/error.h"
 #include "passes/fusion/view_index.h"
@@ -21,6 +22,10 @@ bool never_holds(const Exprs& guard) {
 Exprs both(Exprs guard, const Exprs& more) {
   for (const Expr& term : more) require(guard, term);
   return guard;
+}
+
+bool is_zero(const Element& value) {
+  return std::visit([](auto number) { return number == 0 && !std::signbit(number); }, value);
 }
 
 Element zero_of(DType dtype) { return identity_of(Prim::add, dtype); }
@@ -47,7 +52,7 @@ int BodyBuilder::element(Value value, const Exprs& index, const Exprs& guard) {
 
 int BodyBuilder::compute(Value value, const Exprs& index, const Exprs& guard) {
   const Node& node = *value.node;
-  if (&node == anchor_) return accumulator(value.dtype());
+  if (&node == anchor_) return anchor_value_ ? *anchor_value_ : accumulator(value.dtype());
   if (has_trait(node.prim, trait::view)) {
     return element(node.operands[0], operand_index(node, index), guard);
   }
@@ -129,6 +134,12 @@ int BodyBuilder::apply(Prim prim, DType dtype, std::vector<int> operands) {
       {.kind = Op::Kind::compute, .dtype = dtype, .prim = prim, .operands = std::move(operands)});
 }
 
+int BodyBuilder::add_product(int product, int addend) {
+  const int sum = apply(Prim::add, body_[product].dtype, {product, addend});
+  body_[sum].contracts = true;
+  return sum;
+}
+
 int BodyBuilder::convert(int operand, DType dtype) {
   return body_[operand].dtype == dtype ? operand : apply(Prim::convert, dtype, {operand});
 }
@@ -154,7 +165,8 @@ Body BodyBuilder::finish(int last) const {
   std::vector<bool> live(body_.size());
   live[last] = true;
   for (size_t position = body_.size(); position-- > 0;) {
-    if (body_[position].kind == Op::Kind::lookup) live[position] = true;
+    const Op::Kind kind = body_[position].kind;
+    if (kind == Op::Kind::lookup || kind == Op::Kind::store) live[position] = true;
     if (!live[position]) continue;
     for (int operand : body_[position].operands) live[operand] = true;
   }
@@ -220,7 +232,12 @@ int BodyBuilder::pad(const Node& node, const Exprs& index, const Exprs& guard) {
   }
   const int fill = element(node.operands[1], {}, guard);
   if (never_holds(inside)) return fill;
-  return choose(inside, element(x, inner, both(guard, inside)), fill);
+  const Exprs reached = both(guard, inside);
+  const int value = element(x, inner, reached);
+  // A guarded load gives zero by itself.
+  const bool zero_fill = body_[fill].kind == Op::Kind::constant && is_zero(body_[fill].value);
+  const bool guarded = body_[value].kind == Op::Kind::load && body_[value].guard == reached;
+  return zero_fill && guarded ? value : choose(inside, value, fill);
 }
 
 int BodyBuilder::cat(const Node& node, const Exprs& index, const Exprs& guard) {

@@ -39,11 +39,15 @@ class BodyBuilder {
   int constant(DType dtype, Element value);
   int accumulator(DType dtype);
   int apply(Prim prim, DType dtype, std::vector<int> operands);
+  int add_product(int product, int addend);  // need not round the product
   int convert(int operand, DType dtype);
   int load(int buffer, DType dtype, const Expr& position, const Exprs& guard);
   int store(int buffer, const Expr& position, int operand, const Exprs& guard = {});
 
-  // The operations that `last` needs, ending with it.
+  // The anchor's value is this operation from now on, in place of the accumulator.
+  void set_anchor_value(int value) { anchor_value_ = value; }
+
+  // The stores and lookups, and the operations that they and `last` need, ending with `last`.
   Body finish(int last) const;
 
  private:
@@ -56,6 +60,7 @@ class BodyBuilder {
 
   NestContext& context_;
   const Node* anchor_;
+  std::optional<int> anchor_value_;
   Body body_;
   absl::flat_hash_map<std::tuple<Value, Exprs, Exprs>, int> known_;
 };

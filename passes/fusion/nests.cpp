@@ -5,7 +5,9 @@
 #include "ir/error.h"
 #include "passes/fusion/body_builder.h"
 #include "passes/fusion/contraction.h"
+#include "passes/fusion/unrolled_tile.h"
 #include "passes/fusion/view_index.h"
+#include "passes/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -25,6 +27,16 @@ Prim combiner_of(Prim reduction) {
 
 bool is_empty(Value value) { return value.type().element_count() == 0; }
 
+// With so few rows, reading a transposed factor along its depth is cheaper than making panels of
+// it.
+bool is_dot_products(const Stage& product, const Expr& rows) {
+  constexpr int64_t kFewRows = 2;
+  const Body& factor = product.factor;
+  return provably_less_equal(rows, kFewRows) && factor.size() == 1 &&
+         factor[0].kind == Op::Kind::load && !product.serial[0].is_constant() &&
+         stride_along(factor[0].index, product.serial[0]) == Expr(1);
+}
+
 // Where a product reads its operands, and which result element that is for.
 struct ProductIndices {
   Exprs term, guard, factor, result;
@@ -37,37 +49,46 @@ class NestBuilder {
       : root_(root), buffer_(buffer), context_{plan, buffer_of} {}
 
   std::vector<Nest> build(bool holds_base) {
-    const StoragePlan::Anchor anchor = context_.plan.anchor_of(root_);
+    part_ = root_.result();
+    offset_ = Exprs(part_.rank());
     if (root_.prim == Prim::scatter) {
-      if (!holds_base) copy_part(root_.operands[0], 0, 0);
+      part_ = root_.operands[0];
+      if (!holds_base) fill_part({});
       scatter();
     } else if (is_empty(root_.result())) {
       return {};
     } else if (root_.prim == Prim::cat) {
       const int64_t axis = root_.attributes.integer("axis");
-      Expr offset = 0;
-      for (Value part : root_.operands) {
-        copy_part(part, axis, offset);
-        offset = offset + part.size(axis);
+      for (int number = 0; number < std::ssize(root_.operands); ++number) {
+        part_ = root_.operands[number];
+        fill_part(context_.plan.anchor_of(root_, number));
+        offset_[axis] = offset_[axis] + part_.size(axis);
       }
     } else if (root_.prim == Prim::cumsum) {
       running_sum();
-    } else if (anchor.node == nullptr) {
-      Stage stage{.parallel = counters_over(root_.types[0].shape, "i")};
-      stage.epilogue = epilogue(stage.parallel, nullptr);
-      add(std::move(stage), true);
     } else {
-      anchored(anchor);
+      fill_part(context_.plan.anchor_of(root_));
     }
     return std::move(nests_);
   }
 
  private:
-  Expr position(const Exprs& index) const { return flatten(index, root_.types[0].shape); }
+  bool is_whole() const { return part_ == root_.result(); }
+
+  Expr position(Exprs index) const {
+    for (size_t axis = 0; axis < index.size(); ++axis) index[axis] = index[axis] + offset_[axis];
+    return flatten(index, root_.types[0].shape);
+  }
+
+  int store_element(BodyBuilder& body, const Exprs& index, const Exprs& guard = {}) const {
+    const int value =
+        is_whole() ? body.compute(part_, index, guard) : body.element(part_, index, guard);
+    return body.store(buffer_, position(index), value, guard);
+  }
 
   Body epilogue(const Exprs& index, const Node* anchor) {
     BodyBuilder body(context_, anchor);
-    return body.finish(body.store(buffer_, position(index), body.compute(root_.result(), index)));
+    return body.finish(store_element(body, index));
   }
 
   Body read(Value value, const Exprs& index, const Exprs& guard = {}) {
@@ -77,19 +98,42 @@ class NestBuilder {
 
   void add(Stage stage, bool by_rows) {
     context_.origins.push_back(root_.origin);
-    by_rows = by_rows && extents_of(stage.parallel) == root_.types[0].shape;
+    by_rows = by_rows && is_whole() && extents_of(stage.parallel) == root_.types[0].shape;
     nests_.push_back({std::move(stage), buffer_, by_rows, std::exchange(context_.origins, {}),
                       std::exchange(context_.faults, {})});
   }
 
-  void copy_part(Value part, int64_t axis, const Expr& offset) {
-    if (is_empty(part)) return;
-    Stage stage{.parallel = counters_over(part.shape(), "i")};
-    Exprs index = stage.parallel;
-    if (!index.empty()) index[axis] = index[axis] + offset;
-    BodyBuilder body(context_);
-    const int value = body.element(part, stage.parallel);
-    stage.epilogue = body.finish(body.store(buffer_, position(index), value));
+  void fill_part(const StoragePlan::Anchor& anchor) {
+    if (is_empty(part_)) return;
+    if (anchor.node != nullptr) {
+      context_.origins.push_back(anchor.node->origin);
+      return is_tile_transform(*anchor.node) ? transformed_tiles(anchor) : anchored(anchor);
+    }
+    Stage stage{.parallel = counters_over(part_.shape(), "i")};
+    stage.epilogue = epilogue(stage.parallel, nullptr);
+    add(std::move(stage), true);
+  }
+
+  // One point of the nest is a whole tile.
+  void transformed_tiles(const StoragePlan::Anchor& anchor) {
+    const Node& node = *anchor.node;
+    const int64_t axis = node.attributes.integer("axis");
+    Stage stage{.parallel = counters_over(node.types[0].shape, "i")};
+    stage.parallel[axis] = stage.parallel[axis + 1] = 0;
+    BodyBuilder body(context_, &node);
+    int last = 0;
+    unroll_tile(body, node, stage.parallel, [&](Exprs index, int value) {
+      Exprs guard;
+      for (const Node* view : anchor.views) {
+        index = result_index(*view, index);
+        for (size_t at = 0; view->prim == Prim::slice && at < index.size(); ++at) {
+          require_within(guard, index[at], view->types[0].shape[at]);
+        }
+      }
+      body.set_anchor_value(value);
+      last = store_element(body, index, guard);
+    });
+    stage.epilogue = body.finish(last);
     add(std::move(stage), false);
   }
 
@@ -129,7 +173,6 @@ class NestBuilder {
 
   void anchored(const StoragePlan::Anchor& anchor) {
     const Node& node = *anchor.node;
-    context_.origins.push_back(node.origin);
     Stage stage{.kind = Stage::Kind::reduce, .parallel = counters_over(node.types[0].shape, "i")};
     Exprs index = stage.parallel;
     if (has_trait(node.prim, trait::reduction)) {
@@ -177,9 +220,12 @@ class NestBuilder {
     if (is_tiled(node)) stage.kind = Stage::Kind::product;
     const ProductIndices at =
         node.prim == Prim::matmul ? matmul_indices(node, stage) : convolution_indices(node, stage);
+    if (stage.kind == Stage::Kind::product) stage.factor = read(factor, at.factor);
+    if (node.prim == Prim::matmul && is_dot_products(stage, term.size(-2))) {
+      stage = {.kind = Stage::Kind::reduce, .parallel = stage.parallel, .serial = stage.serial};
+    }
     if (stage.kind == Stage::Kind::product) {
       stage.term = read(term, at.term, at.guard);
-      stage.factor = read(factor, at.factor);
       if (stage.factor.size() == 1) stage.panel = node.attributes.integer("panel");
       if (stage.term.size() != 1 || stage.term[0].kind != Op::Kind::load) {
         bug("the first operand of a product is not in memory");
@@ -240,6 +286,8 @@ class NestBuilder {
   int buffer_;
   NestContext context_;
   std::vector<Nest> nests_;
+  Value part_;    // what the nest at hand writes: the root, or an operand that it copies
+  Exprs offset_;  // of that within the root
 };
 
 }  // namespace

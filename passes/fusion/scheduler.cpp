@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "passes/fusion/row_group.h"
 #include "passes/fusion/view_index.h"
+#include "passes/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -21,6 +22,10 @@ bool can_serve_as(const Type& value, const Type& output) {
   };
   return value == output || (value.element_count() == output.element_count() &&
                              std::ranges::all_of(output.shape, is_known));
+}
+
+bool has_own_results(const Node& node) {
+  return node.prim == Prim::cond || node.prim == Prim::while_loop;
 }
 
 class Scheduler {
@@ -46,7 +51,7 @@ class Scheduler {
       }
       const int buffer = add_buffer(result.type(), Buffer::Home::output, slot);
       const Value source = without_reshapes(result);
-      const bool direct = plan_.is_root(*source.node) && source.node->regions.empty() &&
+      const bool direct = plan_.is_root(*source.node) && !has_own_results(*source.node) &&
                           can_serve_as(source.type(), result.type()) &&
                           buffers_.emplace(source, buffer).second;
       if (!direct) outputs.emplace_back(result, buffer);
@@ -152,6 +157,7 @@ class Scheduler {
         return schedule_loop(node);
       case Prim::scan:
       case Prim::composite:
+        if (is_tile_transform(node)) return schedule_root(node);
         bug(name_of(node.prim), " must be lowered before fusion");
       default:
         return schedule_root(node);

@@ -5,6 +5,7 @@
 #include "ir/kernel.h"
 #include "passes/fusion/contraction.h"
 #include "passes/fusion/view_index.h"
+#include "passes/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -20,7 +21,14 @@ constexpr size_t kMaxInlinedParts = 3;
 bool is_view(const Node& node) { return has_trait(node.prim, trait::view); }
 
 bool is_anchor(const Node& node) {
-  return has_trait(node.prim, trait::reduction) || has_trait(node.prim, trait::contraction);
+  return has_trait(node.prim, trait::reduction) || has_trait(node.prim, trait::contraction) ||
+         is_tile_transform(node);
+}
+
+bool is_crop(const Node& node) {
+  return node.prim == Prim::slice &&
+         node.attributes.exprs("starts") == Exprs(node.types[0].rank()) &&
+         node.attributes.ints("steps") == Ints(node.types[0].rank(), 1);
 }
 
 Value without_views(Value value) {
@@ -74,9 +82,10 @@ bool StoragePlan::is_last_use_of_base(const Node& scatter) const {
   return uses == 1;
 }
 
-StoragePlan::Anchor StoragePlan::anchor_of(const Node& root) const {
+StoragePlan::Anchor StoragePlan::anchor_of(const Node& root, int part) const {
   if (is_anchor(root)) return {.node = &root};
-  Anchor anchor{.node = facts_.at(&root).anchor};
+  const auto found = anchors_.find({&root, part});
+  Anchor anchor{.node = found == anchors_.end() ? nullptr : found->second};
   for (const Node* at = anchor.node; at != nullptr && at != &root;) {
     const std::optional<Path>& path = facts_.at(at).path;
     at = path ? path->via : nullptr;
@@ -124,7 +133,8 @@ void StoragePlan::plan(const Region& region) {
   for (size_t position = region.nodes.size(); position-- > 0;) {
     const Node& node = *region.nodes[position];
     Facts& facts = facts_[&node];
-    if (has_trait(node.prim, trait::control) || has_trait(node.prim, trait::effect)) {
+    const bool controls = has_trait(node.prim, trait::control) && !is_tile_transform(node);
+    if (controls || has_trait(node.prim, trait::effect)) {
       facts.root = true;
       for (const Region& inner : node.regions) plan(inner);
       for (Value operand : node.operands) require(operand);
@@ -139,9 +149,8 @@ void StoragePlan::plan(const Region& region) {
       facts.path = Path{.root = &node, .region = &region, .one_to_one = true};
       facts.depth = 0;
     } else if (facts.path) {
-      Facts& root = facts_[facts.path->root];
-      ++root.inlined;
-      if (is_anchor(node)) root.anchor = &node;
+      ++facts_[facts.path->root].inlined;
+      if (is_anchor(node)) anchors_[{facts.path->root, facts.path->part}] = &node;
     }
     reach_operands(node, facts);
   }
@@ -151,9 +160,13 @@ bool StoragePlan::must_store(const Node& node, const Facts& facts) {
   if (facts.required || facts.depth >= kMaxDepth) return true;
   if (is_free(node)) return false;
   if (!facts.path) return true;
-  const Facts& root = facts_[facts.path->root];
-  if (root.inlined >= kMaxInlinedNodes) return true;
-  if (is_anchor(node)) return !facts.path->one_to_one || root.anchor != nullptr;
+  const Path& path = *facts.path;
+  if (facts_[path.root].inlined >= kMaxInlinedNodes) return true;
+  if (is_anchor(node)) {
+    // Whole tiles overhang their result by little; any other crop may drop most of the work.
+    return !path.one_to_one || (path.cropped && !is_tile_transform(node)) ||
+           anchors_.contains({path.root, path.part});
+  }
   if (node.prim == Prim::cat) return node.operands.size() > kMaxInlinedParts;
   return !has_trait(node.prim, trait::elementwise) && node.prim != Prim::gather;
 }
@@ -161,13 +174,17 @@ bool StoragePlan::must_store(const Node& node, const Facts& facts) {
 void StoragePlan::reach_operands(const Node& node, const Facts& facts) {
   if (has_trait(node.prim, trait::contraction)) return reach_contraction_operands(node, facts);
   const bool same_index = has_trait(node.prim, trait::elementwise) || node.prim == Prim::clone;
-  const bool invertible = node.prim == Prim::reshape || node.prim == Prim::transpose;
+  const bool invertible =
+      node.prim == Prim::reshape || node.prim == Prim::transpose || is_crop(node);
   for (int number = 0; number < std::ssize(node.operands); ++number) {
     std::optional<Path> path = facts.path;
-    if (path && !same_index) {
+    if (facts.root && node.prim == Prim::cat) {
+      path->part = number;
+    } else if (path && !same_index) {
       path->via = &node;
       path->operand = number;
       path->one_to_one &= invertible;
+      path->cropped |= node.prim == Prim::slice;
     }
     const bool repeated = node.prim == Prim::broadcast || node.prim == Prim::window ||
                           (node.prim == Prim::gather && number == 0) ||

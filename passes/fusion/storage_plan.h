@@ -2,8 +2,9 @@
 // computes everything between it and the stored values before it.
 //
 // One backward walk notes how each value is reached. A value that one root reaches by one index
-// mapping is computed in place. So is a reduction or a product, at most one per root, when that
-// mapping is one to one: it becomes the root's anchor, and the rest its epilogue.
+// mapping is computed in place. So is a reduction, a product or a tile transform, at most one
+// per root, when that mapping is one to one: it becomes the root's anchor, and the rest its
+// epilogue. Each part of a concatenation has a nest, and so an anchor, of its own.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -30,18 +31,20 @@ class StoragePlan {
 
   struct Anchor {
     const Node* node = nullptr;
-    std::vector<const Node*> views;  // the reshapes and transposes from there to the root
+    std::vector<const Node*> views;  // the reshapes, transposes and crops on the way to the root
   };
-  Anchor anchor_of(const Node& root) const;
+  Anchor anchor_of(const Node& root, int part = 0) const;
 
  private:
   // One index mapping from a root to a value.
   struct Path {
     const Node* root = nullptr;
+    int part = 0;               // of a root that is a concatenation
     const Node* via = nullptr;  // the last node on the way that changed the index
     int operand = 0;            // of `via`
     const Region* region = nullptr;
     bool one_to_one = false;
+    bool cropped = false;  // it misses the value's last elements along some axes
 
     bool operator==(const Path&) const = default;
   };
@@ -56,7 +59,6 @@ class StoragePlan {
     int uses = 0;
     int index_ops = 0;  // if made of indices and constants alone, the number of operations
     int inlined = 0;    // of a root: the nodes computed in place
-    const Node* anchor = nullptr;
     const Region* region = nullptr;
   };
 
@@ -74,6 +76,7 @@ class StoragePlan {
 
   const Preparable* preparable_;
   absl::node_hash_map<const Node*, Facts> facts_;
+  absl::flat_hash_map<std::pair<const Node*, int>, const Node*> anchors_;  // by root and part
 };
 
 }  // namespace tensmith::fusion

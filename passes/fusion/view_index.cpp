@@ -95,6 +95,7 @@ Exprs result_index(const Node& view, const Exprs& index) {
   if (view.prim == Prim::reshape) {
     return reshape_index(index, view.operands[0].shape(), view.types[0].shape);
   }
+  if (view.prim == Prim::slice) return index;
   Exprs result;
   for (int64_t axis : view.attributes.ints("axes")) result.push_back(index[axis]);
   return result;

@@ -13,7 +13,7 @@ Exprs counters_over(const Shape& shape, std::string_view prefix);
 // Where the element at `index` of a view's result lies in its operand.
 Exprs operand_index(const Node& view, const Exprs& index);
 
-// The inverse, for a reshape or a transpose.
+// The inverse, for a reshape, a transpose, or a slice from the start in steps of 1.
 Exprs result_index(const Node& view, const Exprs& index);
 
 Value without_reshapes(Value value);

@@ -1,0 +1,49 @@
+#include "codegen/cpu/shuffles.h"
+
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+
+#include <numeric>
+
+#include "codegen/cpu/elementwise.h"
+
+namespace tensmith::cpu {
+
+Val fold_lanes(Prim combiner, DType dtype, Val vector) {
+  Builder& b = *vector.builder;
+  const auto part = [&](int64_t first, int64_t count) {
+    std::vector<int64_t> lanes(count);
+    std::iota(lanes.begin(), lanes.end(), first);
+    return b.make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
+  };
+  const auto lane = [&](int64_t number) {
+    return b.make<mlir::vector::ExtractOp>(vector.value, number);
+  };
+  for (int64_t half = vector.lanes() / 2; half > 1; half /= 2) {
+    vector = apply(combiner, dtype, {part(0, half), part(half, half)});
+  }
+  return apply(combiner, dtype, {lane(0), lane(1)});
+}
+
+// Each round swaps one bit of the row number with the same bit of the lane number.
+Vals transpose(Vals rows) {
+  Builder& b = *rows[0].builder;
+  const int64_t lanes = std::ssize(rows);
+  for (int64_t bit = lanes / 2; bit > 0; bit /= 2) {
+    std::vector<int64_t> low;
+    std::vector<int64_t> high;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      low.push_back((lane & bit) == 0 ? lane : lanes + lane - bit);
+      high.push_back(low.back() + bit);
+    }
+    for (int64_t row = 0; row < lanes; ++row) {
+      if ((row & bit) != 0) continue;
+      const mlir::Value first = rows[row].value;
+      const mlir::Value second = rows[row + bit].value;
+      rows[row] = b.make<mlir::vector::ShuffleOp>(first, second, low);
+      rows[row + bit] = b.make<mlir::vector::ShuffleOp>(first, second, high);
+    }
+  }
+  return rows;
+}
+
+}  // namespace tensmith::cpu

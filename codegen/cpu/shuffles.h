@@ -1,0 +1,16 @@
+// Operations across the lanes of vectors.
+#pragma once
+
+#include "codegen/cpu/builder.h"
+#include "ir/primitive.h"
+#include "ir/type.h"
+
+namespace tensmith::cpu {
+
+// Folds the lanes of a vector into a scalar with add, mul, maximum or minimum.
+Val fold_lanes(Prim combiner, DType dtype, Val vector);
+
+// Of as many vectors as each has lanes.
+Vals transpose(Vals rows);
+
+}  // namespace tensmith::cpu

@@ -1,0 +1,93 @@
+"""The CPU kernels at sizes that reach their blocking, their edges and their special forms."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from torch_models import assert_relative_error, compile_program, randn
+
+
+def check(model, program, *inputs):
+    with torch.no_grad():
+        want = program(*inputs)
+    assert_relative_error(model(*inputs)[0], want, limit=1e-5)
+
+
+def kinds(model):
+    return [kernel["kind"] for kernel in model.report["kernels"] if kernel["launches"]]
+
+
+class Residual(nn.Module):
+    def __init__(self, channels, padding):
+        super().__init__()
+        self.first = nn.Conv2d(channels, 72, 3, padding=padding)
+        self.norm = nn.BatchNorm2d(72)
+        self.second = nn.Conv2d(72, 72, 3, padding=1)
+
+    def forward(self, x):
+        x = self.norm(self.first(x)).relu()
+        return (x + self.second(x)).relu()
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "padding"), [(32, 32, 1), (23, 41, 0), (30, 2, (2, 1))]
+)
+def test_winograd_convolutions(height, width, padding):
+    torch.manual_seed(0)
+    network = Residual(100, padding)
+    x = randn(2, 100, height, width)
+    model = compile_program(network, x, dynamic=[{0: Dim.DYNAMIC}])
+    assert kinds(model).count("map") > 2  # the transforms, beside the changes of layout
+    for batch in (1, 3):
+        check(model, network, randn(batch, 100, height, width))
+    network.second.weight.data = randn(72, 72, 3, 3)
+    check(model.with_parameters({"second.weight": network.second.weight.data}), network, x)
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branches = nn.ModuleList(nn.Linear(30, width) for width in (8, 21, 40, 5))
+
+    def forward(self, x):
+        return torch.cat([branch(x).tanh() for branch in self.branches], -1)
+
+
+def test_products_write_straight_into_a_concatenation():
+    network = Branches()
+    model = compile_program(network, randn(9, 30))
+    assert kinds(model) == ["product"] * 4
+    check(model, network, randn(9, 30))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_of_two_inputs_at_every_edge(transposed):
+    def multiply(a, b):
+        return a @ (b.mT if transposed else b)
+
+    def operands(rows, depth, columns):
+        b = randn(2, columns, depth) if transposed else randn(2, depth, columns)
+        return randn(2, rows, depth, seed=1), b
+
+    dynamic = {1: Dim.DYNAMIC, 2: Dim.DYNAMIC}
+    model = compile_program(multiply, *operands(5, 6, 7), dynamic=[dynamic, dynamic])
+    for sizes in [(1, 1, 1), (2, 2500, 65), (7, 33, 17), (301, 1030, 130), (13, 64, 64)]:
+        check(model, multiply, *operands(*sizes))
+    assert torch.equal(model(*operands(3, 0, 5))[0], torch.zeros(2, 3, 5))
+
+
+def test_one_row_by_a_transposed_input_is_dot_products():
+    def multiply(a, b):
+        return a @ b.mT
+
+    inputs = randn(3, 1, 70), randn(3, 257, 70)
+    model = compile_program(multiply, *inputs)
+    assert kinds(model) == ["reduce"]
+    check(model, multiply, *inputs)
+
+
+def test_a_long_sum_stays_accurate():
+    x = torch.full((1 << 24,), 0.1)
+    (total,) = compile_program(torch.sum, x)(x)
+    assert total.item() == pytest.approx(x.double().sum().item(), rel=1e-5)
