@@ -233,7 +233,7 @@ void BlockLowering::lower_operator(const Call& call) {
          call.results.size());
   }
   if (aliasing != Aliasing::none) {
-    define_aliases(call, op, arguments, aliasing, results);
+    define_aliases(call, op, arguments, aliasing, variant.is_in_place, results);
     return;
   }
 
@@ -255,7 +255,7 @@ void BlockLowering::lower_operator(const Call& call) {
 
 void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,
                                    const ops::Arguments& arguments, Aliasing aliasing,
-                                   const Values& results) {
+                                   bool is_in_place, const Values& results) {
   const std::vector<ops::Parameter>& parameters = op.schema.parameters;
   const size_t position =
       std::ranges::find_if(parameters, [](const auto& p) { return p.type.starts_with("Tensor"); }) -
@@ -267,6 +267,7 @@ void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,
     const std::string& name = call.results[i];
     const Argument& source = list != nullptr ? list->at(i) : given;
     const Tensor parent = tensor(source);
+    if (is_in_place) tensors_.require_restridable(parent, results[i]);
     if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
                                        is_reshaped_view(layout(source), layout(name)))) {
       define(name,

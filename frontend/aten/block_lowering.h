@@ -57,7 +57,7 @@ class BlockLowering {
   void lower_operator(const Call& call);
   ops::Argument box(const Argument& argument);
   void define_aliases(const Call& call, const ops::Operator& op, const ops::Arguments& arguments,
-                      Aliasing aliasing, const Values& results);
+                      Aliasing aliasing, bool is_in_place, const Values& results);
   void write_results(const Call& call, const Argument::List& targets, const Values& results);
 
   static Intrinsic find_intrinsic(const std::string& target);

@@ -157,6 +157,7 @@ void BlockLowering::lower_as_strided(const Call& call) {
   View view = strided_view(*base_layout, integers(argument(call, 1, "size")),
                            integers(argument(call, 2, "stride")), offset);
   const Value value = view.take(whole);
+  if (call.target == "aten.as_strided_.default") tensors_.require_restridable(tensor(self), value);
   define_results(call, {tensors_.add_view(base, std::move(view), value)});
 }
 

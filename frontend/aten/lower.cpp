@@ -54,18 +54,18 @@ class ModelLowering {
     const std::vector<std::string>& arguments = model_.body.arguments;
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Value input = graph_.add_input({arguments[i]}, model_.input_types[i]);
-      inputs_.push_back(body_.define_tensor(arguments[i], input));
+      inputs_.push_back(body_.define_tensor(arguments[i], input, Tensors::Access::lasting));
     }
     for (const captured::Stored& stored : model_.body.stored) {
       if (!state.contains(stored.name)) continue;
       const bool is_taken = std::ranges::find(arguments, stored.state_name) != arguments.end();
       const std::string name = is_taken ? "self." + stored.state_name : stored.state_name;
       const Value input = graph_.add_input({name, stored.data}, stored.data.type());
-      inputs_.push_back(body_.define_tensor(stored.name, input));
+      inputs_.push_back(body_.define_tensor(stored.name, input, Tensors::Access::lasting));
     }
     for (const captured::Stored& stored : model_.body.stored) {
       if (!state.contains(stored.name))
-        body_.define_tensor(stored.name, lower_stored(graph_, stored));
+        body_.define_tensor(stored.name, lower_stored(graph_, stored), Tensors::Access::lasting);
     }
   }
 

@@ -110,6 +110,14 @@ Value Tensors::read(Tensor tensor) {
   return entries_[tensor.id].value;
 }
 
+void Tensors::require_restridable(Tensor tensor, Value value) {
+  if (entries_[tensor.id].access == Access::lasting && value != read(tensor)) {
+    fail(
+        "cannot change the shape or strides of an input or a buffer in place; use the operator "
+        "without the trailing underscore");
+  }
+}
+
 void Tensors::write(Tensor tensor, Value value) {
   Entry& entry = entries_[tensor.id];
   Entry& owner = entries_[entry.base];

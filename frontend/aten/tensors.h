@@ -23,7 +23,8 @@ struct View {
 
 class Tensors {
  public:
-  enum class Access : uint8_t { writable, read_only };
+  // A lasting tensor, such as an input or a buffer, outlives the call.
+  enum class Access : uint8_t { writable, lasting, read_only };
 
   // `layout` may be null, and must outlive this object.
   Tensor add_base(Value value, const captured::Layout* layout, Access access);
@@ -33,6 +34,10 @@ class Tensors {
   Value read(Tensor tensor);
   // Converts and broadcasts the value, as `copy_` does.
   void write(Tensor tensor, Value value);
+
+  // For an in-place view such as `transpose_`, which gives the tensor that value: it is an Error
+  // if the change could be seen after the call.
+  void require_restridable(Tensor tensor, Value value);
 
   Tensor base(Tensor tensor) const { return {entries_[tensor.id].base}; }
   const captured::Layout* base_layout(Tensor tensor) const { return base_entry(tensor).layout; }

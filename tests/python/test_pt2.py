@@ -137,6 +137,16 @@ def test_only_written_inputs_are_marked_as_mutated():
     assert [info.mutated for info in model.inputs] == [True, False]
 
 
+@pytest.mark.parametrize(
+    "program",
+    [lambda x: x.t_() + 1, lambda x: x.as_strided_((2,), (3,)) + 1],
+    ids=["t_", "as_strided_"],
+)
+def test_an_input_cannot_change_its_layout(program):
+    with pytest.raises(tensmith.Error, match="shape or strides of an input"):
+        compile_program(program, randn(3, 3))
+
+
 def test_writes_through_views_of_dynamic_size():
     def program(x):
         x[:, ::2] *= 3
