@@ -1,6 +1,7 @@
 #include "codegen/cpu/costs.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ir/register_tile.h"
@@ -74,6 +75,20 @@ double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t l
   return cycles;
 }
 
+bool wants_wide_vectors(const Body& body, const Expr& counter) {
+  const auto is_polynomial = [](const Op& op) {
+    constexpr std::array kPolynomials = {Prim::exp,   Prim::expm1, Prim::log,
+                                         Prim::log1p, Prim::tanh,  Prim::erf};
+    return op.kind == Op::Kind::compute && op.dtype == DType::f32 &&
+           std::ranges::find(kPolynomials, op.prim) != kPolynomials.end();
+  };
+  const auto is_plain = [&](const Op& op) {
+    const std::optional<Expr> stride = stride_along(op.index, counter);
+    return op.kind != Op::Kind::lookup && (stride == Expr(0) || stride == Expr(1));
+  };
+  return std::ranges::any_of(body, is_polynomial) && std::ranges::all_of(body, is_plain);
+}
+
 int64_t typical(const Expr& extent) {
   const Bounds bounds = extent.bounds();
   return std::max<int64_t>(std::clamp(kTypicalExtent, bounds.low, bounds.high), 1);
@@ -97,6 +112,11 @@ VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
   };
   if (stage.kind == Stage::Kind::reduce) consider(stage.serial, true);
   consider(stage.parallel, false);
+  if (stage.kind != Stage::Kind::ordered && best.counter && stage.parallel.size() > 0 &&
+      best.counter == stage.parallel.back() && wants_wide_vectors(stage.epilogue, *best.counter)) {
+    const int64_t extent = typical(extents_of(stage.parallel).back());
+    if (extent % (2 * lanes) == 0 || extent > 16 * lanes) best.lanes *= 2;
+  }
   return best;
 }
 

@@ -11,6 +11,10 @@ namespace tensmith::cpu {
 // One run of a body, with vectors along `counter`; scalar if there is none.
 double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t lanes);
 
+// Whether the body is a long chain of dependent operations on contiguous vectors. It then runs
+// faster on vectors of several registers, whose instructions interleave.
+bool wants_wide_vectors(const Body& body, const Expr& counter);
+
 // What an extent is taken to be when choosing code for it.
 int64_t typical(const Expr& extent);
 

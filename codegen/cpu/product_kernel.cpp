@@ -254,16 +254,20 @@ class ProductEmitter {
   void finish(const Range& rows, const Expr& kept) {
     const bool unrolled = whole_panels() && cycles_of(stage_.epilogue, plan_.column_dimension,
                                                       plan_.lanes) <= kCheapEpilogueCycles;
+    const bool wide = whole_panels() && wants_wide_vectors(stage_.epilogue, plan_.column_dimension);
+    const int64_t lanes = wide ? plan_.panel : plan_.lanes;
     indices_.loop(rows.count, [&](const Expr& row) {
       const Point point = at_row(batch_, rows.begin + row);
       const auto finish_vector = [&](const Span& span) {
-        const Val sum = load(frame_, scratch(sums_, kept + row * plan_.panel + span.position));
+        Place sums = scratch(sums_, kept + row * plan_.panel + span.position);
+        sums.lanes = lanes;
+        const Val sum = load(frame_, sums);
         emit_body(frame_, stage_.epilogue,
-                  point.across(plan_.column_dimension, columns_.begin, span, plan_.lanes), sum);
+                  point.across(plan_.column_dimension, columns_.begin, span, lanes), sum);
       };
-      if (!unrolled) return for_each_vector(finish_vector);
-      for (int64_t vector = 0; vector < vectors_; ++vector) {
-        finish_vector(indices_.span_at(vector, plan_.lanes));
+      if (!unrolled && !wide) return for_each_vector(finish_vector);
+      for (int64_t vector = 0; vector < plan_.panel / lanes; ++vector) {
+        finish_vector(indices_.span_at(vector, lanes));
       }
     });
   }
