@@ -17,8 +17,9 @@ namespace {
 using Kind = RecurrentCell::Kind;
 
 void require_rank(Value x, int64_t rank, std::string_view role) {
-  if (x.rank() != rank)
+  if (x.rank() != rank) {
     fail("expected ", role, " of rank ", rank, ", but got ", to_string(x.type()));
+  }
 }
 
 // Checks the cell and the state against an input of [..., batch, inputs].
@@ -55,8 +56,9 @@ Value sums_of(Value x, Value weight, OptionalValue bias = {}) {
 Value input_sums(const RecurrentCell& cell, Value x) {
   OptionalValue bias = cell.input_bias;
   const bool is_reset = cell.kind == Kind::gru && !cell.resets_before_product;
-  if (cell.hidden_bias && !is_reset)
+  if (cell.hidden_bias && !is_reset) {
     bias = bias ? widen(*bias) + *cell.hidden_bias : cell.hidden_bias;
+  }
   return sums_of(x, cell.input_weight, bias);
 }
 

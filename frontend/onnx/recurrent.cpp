@@ -47,8 +47,9 @@ Activation activation_named(const std::string& name, Coefficients& alphas, Coeff
   if (name == "Softplus") return [](Value x) { return softplus(x); };
   if (name == "LeakyRelu") return [a = alphas.take(0.01)](Value x) { return leaky_relu(x, a); };
   if (name == "Elu") return [a = alphas.take(1)](Value x) { return elu(x, a); };
-  if (name == "ThresholdedRelu")
+  if (name == "ThresholdedRelu") {
     return [a = alphas.take(1)](Value x) { return where(x > a, x, 0); };
+  }
   if (name == "Affine") {
     return [a = alphas.take(1), b = betas.take(0)](Value x) { return x * a + b; };
   }
@@ -78,8 +79,10 @@ std::vector<Activation> activations_of(Operation& op, Kind kind, int64_t directi
   Coefficients alphas(op, "activation_alpha");
   Coefficients betas(op, "activation_beta");
   std::vector<Activation> activations;
-  for (const std::string& name : names)
+  activations.reserve(names.size());
+  for (const std::string& name : names) {
     activations.push_back(activation_named(name, alphas, betas));
+  }
   return activations;
 }
 
@@ -94,8 +97,9 @@ Activation clipped(Operation& op, Activation activation) {
 // One direction's share of an input that has a direction axis.
 Value share_of(Value all, int64_t rank, int64_t axis, int64_t direction, int64_t directions,
                std::string_view role) {
-  if (all.rank() != rank)
+  if (all.rank() != rank) {
     fail("expected ", role, " of rank ", rank, ", but got ", to_string(all.type()));
+  }
   return select(conform(all, with_size(all.shape(), axis, directions), role), axis, direction);
 }
 
@@ -126,8 +130,9 @@ std::vector<RecurrentCell> cells_of(Operation& op, Kind kind, int64_t directions
       cell.gate_positions = {0, 2, 3, 1};
       cell.output = *activation++;
       cell.couples_gates = op.flag("input_forget");
-      if (const OptionalValue all = op.optional_input(7))
+      if (const OptionalValue all = op.optional_input(7)) {
         cell.peepholes = share(*all, 2, "peepholes");
+      }
     }
   }
   return cells;

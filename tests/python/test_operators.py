@@ -207,6 +207,16 @@ def convolution(x, w, b):
     yield F.conv_transpose1d(x[:, :, 0], w[:4, :, 0], stride=3, padding=4, dilation=2)
 
 
+@family(randn(2, 4, 5, 6), randn(4, 3, 4, 5) / 4, also=(randn(2, 4, 7, 3), randn(4, 3, 4, 5) / 4))
+def transposed_convolution(x, w):
+    b = w[0, :, 0, 0]
+    yield F.conv_transpose2d(x, w, b, (2, 3), (1, 4), (0, 2))
+    yield F.conv_transpose2d(x, w, None, (2, 5), groups=2)
+    yield F.conv_transpose2d(x, w[..., :2, :2], b, (3, 2), 0, (2, 1))
+    yield F.conv_transpose2d(x, w[:, :1], None, (2, 1), (0, 3), groups=4, dilation=2)
+    yield F.conv_transpose3d(x[:, :, None], w[:, :, None, :2, :2], b, (1, 2, 2))
+
+
 @family(randn(2, 3, 9, 12), also=(randn(3, 3, 15, 18),))
 def pooling(x):
     yield F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, 3, 1, 2, ceil_mode=True)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.export._patches import register_lstm_while_loop_decomposition
 
 import tensmith
 from onnx_models import build, check, normal, reference_session
@@ -64,20 +65,29 @@ def test_initial_state_and_dynamic_batch():
         assert_matches(model, lambda x, *state: module(x, state), x, *state)
 
 
+def test_dynamic_length(monkeypatch):
+    # PyTorch remembers the decomposition that an earlier export chose.
+    monkeypatch.setattr(torch.ops.aten.lstm.input, "_dispatch_cache", {})
+    module = nn.LSTM(5, 12, bidirectional=True)
+    with register_lstm_while_loop_decomposition():
+        model = compile_program(module, randn(4, 2, 5), dynamic=({0: Dim("length")},))
+    for length in (1, 37):
+        assert_matches(model, module, randn(length, 2, 5))
+
+
 def test_cells_match_eager():
-    module = Layers(
+    class TwoSteps(Layers):
+        def forward(self, x):
+            return [cell(-x, cell(x)) for cell in self.layers]
+
+    module = TwoSteps(
         nn.LSTMCell(5, 19),
         nn.GRUCell(5, 19),
         nn.GRUCell(5, 3, bias=False),
         nn.RNNCell(5, 19),
         nn.RNNCell(5, 19, nonlinearity="relu"),
     )
-
-    class TwoSteps(Layers):
-        def forward(self, x):
-            return [cell(-x, cell(x)) for cell in self.layers]
-
-    module, x = TwoSteps(*module.layers), randn(3, 5)
+    x = randn(3, 5)
     assert_matches(compile_program(module, x), module, x)
 
 
