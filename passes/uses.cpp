@@ -1,6 +1,7 @@
 #include "passes/uses.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace tensmith {
 
@@ -13,8 +14,8 @@ bool Uses::is_single(Value value) const {
 
 void Uses::visit(const Region& region) {
   for (const Value result : region.results) record(result, nullptr);
-  for (auto at = region.nodes.rbegin(); at != region.nodes.rend(); ++at) {
-    const Node& node = **at;
+  for (const Node* pointer : std::views::reverse(region.nodes)) {
+    const Node& node = *pointer;
     const bool used = std::ranges::any_of(node.results(),
                                           [&](Value value) { return only_user_.contains(value); });
     if (!used && node.regions.empty() && !has_trait(node.prim, trait::effect)) continue;

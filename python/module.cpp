@@ -23,8 +23,8 @@ PyObject* internal_error = nullptr;
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   auto raise = [](PyObject* type, std::string_view message) {
     // A name from a model file can be any bytes.
-    nb::object text =
-        nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+    nb::object text = nb::steal(
+        PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "replace"));
     if (text) PyErr_SetObject(type, text.ptr());
   };
   try {

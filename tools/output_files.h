@@ -20,6 +20,7 @@ class OutputFiles {
 
   void commit() {
     std::vector<PendingFile*> files;
+    files.reserve(files_.size());
     for (PendingFile& file : files_) files.push_back(&file);
     PendingFile::commit_together(files);
   }

@@ -104,7 +104,7 @@ std::optional<std::string> strip(std::string_view model, std::string_view rest, 
                              .length = payload->size()};
       append_field(out, *tag, {reinterpret_cast<const char*>(&record), sizeof record});
     } else {
-      out.append(start, rest.data());
+      out.append(start, rest.data() - start);
     }
   }
   return out;

@@ -112,7 +112,7 @@ class Parser {
 
   std::optional<Expr> parse() {
     try {
-      const Expr result = disjunction().integer();
+      Expr result = disjunction().integer();
       skip_spaces();
       if (!rest_.empty()) return std::nullopt;
       return result;

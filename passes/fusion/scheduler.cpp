@@ -177,6 +177,7 @@ class Scheduler {
   Steps steps_assigning(const Region& region, const std::vector<int>& targets) {
     return steps_of(region, [&] {
       std::vector<std::pair<Value, int>> assignments;
+      assignments.reserve(targets.size());
       for (size_t i = 0; i < targets.size(); ++i)
         assignments.emplace_back(region.results[i], targets[i]);
       assign_together(assignments);

@@ -1,4 +1,6 @@
 // A change in the last place is allowed in arithmetic, but floor(49 * (1 / 49.f)) is 0, not 1.
+#include <ranges>
+
 #include "passes/simplify/rules.h"
 
 namespace tensmith::rules {
@@ -26,8 +28,8 @@ bool is_step_function(const Node& node) {
 
 // What crosses the boundary of a region counts as exact, rather than being followed.
 void visit(const Region& region, absl::flat_hash_set<Value>& exact) {
-  for (auto at = region.nodes.rbegin(); at != region.nodes.rend(); ++at) {
-    const Node& node = **at;
+  for (const Node* pointer : std::views::reverse(region.nodes)) {
+    const Node& node = *pointer;
     for (const Region& inner : node.regions) {
       exact.insert(inner.results.begin(), inner.results.end());
       visit(inner, exact);
