@@ -58,20 +58,20 @@ class GraphMaker {
 
   // steps_arithmetic.cpp
   Tracked unary(const Tracked& x);
-  Tracked smooth(const Tracked& x);
+  Tracked smooth(const Tracked& given);
   Tracked binary(const Tracked& x);
   Tracked choice(const Tracked& x);
   Tracked cast(const Tracked& x);
-  Tracked affine(const Tracked& x);
+  Tracked affine(const Tracked& given);
   Tracked reduced(Prim prim, const Tracked& x, const Ints& axes);
   Ints reduction_axes(int64_t rank);
-  Tracked reduction(const Tracked& x);
-  Tracked centered(const Tracked& x);
-  Tracked running_sum(const Tracked& x);
-  Tracked softmax(const Tracked& x);
-  Tracked layer_norm(const Tracked& x);
-  Tracked pooling(const Tracked& x);
-  Tracked chain(const Tracked& x);
+  Tracked reduction(const Tracked& given);
+  Tracked centered(const Tracked& given);
+  Tracked running_sum(const Tracked& given);
+  Tracked softmax(const Tracked& given);
+  Tracked layer_norm(const Tracked& given);
+  Tracked pooling(const Tracked& given);
+  Tracked chain(const Tracked& given);
 
   // steps_movement.cpp
   Tracked reshape(const Tracked& x);
@@ -90,18 +90,18 @@ class GraphMaker {
   // steps_products.cpp
   Tracked matrix_like(const Tracked& x);
   Tracked product(const Tracked& a, const Tracked& b);
-  Tracked matmul(const Tracked& x);
-  Tracked projections(const Tracked& x);
-  Tracked attention(const Tracked& x);
-  Tracked image_like(const Tracked& x);
-  Tracked convolution(const Tracked& x);
+  Tracked matmul(const Tracked& given);
+  Tracked projections(const Tracked& given);
+  Tracked attention(const Tracked& given);
+  Tracked image_like(const Tracked& given);
+  Tracked convolution(const Tracked& given);
 
   // steps_control.cpp
   Tracked successor(const Tracked& x);
   Values in_region(const Values& arguments, absl::FunctionRef<Values()> fill);
-  Tracked branch(const Tracked& x);
-  Tracked loop(const Tracked& x);
-  Tracked scan(const Tracked& x);
+  Tracked branch(const Tracked& given);
+  Tracked loop(const Tracked& given);
+  Tracked scan(const Tracked& given);
   Tracked selection(const Tracked& x);
 
   static constexpr double kSmall = 4;  // the magnitude of sources, and of what `small` gives

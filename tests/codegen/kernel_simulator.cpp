@@ -163,6 +163,7 @@ class KernelSimulator {
     std::vector<TensorData> values;
     for (const Op& op : body) {
       std::vector<TensorData> operands;
+      operands.reserve(op.operands.size());
       for (int operand : op.operands) operands.push_back(values[operand]);
       values.push_back(run_op(op, operands, lanes));
       if (values.back().dtype != op.dtype) bug("an operation does not have its stated type");

@@ -42,6 +42,7 @@ class FunctionSimulator {
 
   void operator()(const Launch& launch) {
     std::vector<Memory> buffers;
+    buffers.reserve(launch.buffers.size());
     for (int buffer : launch.buffers) buffers.push_back(memory(buffer));
     simulate(program_.kernels[launch.kernel], std::move(buffers), sizes_);
   }

@@ -10,6 +10,7 @@ namespace {
 constexpr double kWinogradRoundoffs = 500;
 
 bool may_use_winograd(const Node& convolution) {
+  if (convolution.prim != Prim::convolution) return false;  // emitting it may fold it
   const Value weight = convolution.operands[1];
   return weight.dtype() == DType::f32 && weight.rank() == 5 && weight.size(0) == 1 &&
          weight.size(1) == 3 && weight.size(2) == 3 &&
@@ -140,11 +141,6 @@ Tracked GraphMaker::convolution(const Tracked& given) {
   const Tracked kernel = source({x.dtype(), weight}, true);
   Tracked y =
       summed_products(prims::convolution(x.value, kernel.value, geometry), x, kernel, terms);
-  // Winograd's method passes through fractions; its result must round to the exact one.
-  if (y.is_exact() && x.dtype() == DType::f32 && terms >= 9 * 16 &&
-      weight == Shape{1, 3, 3, channels, outputs}) {
-    y = y.as(prims::apply(Prim::round, {y.value}));
-  }
   const bool whole = y.is_exact();
   if (may_use_winograd(*y.value.node)) {
     y.error += kWinogradRoundoffs * unit_roundoff(DType::f32) * y.magnitude / std::sqrt(terms);
