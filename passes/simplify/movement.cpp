@@ -19,11 +19,21 @@ Simpler pad(const Values& operands, const Attributes& attributes) {
   return merged::broadcast(merged::reshape(operands[1], Shape(shape.size(), 1)), shape);
 }
 
-Simpler cat(const Values& operands, int64_t axis) {
+// A list that grows, and is joined each time, extends what was joined before. Its copies then take
+// a linear number of kernels.
+Simpler cat(Context& context, const Values& operands, int64_t axis) {
   Values parts = operands;
   std::erase_if(parts, [&](Value part) { return part.size(axis) == 0; });
-  if (parts.empty() || parts.size() == operands.size()) return std::nullopt;
-  return prims::cat(parts, axis);
+  if (parts.empty()) return std::nullopt;
+  if (parts[0].graph().in_region()) return prims::cat(parts, axis);
+  auto& [earlier, joined] = context.concatenations[{parts[0], axis}];
+  Values pieces = parts;
+  if (!earlier.empty() && std::ranges::mismatch(earlier, parts).in1 == earlier.end()) {
+    pieces.erase(pieces.begin() + 1, pieces.begin() + std::ssize(earlier));
+    pieces[0] = joined;
+  }
+  earlier = parts;
+  return joined = prims::cat(pieces, axis);
 }
 
 // An index of the form `start + step * position` on one axis of the result, or a constant one.
@@ -100,7 +110,7 @@ Simpler movement(Context& context, Prim prim, const Values& operands,
     case Prim::pad:
       return pad(operands, attributes);
     case Prim::cat:
-      return cat(operands, attributes.integer("axis"));
+      return cat(context, operands, attributes.integer("axis"));
     case Prim::gather:
       return gather(context, operands);
     case Prim::scatter:

@@ -17,6 +17,8 @@ using Simpler = std::optional<Value>;
 struct Context {
   IndexFormulas formulas;
   absl::flat_hash_set<Value> shared;  // values with more than one user
+  // By first part and axis: the parts and the result of the latest concatenation in the body.
+  absl::flat_hash_map<std::pair<Value, int64_t>, std::pair<Values, Value>> concatenations;
   // The node being simplified feeds a rounding or a comparison, which magnifies a last-place
   // change.
   bool exact = true;

@@ -198,5 +198,12 @@ TEST(Simplify, JoinsZeroPaddingToAConvolution) {
   EXPECT_EQ(padded("1.0"), "convolution(transpose(pad(x, 1)), w)");
 }
 
+TEST(Simplify, ExtendsAnEarlierConcatenation) {
+  const Graph graph = run({"simplify"}, R"(input %a: f32[2, 3]  input %b: f32[2, 4]
+      %first = cat %a, %b {axis = 1}  %c = exp %first
+      %second = cat %a, %b, %c {axis = 1}  output "y" = %second)");
+  EXPECT_EQ(outline(graph), "cat(cat(a, b), exp(cat(a, b)))");
+}
+
 }  // namespace
 }  // namespace tensmith::testing
