@@ -112,7 +112,7 @@ VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
   };
   if (stage.kind == Stage::Kind::reduce) consider(stage.serial, true);
   consider(stage.parallel, false);
-  if (stage.kind != Stage::Kind::ordered && best.counter && stage.parallel.size() > 0 &&
+  if (stage.kind != Stage::Kind::ordered && best.counter && !stage.parallel.empty() &&
       best.counter == stage.parallel.back() && wants_wide_vectors(stage.epilogue, *best.counter)) {
     const int64_t extent = typical(extents_of(stage.parallel).back());
     if (extent % (2 * lanes) == 0 || extent > 16 * lanes) best.lanes *= 2;
