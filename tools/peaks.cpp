@@ -23,6 +23,8 @@ constexpr int64_t kMebibyte = 1 << 20;
 constexpr int64_t kCacheMultiple = 4;
 constexpr int64_t kFewestMebibytes = 128;
 constexpr int64_t kMostMebibytes = 512;
+// Prefetchers keep more lines in flight for several streams: 21 GB/s against 14 on an AMD core.
+constexpr int64_t kStreams = 8;
 
 // Rounds of independent operations, enough to fill the arithmetic units. They are in assembly so
 // that the figure does not depend on how this file is compiled.
@@ -101,7 +103,7 @@ double measure_gflops(const Target& target, const TensmithPool& pool) {
                    [&](int64_t begin, int64_t end) { loop.run((end - begin) * kRoundsPerTask); });
 }
 
-double measure_gb_per_second(const TensmithPool& pool) {
+double measure_gb_per_second(const Target& target, const TensmithPool& pool) {
   const int64_t mebibytes =
       std::clamp<int64_t>(kCacheMultiple * sysconf(_SC_LEVEL3_CACHE_SIZE) / kMebibyte,
                           kFewestMebibytes, kMostMebibytes);
@@ -111,17 +113,23 @@ double measure_gb_per_second(const TensmithPool& pool) {
   seconds_to_run(pool, mebibytes, [&](int64_t begin, int64_t end) {
     std::memset(data + begin * kMebibyte, 1, (end - begin) * kMebibyte);
   });
-  // The C library's search for a byte that is absent reads with the machine's widest loads.
   return best_rate(pool, mebibytes, kMebibyte, [&](int64_t begin, int64_t end) {
-    const void* found = std::memchr(data + begin * kMebibyte, 0, (end - begin) * kMebibyte);
-    asm volatile("" : : "r"(found));
+    const volatile std::byte* first = data + begin * kMebibyte;
+    const int64_t length = (end - begin) * kMebibyte / kStreams;
+    // Reading one byte fetches its whole line.
+    for (int64_t at = 0; at < length; at += target.cache_line_bytes) {
+#pragma GCC unroll kStreams
+      for (int64_t stream = 0; stream < kStreams; ++stream) {
+        [[maybe_unused]] const std::byte byte = first[stream * length + at];
+      }
+    }
   });
 }
 
 }  // namespace
 
 Peaks measure_peaks(const Target& target, const TensmithPool& pool) {
-  return {measure_gflops(target, pool), measure_gb_per_second(pool)};
+  return {measure_gflops(target, pool), measure_gb_per_second(target, pool)};
 }
 
 }  // namespace tensmith::tools

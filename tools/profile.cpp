@@ -18,7 +18,8 @@ namespace tensmith::tools {
 namespace {
 
 // The medians of a longer measurement are those of its last calls.
-constexpr size_t kMostSamples = 1 << 12;
+constexpr size_t kMostCalls = 1 << 12;
+constexpr size_t kMostLaunches = 1 << 23;
 
 // The figures of one kernel, or of all, in one call.
 struct Row {
@@ -78,21 +79,21 @@ Profile measure_kernels(Timer& timer) {
                   .total = {.name = "all kernels"}};
   recorder.clear();
 
-  Samples calls(kMostSamples);
-  Samples outside(kMostSamples);
-  std::vector kernels(profile.kernels.size(), Samples(kMostSamples));
+  // A median for each launch leaves out more interruptions than one for each kernel would.
+  const size_t kept = std::min(kMostCalls, 1 + kMostLaunches / (1 + row_of_launch.size()));
+  Samples calls(kept);
+  Samples outside(kept);
+  std::vector launches(row_of_launch.size(), Samples(kept));
   profile.runs = timer.measure(recorder.context(), [&](Interval call) {
     if (recorder.launches().size() != row_of_launch.size()) {
       bug("two calls with the same inputs launched different kernels");
     }
-    std::vector<double> sums(kernels.size());
     double rest = call.milliseconds();
     for (size_t i = 0; i < row_of_launch.size(); ++i) {
       const double milliseconds = recorder.launches()[i].time.milliseconds();
-      sums[row_of_launch[i]] += milliseconds;
+      launches[i].add(milliseconds);
       rest -= milliseconds;
     }
-    for (size_t i = 0; i < sums.size(); ++i) kernels[i].add(sums[i]);
     calls.add(call.milliseconds());
     outside.add(rest);
     recorder.clear();
@@ -100,9 +101,10 @@ Profile measure_kernels(Timer& timer) {
 
   profile.call_milliseconds = calls.percentile(50);
   profile.outside_milliseconds = outside.percentile(50);
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    Row& row = profile.kernels[i];
-    row.milliseconds = kernels[i].percentile(50);
+  for (size_t i = 0; i < launches.size(); ++i) {
+    profile.kernels[row_of_launch[i]].milliseconds += launches[i].percentile(50);
+  }
+  for (const Row& row : profile.kernels) {
     profile.total.launches += row.launches;
     profile.total.flops += row.flops;
     profile.total.bytes += row.bytes;

@@ -99,6 +99,7 @@ def test_help_and_version(cli):
         ("run", "--input"),
         ("inspect", "--json"),
         ("bench", "--seconds"),
+        ("profile", "--trace"),
         ("opt", "fold_batch_norm"),
     ]:
         assert f"\n  {command} " in overview
