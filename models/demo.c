@@ -20,6 +20,7 @@ static int read_samples(FILE* file, Samples* samples) {
   for (int i = 0; i < PICTURES; ++i) {
     if (fscanf(file, "%16s", samples->labels[i]) != 1) return 0;
     for (int shape = 0; shape < SHAPES; ++shape) {
+      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the count is checked.
       if (fscanf(file, "%f", &samples->expected[i][shape]) != 1) return 0;
     }
     for (int y = 0; y < SIDE; ++y) {
