@@ -82,7 +82,7 @@ struct KernelBuffer {
 };
 
 // The stages run one after another at each point of `outer`, and a stage may read what an earlier
-// one wrote at that point. A product is the only stage of its kernel, with no outer dimensions.
+// one wrote at that point. A product that is not alone has just its column dimension.
 // Distinct buffers do not overlap, unless both are only read.
 struct Kernel {
   std::vector<KernelBuffer> buffers;  // those that a launch passes, then the local ones

@@ -1,6 +1,7 @@
 #include "passes/pack_weights.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "ir/builder.h"
@@ -41,6 +42,14 @@ Value store_in_panels(Value weight, int64_t batch_rank, int64_t panel) {
   return prims::slice_axis(prims::reshape(packed, padded.shape()), last, 0, columns);
 }
 
+// Many processors multiply by a denormal a hundred times slower, and weight decay leaves plenty.
+Value without_denormals(Value weight) {
+  if (weight.dtype() != DType::f32 && weight.dtype() != DType::bf16) return weight;
+  const Value least = prims::full_like(weight, double{std::numeric_limits<float>::min()});
+  const Value tiny = prims::apply(Prim::lt, {prims::apply(Prim::abs, {weight}), least});
+  return prims::apply(Prim::where, {tiny, prims::full_like(weight, 0.0), weight});
+}
+
 // Writes the padding out, so that the taps of a row join into one run of memory.
 void pad_explicitly(Value& x, Attributes& attributes) {
   Exprs low(x.rank());
@@ -70,14 +79,15 @@ Graph pack_weights(const Graph& graph, const Target& target) {
         if (fusion::is_tiled(node)) {
           if (packable) {
             const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
-            weight = store_in_panels(weight, convolution ? 1 : weight.rank() - 2, panel);
+            weight = store_in_panels(without_denormals(weight), convolution ? 1 : weight.rank() - 2,
+                                     panel);
             attributes.set("panel", Expr(panel));
           }
           if (convolution && provably_less_equal(operands[0].size(-1), kFewChannels - 1)) {
             pad_explicitly(operands[0], attributes);
           }
         } else if (packable && fusion::is_depthwise(node)) {
-          weight = store_with_axis_moved(weight, 0, weight.rank() - 2);
+          weight = store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
         }
         return out.emit(node.prim, operands, attributes);
       });

@@ -12,6 +12,7 @@
 #include "codegen/cpu/lowering.h"
 #include "codegen/cpu/object_file.h"
 #include "codegen/cpu/product_kernel.h"
+#include "codegen/cpu/row_kernel.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -21,6 +22,16 @@ std::string text_of(Printable&& printable) {
   std::string text;
   llvm::raw_string_ostream(text) << printable;
   return text;
+}
+
+KernelInterface emit_kernel(mlir::ModuleOp module, const Kernel& kernel, const Target& target,
+                            const std::string& symbol) {
+  if (kernel.stages.size() > 1 || !kernel.outer.empty())
+    return emit_row_kernel(module, kernel, target, symbol);
+  Frame frame(module, kernel, target, symbol);
+  const Stage& stage = kernel.stages[0];
+  return stage.kind == Stage::Kind::product ? emit_product_kernel(frame, stage)
+                                            : emit_loop_kernel(frame, stage);
 }
 
 // The kernels of one call, and the threads' progress through them.
@@ -63,10 +74,7 @@ class Batch {
     };
     const mlir::OwningOpRef<mlir::ModuleOp> module =
         mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-    Frame frame(*module, kernel, target_, symbols_[number]);
-    result_.interfaces[number] = kernel.stages[0].kind == Stage::Kind::product
-                                     ? emit_product_kernel(frame, kernel.stages[0])
-                                     : emit_loop_kernel(frame, kernel);
+    result_.interfaces[number] = emit_kernel(*module, kernel, target_, symbols_[number]);
     dump(".mlir", [&] { return text_of(*module); });
 
     llvm::LLVMContext llvm_context;

@@ -109,17 +109,13 @@ class StageEmitter {
 
 }  // namespace
 
-KernelInterface emit_loop_kernel(Frame& frame, const Kernel& kernel) {
-  std::vector<StageEmitter> stages;
-  for (const Stage& stage : kernel.stages) stages.emplace_back(frame, stage);
-  if (stages.size() == 1 && kernel.outer.empty()) return stages[0].emit_as_tasks();
+KernelInterface emit_loop_kernel(Frame& frame, const Stage& stage) {
+  return StageEmitter(frame, stage).emit_as_tasks();
+}
 
-  const Shape rows = extents_of(kernel.outer);
-  Expr row_cycles;
-  for (const StageEmitter& stage : stages) row_cycles = row_cycles + stage.cycles();
-  return frame.run_tasks(rows, product(rows) * row_cycles, [&](const Exprs& row) {
-    for (StageEmitter& stage : stages) stage.emit_whole(Point().with(kernel.outer, row));
-  });
+StageCode loop_stage(Frame& frame, const Stage& stage) {
+  StageEmitter emitter(frame, stage);
+  return {emitter.cycles(), [emitter](const Point& outer) mutable { emitter.emit_whole(outer); }};
 }
 
 }  // namespace tensmith::cpu

@@ -39,7 +39,9 @@ class ProductEmitter {
     }
   }
 
-  KernelInterface emit() {
+  const Expr& cycles() const { return plan_.cycles; }
+
+  KernelInterface emit_as_tasks() {
     Shape shape = extents_of(plan_.batch_dimensions);
     const size_t blocks_axis = shape.size() + (plan_.rows_outermost ? 0 : 1);
     const size_t panels_axis = shape.size() + (plan_.rows_outermost ? 1 : 0);
@@ -47,17 +49,25 @@ class ProductEmitter {
     shape[blocks_axis] = plan_.row_blocks;
     shape[panels_axis] = plan_.panels;
     return frame_.run_tasks(shape, plan_.cycles, [&](const Exprs& task) {
-      batch_ = Point().with(plan_.batch_dimensions, task);
-      const Expr first = task[panels_axis] * plan_.panel;
-      columns_ = {first, whole_panels() ? plan_.panel : min(plan_.panel, plan_.columns - first)};
-      emit_task(task[blocks_axis] * plan_.block_tiles);
+      emit_task(Point().with(plan_.batch_dimensions, task), task[blocks_axis], task[panels_axis]);
+    });
+  }
+
+  // Within a larger kernel, the outer dimensions hold the batch.
+  void emit_whole(const Point& outer) {
+    indices_.loop(plan_.panels, [&](const Expr& panel) {
+      indices_.loop(plan_.row_blocks, [&](const Expr& block) { emit_task(outer, block, panel); });
     });
   }
 
  private:
   bool whole_panels() const { return mod(plan_.columns, plan_.panel) == 0; }
 
-  void emit_task(const Expr& first_tile) {
+  void emit_task(const Point& batch, const Expr& row_block, const Expr& panel) {
+    batch_ = batch;
+    const Expr first = panel * plan_.panel;
+    columns_ = {first, whole_panels() ? plan_.panel : min(plan_.panel, plan_.columns - first)};
+    const Expr first_tile = row_block * plan_.block_tiles;
     const Expr tiles = min(plan_.block_tiles, plan_.tiles - first_tile);
     indices_.loop(depth_blocks_, [&](const Expr& block) {
       depth_ = plan_.depth.ranges_at(indices_.point_at(block, plan_.depth.grid()));
@@ -291,7 +301,12 @@ class ProductEmitter {
 }  // namespace
 
 KernelInterface emit_product_kernel(Frame& frame, const Stage& stage) {
-  return ProductEmitter(frame, stage).emit();
+  return ProductEmitter(frame, stage).emit_as_tasks();
+}
+
+StageCode product_stage(Frame& frame, const Stage& stage) {
+  ProductEmitter emitter(frame, stage);
+  return {emitter.cycles(), [emitter](const Point& outer) mutable { emitter.emit_whole(outer); }};
 }
 
 }  // namespace tensmith::cpu

@@ -83,8 +83,9 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target)
     const int64_t wanted_blocks = ceil_div(kWantedTasks, typical(batches * panels)).constant();
     limit = std::clamp(typical(tiles) / wanted_blocks, kMinBlockTiles, limit);
   }
-  block_tiles = tiles.is_constant() ? ceil_div(tiles, ceil_div(tiles, limit)).constant() : limit;
-  row_blocks = ceil_div(tiles, block_tiles);
+  block_tiles = tiles.is_constant() ? ceil_div(tiles, ceil_div(tiles, limit)).constant()
+                                    : std::clamp<int64_t>(tiles.bounds().high, 1, limit);
+  row_blocks = provably_less_equal(tiles, block_tiles) ? 1 : ceil_div(tiles, block_tiles);
   int64_t least_rows = 1;
   for (const Expr& extent : extents_of(row_dimensions)) {
     least_rows *= std::max<int64_t>(extent.bounds().low, 1);

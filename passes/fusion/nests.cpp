@@ -37,6 +37,15 @@ bool is_dot_products(const Stage& product, const Expr& rows) {
          stride_along(factor[0].index, product.serial[0]) == Expr(1);
 }
 
+// Whether the threads have tasks enough when they share out a product's rows, but not its columns.
+bool has_many_row_blocks(const Stage& stage) {
+  constexpr int64_t kBlockRows = 64;
+  constexpr int64_t kManyBlocks = 8;
+  Shape blocks = extents_of(std::span(stage.parallel).first(stage.parallel.size() - 1));
+  blocks.back() = ceil_div(blocks.back(), kBlockRows);
+  return !provably_less_equal(product(blocks), kManyBlocks - 1);
+}
+
 // Where a product reads its operands, and which result element that is for.
 struct ProductIndices {
   Exprs term, guard, factor, result;
@@ -96,11 +105,11 @@ class NestBuilder {
     return body.finish(body.element(value, index, guard));
   }
 
-  void add(Stage stage, bool by_rows) {
+  void add(Stage stage, bool by_rows, bool chains = false) {
     context_.origins.push_back(root_.origin);
     by_rows = by_rows && is_whole() && extents_of(stage.parallel) == root_.types[0].shape;
-    nests_.push_back({std::move(stage), buffer_, by_rows, std::exchange(context_.origins, {}),
-                      std::exchange(context_.faults, {})});
+    nests_.push_back({std::move(stage), buffer_, by_rows, chains,
+                      std::exchange(context_.origins, {}), std::exchange(context_.faults, {})});
   }
 
   void fill_part(const StoragePlan::Anchor& anchor) {
@@ -180,13 +189,15 @@ class NestBuilder {
     } else {
       index = contraction(node, stage);
     }
-    const bool by_rows = stage.kind == Stage::Kind::reduce &&
+    const bool chains = stage.kind == Stage::Kind::product && node.prim == Prim::matmul &&
+                        stage.panel == 0 && is_whole() && has_many_row_blocks(stage);
+    const bool by_rows = (stage.kind == Stage::Kind::reduce || chains) &&
                          std::ranges::none_of(anchor.views, [](const Node* view) {
                            return view->prim == Prim::transpose;
                          });
     for (const Node* view : anchor.views) index = result_index(*view, index);
     stage.epilogue = epilogue(index, &node);
-    add(std::move(stage), by_rows);
+    add(std::move(stage), by_rows, chains);
   }
 
   // A fold over nothing gives its identity.

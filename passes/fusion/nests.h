@@ -15,6 +15,8 @@ struct Nest {
   Stage stage;
   int buffer = 0;        // the one that it writes
   bool by_rows = false;  // it writes the whole buffer, in the order of its parallel dimensions
+  bool chains =
+      false;  // a product of two run-time matrices, which can work on a few rows at a time
   std::vector<OriginRef> origins;
   std::vector<OriginRef> faults;
 };

@@ -96,15 +96,22 @@ bool RowGroup::conflicts_with(const Nest& nest) const {
 bool RowGroup::try_add(Nest& nest) {
   const Exprs& ours = nests_[0].stage.parallel;
   const Exprs& theirs = nest.stage.parallel;
-  if (!nest.by_rows || !nests_[0].by_rows || theirs.empty() || nests_.size() >= kMaxNests) {
-    return false;
-  }
+  // Nothing follows a second product, so that one may write its results in any order.
+  const bool fits =
+      nest.chains ? awaits_product() : nest.by_rows && (awaits_product() || !nests_[0].chains);
+  if (!fits || !nests_[0].by_rows || theirs.empty() || nests_.size() >= kMaxNests) return false;
   // The last dimension stays inside the row, for the vectors.
   const auto common = static_cast<size_t>(std::ranges::mismatch(ours, theirs).in1 - ours.begin());
   const size_t depth = std::min({depth_, common, theirs.size() - 1});
   const auto good = [&](const Nest& member) { return makes_good_tasks(member, depth); };
   // Nests that already share rows do not give those up for longer ones.
-  if (nests_.size() > 1 && depth != depth_) return false;
+  if ((nests_.size() > 1 || nests_[0].chains) && depth != depth_) return false;
+  const auto is_ours = [&](const Op& op) {
+    return is_access(op) && writer_of(op.buffer) != nullptr;
+  };
+  if (nest.chains &&
+      (depth + 1 != theirs.size() || std::ranges::any_of(nest.stage.factor, is_ours)))
+    return false;
   if (!good(nest) || !std::ranges::all_of(nests_, good) || !reads_own_rows(nest, depth))
     return false;
   depth_ = depth;
@@ -160,6 +167,7 @@ std::pair<Kernel, Launch> RowGroup::finish(absl::FunctionRef<bool(int)> is_priva
     Stage stage = nest.stage;
     stage.parallel.erase(stage.parallel.begin(),
                          stage.parallel.begin() + static_cast<ptrdiff_t>(depth));
+    if (depth != 0) stage.row_rank = 0;
     for_each_op(stage, [&](Op& op) {
       if (is_access(op) && locals.contains(op.buffer)) op.index = substitute(op.index, first_row);
       if (op.kind == Op::Kind::lookup) op.fault += static_cast<int>(launch.faults.size());

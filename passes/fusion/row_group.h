@@ -1,5 +1,5 @@
 // Loop nests that run together, row by row, so that what one writes is still in cache when the next
-// reads it. A softmax or a normalisation becomes one kernel this way.
+// reads it. A softmax, a normalisation or attention becomes one kernel this way.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -19,6 +19,11 @@ class RowGroup {
   bool conflicts_with(const Nest& nest) const;
   // Takes the nest if it reads only the row at hand of what the group writes.
   bool try_add(Nest& nest);
+
+  // Whether it starts with a product, and could still go on to another.
+  bool awaits_product() const {
+    return nests_[0].chains && nests_[0].by_rows && (nests_.size() == 1 || !nests_.back().chains);
+  }
 
   const std::vector<Nest>& nests() const { return nests_; }
 

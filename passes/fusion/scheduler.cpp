@@ -64,6 +64,9 @@ class Scheduler {
       assign_together(updates);
     });
     make_kernels(function_.steps);
+    for (int buffer = 0; buffer < std::ssize(function_.buffers); ++buffer) {
+      if (is_local(buffer)) function_.buffers[buffer].type.shape = {0};  // its kernel holds it
+    }
     return std::move(function_);
   }
 
@@ -230,7 +233,8 @@ class Scheduler {
   void place(Nest nest, bool allocates) {
     const int buffer = nest.buffer;
     std::optional<RowGroup>& open = block_->open;
-    if (open && !open->conflicts_with(nest) && !nest.by_rows) {
+    if (open && !open->conflicts_with(nest) &&
+        (!nest.by_rows || (open->awaits_product() && open->nests().size() > 1))) {
       if (allocates) add(Allocate{buffer});
       return launch(RowGroup(std::move(nest)));
     }

@@ -60,6 +60,16 @@ TEST(Fusion, SoftmaxKeepsItsRowsInsideOneKernel) {
   EXPECT_EQ(std::get<Launch>(program.entries[0].steps.back().action).buffers.size(), 2);
 }
 
+TEST(Fusion, AttentionNeverStoresItsScores) {
+  const Program program = fused(R"(symbol n
+      input %q: f32[8, n, 32]  input %k: f32[8, n, 32]  input %v: f32[8, n, 32]
+      %t = transpose %k {axes = [0, 2, 1]}  %s = matmul %q, %t  %e = exp %s
+      %sum = sum %e {axes = [2]}  %sums = broadcast %sum {shape = [8, n, n]}  %p = div %e, %sums
+      %o = matmul %p, %v  %y = transpose %o {axes = [1, 0, 2]}  output "y" = %y)");
+  EXPECT_EQ(launches(program), "product reduce map product");
+  EXPECT_EQ(std::get<Launch>(program.entries[0].steps.back().action).buffers.size(), 4);
+}
+
 TEST(Fusion, ColumnSumsEndAKernel) {
   EXPECT_EQ(launches(fused(R"(input %x: f32[500, 400]
       %sum = sum %x {axes = [0]}  %sums = broadcast %sum {shape = [500, 400]}

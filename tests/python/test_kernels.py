@@ -87,6 +87,31 @@ def test_one_row_by_a_transposed_input_is_dot_products():
     check(model, multiply, *inputs)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_needs_no_memory_for_its_scores(causal):
+    def attend(q, k, v):
+        heads = (x.transpose(1, 2) for x in (q, k, v))
+        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal=causal)
+        return mixed.transpose(1, 2).flatten(2)
+
+    def operands(batch, length):
+        return [randn(batch, length, 3, 40, seed=seed) for seed in range(3)]
+
+    sizes = {0: Dim("batch"), 1: Dim("length")}
+    model = compile_program(attend, *operands(2, 5), dynamic=[sizes] * 3)
+    assert kinds(model) == ["product"]
+    assert model.report["entries"][0]["workspace_bytes"] == 0
+    for batch, length in [(1, 1), (2, 72), (3, 73), (1, 1100)]:
+        check(model, attend, *operands(batch, length))
+
+
+def test_denormal_weights_are_packed_as_zeros():
+    layer = nn.Linear(2, 2, bias=False)
+    layer.weight.data = torch.tensor([[1e-39, -1e-45], [2e-38, 0]])
+    x = torch.full((1, 2), 2.0**100)
+    assert torch.equal(compile_program(layer, x)(x)[0], x * torch.tensor([0, 2e-38]))
+
+
 def test_a_long_sum_stays_accurate():
     x = torch.full((1 << 24,), 0.1)
     (total,) = compile_program(torch.sum, x)(x)
