@@ -13,13 +13,34 @@ namespace {
 // Long enough to hide the divisions that locate a task.
 constexpr double kTaskCycles = 2000;
 
+// How many neighbours along the dimension before the vectors' are reduced together. They then share
+// what does not depend on that dimension, such as a filter, and the overlap of their windows.
+int64_t neighbours_of(const Stage& stage, const VectorAxis& axis) {
+  const size_t rank = stage.parallel.size();
+  if (stage.kind != Stage::Kind::reduce || stage.serial.empty() || rank < 2 ||
+      axis.counter != stage.parallel.back())
+    return 1;
+  const Expr& across = stage.parallel[rank - 2];
+  const bool shares = std::ranges::any_of(stage.term, [&](const Op& op) {
+    return op.kind == Op::Kind::load && depends_on(op.index, *axis.counter) &&
+           !depends_on(op.index, across);
+  });
+  const bool looks_up = std::ranges::count(stage.term, Op::Kind::lookup, &Op::kind) != 0;
+  if (!shares || looks_up) return 1;
+  for (const int64_t count : {4, 3, 2}) {
+    if (mod(extents_of({&across, 1})[0], count) == 0) return count;
+  }
+  return 1;
+}
+
 class StageEmitter {
  public:
   StageEmitter(Frame& frame, const Stage& stage)
       : frame_(frame),
         stage_(stage),
         axis_(choose_vector_axis(stage, frame.target)),
-        extents_(extents_of(stage.parallel)) {}
+        extents_(extents_of(stage.parallel)),
+        neighbours_(neighbours_of(stage, axis_)) {}
 
   void emit_whole(const Point& point) { emit_from(0, whole_ranges(extents_), point); }
 
@@ -28,6 +49,7 @@ class StageEmitter {
     for (const Expr& counter : stage_.parallel) {
       granules.push_back(counter == axis_.counter ? axis_.lanes : 1);
     }
+    if (neighbours_ > 1) granules[granules.size() - 2] = neighbours_;
     const Blocks blocks(extents_, static_cast<int64_t>(kTaskCycles / point_cycles()), granules);
     return frame_.run_tasks(blocks.grid(), cycles(),
                             [&](const Exprs& block) { emit_from(0, blocks.ranges_at(block), {}); });
@@ -57,17 +79,24 @@ class StageEmitter {
         emit_from(axis + 1, ranges, point.across(counter, range.begin, span, axis_.lanes));
       });
     } else {
-      frame_.indices.loop(range.count, [&](const Expr& at) {
-        emit_from(axis + 1, ranges, point.with(counter, range.begin + at));
+      const int64_t step = axis + 2 == ranges.size() ? neighbours_ : 1;
+      frame_.indices.loop(floor_div(range.count, step), [&](const Expr& at) {
+        emit_from(axis + 1, ranges, point.with(counter, range.begin + at * step));
       });
     }
   }
 
   void emit_at(const Point& point) {
     if (stage_.kind == Stage::Kind::ordered) return emit_in_order(point);
+    std::vector<Point> points = {point};
+    for (int64_t next = 1; next < neighbours_; ++next) {
+      const Expr& across = stage_.parallel[stage_.parallel.size() - 2];
+      points.push_back(point.with(across, point.counters.at(across) + next));
+    }
     const bool reduces = stage_.kind == Stage::Kind::reduce;
-    emit_body(frame_, stage_.epilogue, point,
-              reduces ? emit_reduction(frame_, stage_, axis_, point) : Val());
+    const Vals results = reduces ? emit_reduction(frame_, stage_, axis_, points) : Vals(1);
+    for (size_t at = 0; at < points.size(); ++at)
+      emit_body(frame_, stage_.epilogue, points[at], results[at]);
   }
 
   // A running fold cannot be blocked, so floats get their accuracy from float64.
@@ -105,6 +134,7 @@ class StageEmitter {
   const Stage& stage_;
   VectorAxis axis_;
   Shape extents_;
+  int64_t neighbours_;
 };
 
 }  // namespace

@@ -22,8 +22,10 @@ using Step = absl::FunctionRef<Vals(const Expr&, const Vals&)>;
 
 class Reducer {
  public:
-  Reducer(Frame& frame, const Stage& stage, const VectorAxis& axis)
+  Reducer(Frame& frame, const Stage& stage, const VectorAxis& axis,
+          const std::vector<Point>& points)
       : frame_(frame),
+        points_(points),
         stage_(stage),
         axis_(axis),
         dtype_(stage.term.back().dtype),
@@ -34,13 +36,14 @@ class Reducer {
     extents_ = extents_of(dimensions_);
   }
 
-  Val run(const Point& point) {
+  Vals run() {
     const Val identity = constant_of(frame_.b, dtype_, identity_of(stage_.combiner, dtype_));
-    start_ = Vals(along_row_ ? chains() : 1, splat(identity, axis_.lanes));
-    const Vals partial = fold_from(0, point, start_);
+    start_ = Vals(along_row_ ? chains() : std::ssize(points_), splat(identity, axis_.lanes));
+    Vals partial = fold_from(0, points_[0], start_);
+    if (!along_row_) return partial;
     Val result = partial[0];
     for (const Val& chain : std::span(partial).subspan(1)) result = combine(result, chain);
-    return along_row_ ? fold_lanes(stage_.combiner, dtype_, result) : result;
+    return {fold_lanes(stage_.combiner, dtype_, result)};
   }
 
  private:
@@ -83,7 +86,13 @@ class Reducer {
   }
 
   Vals fold_from(size_t axis, const Point& point, Vals sums) {
-    if (axis == dimensions_.size()) return {take(sums[0], point)};
+    if (axis == dimensions_.size()) {
+      Exprs step;
+      for (const Expr& counter : dimensions_) step.push_back(point.counters.at(counter));
+      for (size_t at = 0; at < sums.size(); ++at)
+        sums[at] = take(sums[at], points_[at].with(dimensions_, step));
+      return sums;
+    }
     if (along_row_ && axis + 1 == dimensions_.size()) return fold_row(point, sums);
     const Expr steps = product(std::span(extents_).subspan(axis));
     if (!along_row_ && steps.is_constant() &&
@@ -128,6 +137,7 @@ class Reducer {
   }
 
   Frame& frame_;
+  const std::vector<Point>& points_;
   const Stage& stage_;
   const VectorAxis& axis_;
   DType dtype_;
@@ -139,8 +149,9 @@ class Reducer {
 
 }  // namespace
 
-Val emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis, const Point& point) {
-  return Reducer(frame, stage, axis).run(point);
+Vals emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis,
+                    const std::vector<Point>& points) {
+  return Reducer(frame, stage, axis, points).run();
 }
 
 }  // namespace tensmith::cpu

@@ -6,7 +6,9 @@
 
 namespace tensmith::cpu {
 
-// Gives a vector if the point is one, and else a scalar.
-Val emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis, const Point& point);
+// Gives a result for each point: a vector if the point is one, and else a scalar. Several points
+// advance together, so that they share loads; they must be vectors.
+Vals emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis,
+                    const std::vector<Point>& points);
 
 }  // namespace tensmith::cpu
