@@ -4,6 +4,7 @@
 #   make build       builds everything; PRESET names a preset of CMakePresets.json
 #   make test        runs the C++ and Python tests, except the slow ones
 #   make test-full   runs all tests, and the C++ tests again under sanitizers
+#   make bench       times models beside other engines, and rewrites docs/performance.md
 #   make lint        checks the code with clang-format, ruff, mypy and clang-tidy
 #   make format      rewrites the code in the project's layout
 
@@ -13,6 +14,7 @@ DEMO := $(BUILD)/demo
 TENSMITH := $(BUILD)/tools/tensmith
 PYTHON := .venv/bin/python
 JOBS := $(shell nproc)
+BENCH_FLAGS := --page docs/performance.md
 
 # The NVRTC of the test environment, so that the tests need no CUDA toolkit.
 NVRTC = $(shell ls $(CURDIR)/.venv/lib/*/site-packages/nvidia/*/lib/libnvrtc.so.* 2>/dev/null | head -1)
@@ -25,7 +27,7 @@ unexport PYTHONDONTWRITEBYTECODE
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
 
-.PHONY: build demo test test-full test-cpp lint format configure demo-library
+.PHONY: build demo test test-full test-cpp bench lint format configure demo-library
 .NOTPARALLEL:
 
 build: configure
@@ -44,6 +46,10 @@ test-full: setup-test-full test-cpp
 
 test-cpp: build
 	$(TEST_ENVIRONMENT) ctest --preset $(PRESET) --parallel $(JOBS)
+
+bench: setup-bench configure
+	cmake --build --preset $(PRESET) --target tensmith_python
+	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark $(BENCH_FLAGS)
 
 # clang-tidy reads the build's precompiled and generated headers.
 lint: setup-lint build demo-library

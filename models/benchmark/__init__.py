@@ -1,0 +1,1 @@
+"""Times tensmith beside other engines. docs/performance.md gives the method."""

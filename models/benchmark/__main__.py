@@ -1,0 +1,84 @@
+"""Times tensmith beside other engines. Run it from the project's root."""
+
+import argparse
+import datetime
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from . import exports, machine, report
+from .engines import ENGINES
+from .results import Results, is_ours
+from .timing import Contest
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache" / "benchmark"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m models.benchmark", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", help="names from zoo.py; all by default")
+    add(
+        "--engines",
+        type=lambda names: names.split(","),
+        default=[engine for engine in ENGINES if engine != "aotinductor"],
+        help=f"some of {','.join(ENGINES)}; all but the last by default",
+    )
+    add("--aotinductor", action="store_true", help="adds AOTInductor, which compiles slowly")
+    add("--threads", type=int, default=machine.core_count(), help="all logical CPUs by default")
+    add("--turns", type=int, default=5, help="for each engine and model")
+    add("--seconds", type=float, default=0.25, help="the length of a turn")
+    add("--json", type=Path, default=CACHE / "results.json", help="where the figures are kept")
+    add("--reuse", action="store_true", help="reads the figures from there, and times nothing")
+    add("--page", type=Path, help="a page whose marked section receives the figures")
+    return parser
+
+
+def choose(kind: str, names: Collection[str], known: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"no {kind} is named '{name}'; there are {', '.join(known)}")
+    return [name for name in known if name in names]
+
+
+def run(options: argparse.Namespace) -> Results:
+    from .zoo import MODELS
+
+    if min(options.threads, options.turns, options.seconds) <= 0:
+        raise ValueError("--threads, --turns and --seconds must be positive")
+    names = choose("model", options.models or MODELS, MODELS)
+    engines = choose("engine", options.engines + ["aotinductor"] * options.aotinductor, ENGINES)
+    results = Results(
+        date=datetime.date.today().isoformat(),
+        machine=machine.describe(),
+        versions=machine.versions(ENGINES[engine].package for engine in engines),
+        threads=options.threads,
+        turns=options.turns,
+        turn_seconds=options.seconds,
+    )
+    exported = [exports.cached(name, CACHE / "exports") for name in names]
+    with Contest(engines, options.threads, options.turns, options.seconds) as contest:
+        for export in exported:
+            row = results.models[export.name] = contest.measure(export)
+            results.save(options.json)
+            cells = (f"{e} {cell.failure or f'{cell.ms:.4g} ms'}" for e, cell in row.items())
+            print(f"{export.name}: {', '.join(cells)}", file=sys.stderr, flush=True)
+    return results
+
+
+def main() -> None:
+    options = make_parser().parse_args()
+    try:
+        results = Results.load(options.json) if options.reuse else run(options)
+        print(report.render(results))
+        if options.page:
+            report.update_page(options.page, results)
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    for row in results.models.values():
+        if any(cell.failure for engine, cell in row.items() if is_ours(engine)):
+            sys.exit("error: tensmith failed on a model")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""How each engine prepares an exported model, and how it is called."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .exports import Export
+
+
+@dataclass(frozen=True)
+class Prepared:
+    call: Callable[[], Sequence[Any]]
+    compile_seconds: float | None
+
+
+def prepare_tensmith(export: Export, source: Path, threads: int, scratch: Path) -> Prepared:
+    os.environ["TENSMITH_NUM_THREADS"] = str(threads)
+    import tensmith
+
+    inputs = export.inputs()
+    start = time.perf_counter()
+    tensmith.compile(source).save(scratch / "model.so")
+    model = tensmith.load(scratch / "model.so")
+    return Prepared(lambda: model(*inputs), time.perf_counter() - start)
+
+
+def prepare_onnxruntime(export: Export, threads: int, scratch: Path) -> Prepared:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    start = time.perf_counter()
+    session = onnxruntime.InferenceSession(export.onnx, options, ["CPUExecutionProvider"])
+    seconds = time.perf_counter() - start
+    names = [argument.name for argument in session.get_inputs()]
+    inputs = dict(zip(names, export.inputs(), strict=True))
+    return Prepared(lambda: session.run(None, inputs), seconds)
+
+
+def prepare_openvino(export: Export, threads: int, scratch: Path) -> Prepared:
+    # Importing openvino sends a usage event, unless it cannot import this package.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # otherwise bfloat16, where the processor has it
+    }
+    inputs = export.inputs()
+    start = time.perf_counter()
+    request = openvino.Core().compile_model(export.onnx, "CPU", settings).create_infer_request()
+    return Prepared(
+        lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple(),
+        time.perf_counter() - start,
+    )
+
+
+def prepare_eager(export: Export, threads: int, scratch: Path) -> Prepared:
+    import torch
+
+    from . import zoo
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    network, inputs = zoo.build(export.name)
+    return Prepared(lambda: (network(*inputs),), None)
+
+
+def prepare_aotinductor(export: Export, threads: int, scratch: Path) -> Prepared:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)  # empty, so nothing is precompiled
+    import torch
+    from torch import _inductor
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    inputs = [torch.from_numpy(array) for array in export.inputs()]
+    start = time.perf_counter()
+    package = _inductor.aoti_compile_and_package(
+        torch.export.load(export.pt2),
+        package_path=str(scratch / "package.pt2"),
+        inductor_configs={"freezing": True},
+    )
+    runner = _inductor.aoti_load_package(package).loader
+    return Prepared(lambda: runner.run(inputs), time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    package: str
+    prepare: Callable[[Export, int, Path], Prepared]
+
+
+ENGINES = {
+    "tensmith-pt2": Engine(
+        "tensmith, .pt2",
+        "tensmith",
+        lambda export, threads, scratch: prepare_tensmith(export, export.pt2, threads, scratch),
+    ),
+    "tensmith-onnx": Engine(
+        "tensmith, ONNX",
+        "tensmith",
+        lambda export, threads, scratch: prepare_tensmith(export, export.onnx, threads, scratch),
+    ),
+    "onnxruntime": Engine("ONNX Runtime", "onnxruntime", prepare_onnxruntime),
+    "openvino": Engine("OpenVINO", "openvino", prepare_openvino),
+    "eager": Engine("eager PyTorch", "torch", prepare_eager),
+    "aotinductor": Engine("AOTInductor", "torch", prepare_aotinductor),
+}

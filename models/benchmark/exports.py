@@ -1,0 +1,68 @@
+"""Keeps each model of the zoo on disk: in both formats, with its inputs and eager output."""
+
+import hashlib
+import shutil
+import tempfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.generic]
+EXPORTING_PACKAGES = ("torch", "torchvision", "transformers", "onnxscript")
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    folder: Path
+
+    @property
+    def pt2(self) -> Path:
+        return self.folder / "model.pt2"
+
+    @property
+    def onnx(self) -> Path:
+        return self.folder / "model.onnx"
+
+    def inputs(self) -> list[Array]:
+        with np.load(self.folder / "inputs.npz") as arrays:
+            return list(arrays.values())
+
+    def expected(self) -> Array:
+        return np.asarray(np.load(self.folder / "expected.npy"))
+
+
+def recipe() -> str:
+    """Changes whenever the exports might."""
+    versions = " ".join(map(metadata.version, EXPORTING_PACKAGES))
+    source = Path(__file__).with_name("zoo.py").read_text()
+    return hashlib.sha256((versions + source).encode()).hexdigest()[:12]
+
+
+def write(name: str, folder: Path) -> None:
+    import torch
+
+    from . import zoo
+
+    network, inputs = zoo.build(name)
+    export = Export(name, folder)
+    torch.export.save(torch.export.export(network, inputs), export.pt2)
+    torch.onnx.export(network, inputs, export.onnx, verbose=False)
+    np.savez(folder / "inputs.npz", *(tensor.numpy() for tensor in inputs))
+    np.save(folder / "expected.npy", network(*inputs).numpy())
+
+
+def cached(name: str, cache: Path) -> Export:
+    """Exports the model unless the cache has it, and then removes its outdated exports."""
+    folder = cache / name / recipe()
+    if not folder.exists():
+        print(f"exporting {name}", flush=True)
+        shutil.rmtree(folder.parent, ignore_errors=True)
+        folder.parent.mkdir(parents=True)
+        unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
+        write(name, unfinished)
+        unfinished.rename(folder)
+    return Export(name, folder)
