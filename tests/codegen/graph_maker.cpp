@@ -43,6 +43,7 @@ RandomCase GraphMaker::make() {
   for (int64_t chains = is_network_ ? 1 : one_of({1, 1, 2, 3}); chains > 0; --chains) {
     if (is_network_) {
       pool_.push_back(input({usual_dtype_, activation_shape()}));
+      if (pool_[0].rank() == 4) pool_[0] = small(convolution(pool_[0]));
     } else if (pool_.empty() || one_in(4)) {
       const Type type{usual_dtype_, random_shape(one_of({0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5}))};
       pool_.push_back(one_in(8) ? source(type) : input(type));

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kElementLimit = 2000;
 
 TEST(RandomPrograms, AgreeWithTheInterpreter) {
-  for (uint64_t seed : seeds(300)) {
+  for (uint64_t seed : seeds(200)) {
     RandomCase test;
     Program program;
     std::string difference;

@@ -110,7 +110,8 @@ Tracked GraphMaker::image_like(const Tracked& given) {
 }
 
 Tracked GraphMaker::convolution(const Tracked& given) {
-  const bool plain = is_network_ && one_in(3);
+  // A wide, dense 3x3 convolution, where the limit leaves room for one.
+  const bool plain = is_network_ && element_limit_ > 10'000 && one_in(2);
   const Tracked x = plain ? small(image_like(given)) : image_like(given);
   const int64_t channels = x.value.size(-1).constant();
   int64_t groups = one_of<int64_t>({1, 1, 1, channels, channels, 2 + below(3)});
@@ -137,8 +138,8 @@ Tracked GraphMaker::convolution(const Tracked& given) {
   const int64_t most = std::min(channels * room(x.shape()) / groups, 8 * room(weight));
   const int64_t outputs =
       groups == channels && groups > 1 ? one_of({1, 1, 1, 2}) : count({random_size(most)});
-  weight.emplace_back(outputs);
-  const Tracked kernel = source({x.dtype(), weight}, true);
+  weight.emplace_back(plain ? std::max(outputs, std::min<int64_t>(channels, 48)) : outputs);
+  const Tracked kernel = plain ? stored({x.dtype(), weight}) : source({x.dtype(), weight}, true);
   Tracked y =
       summed_products(prims::convolution(x.value, kernel.value, geometry), x, kernel, terms);
   const bool whole = y.is_exact();
@@ -148,7 +149,7 @@ Tracked GraphMaker::convolution(const Tracked& given) {
   if (y.rank() == 4 && one_in(4)) y = y.as(prims::transpose(y.value, {0, 3, 1, 2}));
   if (one_in(2)) y = affine(y);
   // Rounding makes such a result exact again, so that more layers can follow.
-  if (!whole || y.is_exact() || y.error > 0.25 || one_in(4)) return y;
+  if (!whole || y.is_exact() || y.error > 0.25 || (y.error < 0.01 && one_in(3))) return y;
   return {prims::apply(Prim::round, {y.value}), y.magnitude};
 }
 
