@@ -7,6 +7,7 @@
 
 #include <limits>
 #include <numbers>
+#include <ranges>
 
 namespace tensmith::cpu {
 namespace {
@@ -31,8 +32,8 @@ Val at_most(Val x, double high) { return select(x.constant(high) < x, x.constant
 
 Val polynomial(Val x, Coefficients coefficients) {
   Val sum;
-  for (auto term = std::rbegin(coefficients); term != std::rend(coefficients); ++term) {
-    sum = sum ? multiply_add(sum, x, x.constant(*term)) : x.constant(*term);
+  for (const double term : std::views::reverse(coefficients)) {
+    sum = sum ? multiply_add(sum, x, x.constant(term)) : x.constant(term);
   }
   return sum;
 }
