@@ -1,4 +1,4 @@
-"""Fixtures for all Python tests. They test the build in $TENSMITH_BUILD_DIR, or else in build/."""
+"""Fixtures for all Python tests. They test the build in $TENSMITH_BUILD_DIR, or in build-release/."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("TENSMITH_BUILD_DIR", ROOT / "build")).resolve()
+BUILD = Path(os.environ.get("TENSMITH_BUILD_DIR", ROOT / "build-release")).resolve()
 
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = os.pathsep.join(

@@ -31,7 +31,7 @@ class Residual(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("height", "width", "padding"), [(32, 32, 1), (23, 41, 0), (30, 2, (2, 1))]
+    ("height", "width", "padding"), [(32, 32, 1), (23, 41, 0), (250, 3, (2, 1))]
 )
 def test_winograd_convolutions(height, width, padding):
     torch.manual_seed(0)
