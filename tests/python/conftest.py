@@ -1,4 +1,4 @@
-"""Fixtures for all Python tests. They test the build in $TENSMITH_BUILD_DIR, or in build-release/."""
+"""Fixtures for all tests. They test the build in $TENSMITH_BUILD_DIR, or in build-release/."""
 
 import os
 import subprocess
