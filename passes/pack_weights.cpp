@@ -13,7 +13,8 @@
 namespace tensmith {
 namespace {
 
-// With fewer channels than this, a tap is too short a run of memory to pay for its bounds test.
+// With fewer channels in a group than this, a tap is too short a run of memory to pay for its
+// bounds test.
 constexpr int64_t kFewChannels = 16;
 
 // The same tensor, stored with axis `from` moved to position `to`.
@@ -50,7 +51,7 @@ Value without_denormals(Value weight) {
   return prims::apply(Prim::where, {tiny, prims::full_like(weight, 0.0), weight});
 }
 
-// Writes the padding out, so that the taps of a row join into one run of memory.
+// Writes the padding out, so that taps need no test, and those of a row may join into one run.
 void pad_explicitly(Value& x, Attributes& attributes) {
   Exprs low(x.rank());
   Exprs high(x.rank());
@@ -65,32 +66,32 @@ void pad_explicitly(Value& x, Attributes& attributes) {
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   const Preparable preparable(graph);
-  return rewrite(
-      graph,
-      [&](Graph& out, const Node& node, Values operands,
-          const std::vector<Region>&) -> std::optional<Values> {
-        if (!has_trait(node.prim, trait::contraction)) return std::nullopt;
-        Attributes attributes = node.attributes;
-        attributes.set("panel", Expr(0));
-        Value& weight = operands[1];
-        const bool packable =
-            preparable.is_dense(node.operands[1]) && weight.type().element_count() != 0;
-        const bool convolution = node.prim == Prim::convolution;
-        if (fusion::is_tiled(node)) {
-          if (packable) {
-            const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
-            weight = store_in_panels(without_denormals(weight), convolution ? 1 : weight.rank() - 2,
-                                     panel);
-            attributes.set("panel", Expr(panel));
-          }
-          if (convolution && provably_less_equal(operands[0].size(-1), kFewChannels - 1)) {
-            pad_explicitly(operands[0], attributes);
-          }
-        } else if (packable && fusion::is_depthwise(node)) {
-          weight = store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
-        }
-        return out.emit(node.prim, operands, attributes);
-      });
+  return rewrite(graph,
+                 [&](Graph& out, const Node& node, Values operands,
+                     const std::vector<Region>&) -> std::optional<Values> {
+                   if (!has_trait(node.prim, trait::contraction)) return std::nullopt;
+                   Attributes attributes = node.attributes;
+                   attributes.set("panel", Expr(0));
+                   Value& weight = operands[1];
+                   const bool packable =
+                       preparable.is_dense(node.operands[1]) && weight.type().element_count() != 0;
+                   const bool convolution = node.prim == Prim::convolution;
+                   if (fusion::is_tiled(node)) {
+                     if (packable) {
+                       const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
+                       weight = store_in_panels(without_denormals(weight),
+                                                convolution ? 1 : weight.rank() - 2, panel);
+                       attributes.set("panel", Expr(panel));
+                     }
+                     if (convolution && provably_less_equal(weight.size(-2), kFewChannels - 1)) {
+                       pad_explicitly(operands[0], attributes);
+                     }
+                   } else if (packable && fusion::is_depthwise(node)) {
+                     weight =
+                         store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
+                   }
+                   return out.emit(node.prim, operands, attributes);
+                 });
 }
 
 }  // namespace tensmith

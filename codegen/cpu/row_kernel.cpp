@@ -77,6 +77,7 @@ void block_rows(Kernel& kernel, const Expr& row, int64_t rows) {
 
 std::vector<StageCode> code_of(Frame& frame, const Kernel& kernel) {
   std::vector<StageCode> code;
+  code.reserve(kernel.stages.size());
   for (const Stage& stage : kernel.stages) {
     code.push_back(is_product(stage) ? product_stage(frame, stage) : loop_stage(frame, stage));
   }
