@@ -1,4 +1,4 @@
-// Measures what this machine can do at best, as a yardstick for kernels.
+// Measures what this machine can do at best, to compare kernels with.
 #pragma once
 
 #include "ir/target.h"
