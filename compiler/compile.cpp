@@ -222,10 +222,4 @@ std::string run_passes(const std::filesystem::path& input, const std::vector<std
   return to_string(graph, {.weights = from_text});
 }
 
-std::vector<std::string> pass_names() {
-  std::vector<std::string> names;
-  for (const Pass& pass : graph_passes()) names.emplace_back(pass.name);
-  return names;
-}
-
 }  // namespace tensmith

@@ -55,6 +55,5 @@ void compile_to_file(const std::filesystem::path& model, const std::filesystem::
 // The text of a model leaves out the contents of its weights.
 std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
                        const CompileOptions& options = {});
-std::vector<std::string> pass_names();
 
 }  // namespace tensmith

@@ -26,7 +26,7 @@ std::string link_native_preparations(const Program& program) {
   std::vector<std::string> names;
   std::vector<bool> seen(program.kernels.size());
   for (const Preparation& preparation : program.preparations) {
-    cpu::for_each_step(preparation.function.steps, [&](const Step& step) {
+    for_each_step(preparation.function.steps, [&](const Step& step) {
       const auto* launch = std::get_if<Launch>(&step.action);
       if (launch == nullptr || seen[launch->kernel]) return;
       seen[launch->kernel] = true;

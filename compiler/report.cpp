@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 constexpr size_t kLongestOrigin = 48;
 
 void for_each_launch(const Function& function, absl::FunctionRef<void(const Launch&)> visit) {
-  cpu::for_each_step(function.steps, [&](const Step& step) {
+  for_each_step(function.steps, [&](const Step& step) {
     if (const auto* launch = std::get_if<Launch>(&step.action)) visit(*launch);
   });
 }
@@ -59,20 +59,18 @@ Json describe_symbols(const Function& entry) {
 Json describe_entry(const Function& entry) {
   const Signature& signature = entry.signature;
   Json outputs = Json::array();
-  std::vector<bool> mutated(signature.inputs.size());
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     const Output& output = signature.outputs[i];
-    if (output.updates_input) {
-      mutated[*output.updates_input] = true;
-    } else {
+    if (!output.updates_input) {
       outputs.push_back(describe_tensor(output.name, entry.output_types[i]));
     }
   }
+  const std::vector<bool> mutated = mutated_inputs(entry);
   Json inputs = Json::array();
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     if (signature.inputs[i].initial_state) continue;
     inputs.push_back(describe_tensor(signature.inputs[i].name, entry.input_types[i]));
-    inputs.back()["mutated"] = static_cast<bool>(mutated[i]);
+    inputs.back()["mutated"] = mutated[i];
   }
   int64_t launches = 0;
   for_each_launch(entry, [&](const Launch&) { ++launches; });

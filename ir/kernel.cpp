@@ -6,11 +6,20 @@
 
 namespace tensmith {
 
+void substitute_in(Stage& stage, const Substitution& replacements) {
+  for_each_op(stage, [&](Op& op) {
+    op.index = substitute(op.index, replacements);
+    for (Expr& term : op.guard) term = substitute(term, replacements);
+  });
+}
+
+Expr extent_of(const Expr& counter) {
+  return counter.is_constant() ? Expr(1) : counter.extent().value_or(1);
+}
+
 Shape extents_of(std::span<const Expr> counters) {
   Shape extents;
-  for (const Expr& counter : counters) {
-    extents.push_back(counter.is_constant() ? Expr(1) : counter.extent().value_or(1));
-  }
+  for (const Expr& counter : counters) extents.push_back(extent_of(counter));
   return extents;
 }
 

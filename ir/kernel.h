@@ -105,6 +105,10 @@ inline bool is_access(const Op& op) {
   return op.kind == Op::Kind::load || op.kind == Op::Kind::store;
 }
 
+// Replaces counters in every index and guard.
+void substitute_in(Stage& stage, const Substitution& replacements);
+
+Expr extent_of(const Expr& counter);  // 1 for a constant
 Shape extents_of(std::span<const Expr> counters);
 
 // Between an index and its row-major position in a shape.

@@ -1,6 +1,8 @@
 // A program: kernels, the buffers that they work on, and the host steps that launch them.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <string>
 #include <variant>
 #include <vector>
@@ -111,6 +113,12 @@ struct Program {
   std::vector<Function> entries;
   std::vector<Preparation> preparations;  // none reads a prepared tensor
 };
+
+// Visits nested steps too.
+void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit);
+
+// For each input of the signature, whether an output updates it.
+std::vector<bool> mutated_inputs(const Function& function);
 
 std::string to_string(const Program& program);
 

@@ -35,7 +35,7 @@ void look_up(Frame& frame, const Op& op, Val index, Point& point) {
     frame.report_fault(op.fault, culprit, limit);
   });
   point.counters[op.index] =
-      frame.indices.counter_for(select(inside, index, b.integer(0)), extents_of({&op.index, 1})[0]);
+      frame.indices.counter_for(select(inside, index, b.integer(0)), extent_of(op.index));
 }
 
 Val compute(const Op& op, DType operand_dtype, const Vals& operands) {

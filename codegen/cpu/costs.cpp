@@ -37,7 +37,7 @@ int64_t lanes_for(const Stage& stage, const Target& target) {
 }
 
 VectorAxis vectors_along(const Stage& stage, const Expr& counter, int64_t lanes, bool serial) {
-  const int64_t extent = typical(extents_of({&counter, 1})[0]);
+  const int64_t extent = typical(extent_of(counter));
   const double share =
       static_cast<double>(ceil_div(extent, lanes).constant()) / static_cast<double>(extent);
   return {.counter = counter,

@@ -94,16 +94,14 @@ class DescriptorEmitter {
     const Signature& signature = entry.signature;
     Words outputs;
     int64_t returned = 0;
-    std::vector<bool> mutated(signature.inputs.size());
     for (size_t i = 0; i < signature.outputs.size(); ++i) {
       const Output& output = signature.outputs[i];
-      if (output.updates_input) {
-        mutated[*output.updates_input] = true;
-      } else {
+      if (!output.updates_input) {
         append<TensmithTensorInfo>(outputs, tensor_info(output.name, entry.output_types[i]));
         ++returned;
       }
     }
+    const std::vector<bool> mutated = mutated_inputs(entry);
     Words inputs;
     int64_t passed = 0;
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
@@ -201,19 +199,6 @@ std::string compile_placeholders(std::span<const std::string> names, const Targe
     llvm::GlobalAlias::create(llvm::GlobalValue::ExternalLinkage, name, body);
   }
   return writer.write(module);
-}
-
-void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit) {
-  for (const Step& step : steps) {
-    visit(step);
-    if (const auto* branch = std::get_if<Branch>(&step.action)) {
-      for_each_step(branch->then, visit);
-      for_each_step(branch->otherwise, visit);
-    } else if (const auto* loop = std::get_if<Loop>(&step.action)) {
-      for_each_step(loop->test, visit);
-      for_each_step(loop->body, visit);
-    }
-  }
 }
 
 Ints stored_sources(const Function& function) {

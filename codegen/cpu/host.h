@@ -2,8 +2,6 @@
 // that describe the model to the runtime. runtime/generated_code.h is the contract.
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <span>
 #include <string>
 #include <vector>
@@ -37,9 +35,6 @@ std::string compile_host(const Program& program, std::span<const KernelInterface
 
 // Gives an object that defines these functions, to be linked against and never called.
 std::string compile_placeholders(std::span<const std::string> names, const Target& target);
-
-// Visits nested steps too.
-void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit);
 
 // The positions in `Program::stored` of the tensors that a function reads, ascending.
 Ints stored_sources(const Function& function);

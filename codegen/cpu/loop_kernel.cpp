@@ -28,7 +28,7 @@ int64_t neighbours_of(const Stage& stage, const VectorAxis& axis) {
   const bool looks_up = std::ranges::count(stage.term, Op::Kind::lookup, &Op::kind) != 0;
   if (!shares || looks_up) return 1;
   for (const int64_t count : {4, 3, 2}) {
-    if (mod(extents_of({&across, 1})[0], count) == 0) return count;
+    if (mod(extent_of(across), count) == 0) return count;
   }
   return 1;
 }
@@ -125,7 +125,7 @@ class StageEmitter {
     if (axis == stage_.serial.size()) return step(point, carried);
     const Expr& counter = stage_.serial[axis];
     return frame_.indices.fold(
-        extents_of({&counter, 1})[0], carried, [&](const Expr& at, const Vals& before) {
+        extent_of(counter), carried, [&](const Expr& at, const Vals& before) {
           return fold_in_order(axis + 1, point.with(counter, at), before, step);
         });
   }

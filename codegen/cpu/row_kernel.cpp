@@ -61,12 +61,10 @@ void block_rows(Kernel& kernel, const Expr& row, int64_t rows) {
     strides[buffer] = round_up(*size, 2 * kLineElements) + kLineElements;
     size = strides[buffer] * rows;
   }
-  const Substitution shifted = {{kernel.outer.back(), kernel.outer.back() + row}};
   for (Stage& stage : kernel.stages) {
+    substitute_in(stage, {{kernel.outer.back(), kernel.outer.back() + row}});
     for_each_op(stage, [&](Op& op) {
-      op.index = substitute(op.index, shifted);
       if (is_access(op)) op.index = op.index + row * strides[op.buffer];
-      for (Expr& term : op.guard) term = substitute(term, shifted);
     });
     if (is_product(stage)) {
       stage.parallel.insert(stage.parallel.begin(), row);

@@ -35,7 +35,7 @@ class Shaper {
         continue;
       }
       const Expr low = fresh(*period);
-      dimensions[axis] = fresh(floor_div(extents_of({&counter, 1})[0], *period));
+      dimensions[axis] = fresh(floor_div(extent_of(counter), *period));
       substitute_in(stage_, {{counter, dimensions[axis] * *period + low}});
       dimensions.insert(dimensions.begin() + static_cast<ptrdiff_t>(axis) + 1, low);
     }
@@ -83,7 +83,7 @@ class Shaper {
       if (stride && stride->is_constant() && stride->constant() > 0 &&
           divisor % stride->constant() == 0) {
         const int64_t period = divisor / stride->constant();
-        const Expr extent = extents_of({&counter, 1})[0];
+        const Expr extent = extent_of(counter);
         if (period > 1 && extent != period && mod(extent, period) == 0) return period;
       }
     }
@@ -98,13 +98,6 @@ class Shaper {
 };
 
 }  // namespace
-
-void substitute_in(Stage& stage, const Substitution& replacements) {
-  for_each_op(stage, [&](Op& op) {
-    op.index = substitute(op.index, replacements);
-    for (Expr& term : op.guard) term = substitute(term, replacements);
-  });
-}
 
 void shape_loops(Stage& stage) {
   const auto is_unit = [](const Expr& counter) { return counter.is_constant(); };

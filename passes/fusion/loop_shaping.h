@@ -9,7 +9,4 @@ namespace tensmith::fusion {
 // appear together, and names the counters by position, so that equal stages look equal.
 void shape_loops(Stage& stage);
 
-// Replaces counters in every index and guard.
-void substitute_in(Stage& stage, const Substitution& replacements);
-
 }  // namespace tensmith::fusion

@@ -151,8 +151,7 @@ std::pair<Kernel, Launch> RowGroup::finish(absl::FunctionRef<bool(int)> is_priva
   Substitution first_row;
   for (const Expr& counter : std::span(nests_[0].stage.parallel).first(depth)) {
     if (counter.is_constant()) continue;
-    kernel.outer.push_back(
-        Expr::counter(concat("o", kernel.outer.size()), extents_of({&counter, 1})[0]));
+    kernel.outer.push_back(Expr::counter(concat("o", kernel.outer.size()), extent_of(counter)));
     renamed.emplace(counter, kernel.outer.back());
     first_row.emplace(counter, 0);
   }

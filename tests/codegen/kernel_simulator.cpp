@@ -112,7 +112,7 @@ class KernelSimulator {
  private:
   Lanes spread(Lanes lanes, const Exprs& counters) const {
     for (const Expr& counter : counters) {
-      lanes.spread(counter, start_.values(extents_of({&counter, 1})[0])[0]);
+      lanes.spread(counter, start_.values(extent_of(counter))[0]);
     }
     return lanes;
   }
