@@ -9,3 +9,7 @@ tensmith_layer(ir
     text_parser.cpp text_printer.cpp text_scanner.cpp verifier.cpp
   USES absl::cleanup absl::inlined_vector absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
        Threads::Threads)
+
+# The public headers need only the standard library, so every layer may include them.
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include/tensmith ${PROJECT_BINARY_DIR}/layers/tensmith_ir/tensmith
+     SYMBOLIC)
