@@ -129,7 +129,8 @@ Values true_positions(Value x) {
   positions[0] = flat;
   return positions;
 }
-ATEN_OP(true_positions, "nonzero_numpy(Tensor self)", "where(Tensor condition)");
+ATEN_OP(true_positions, "nonzero_numpy(Tensor self) -> Tensor[]",
+        "where(Tensor condition) -> Tensor[]");
 
 Shape masked_sizes(Value x, int64_t axis, Value mask) {
   if (mask.rank() == 0) fail("a mask of rank 0 is not supported as an index");

@@ -66,7 +66,7 @@ Values native_layer_norm(Value x, const Shape& shape, OptionalValue weight, Opti
 }
 ATEN_OP(native_layer_norm,
         "native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, "
-        "float eps)");
+        "float eps) -> (Tensor, Tensor, Tensor)");
 
 // The mean and the inverse deviation are [N, groups].
 Values group_statistics(Value x, int64_t groups, OptionalValue weight, OptionalValue bias,
@@ -84,7 +84,7 @@ ATEN_OP(
        const Expr& /*HxW*/, int64_t groups,
        double eps) { return group_statistics(x, groups, weight, bias, eps); },
     "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, "
-    "int group, float eps)");
+    "int group, float eps) -> (Tensor, Tensor, Tensor)");
 
 Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
   channels_of(x);

@@ -183,9 +183,9 @@ struct Pool {
 ATEN_OP(Pool<1>::max, "max_pool1d" MAX_POOL(1));
 ATEN_OP(Pool<2>::max, "max_pool2d" MAX_POOL(2));
 ATEN_OP(Pool<3>::max, "max_pool3d" MAX_POOL(3));
-ATEN_OP(Pool<1>::locate, "max_pool1d_with_indices" MAX_POOL(1));
-ATEN_OP(Pool<2>::locate, "max_pool2d_with_indices" MAX_POOL(2));
-ATEN_OP(Pool<3>::locate, "max_pool3d_with_indices" MAX_POOL(3));
+ATEN_OP(Pool<1>::locate, "max_pool1d_with_indices" MAX_POOL(1) " -> (Tensor, Tensor)");
+ATEN_OP(Pool<2>::locate, "max_pool2d_with_indices" MAX_POOL(2) " -> (Tensor, Tensor)");
+ATEN_OP(Pool<3>::locate, "max_pool3d_with_indices" MAX_POOL(3) " -> (Tensor, Tensor)");
 ATEN_OP(
     [](Value x, const Ints& kernel, const Ints& stride, const Ints& padding, bool ceil_mode,
        bool count_include_pad) {
@@ -199,9 +199,12 @@ ATEN_OP(Pool<2>::adaptive_average, "adaptive_avg_pool2d(Tensor self, SymInt[2] o
         "_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size)");
 ATEN_OP(Pool<3>::adaptive_average, "adaptive_avg_pool3d(Tensor self, SymInt[3] output_size)",
         "_adaptive_avg_pool3d(Tensor self, SymInt[3] output_size)");
-ATEN_OP(Pool<1>::adaptive_locate, "adaptive_max_pool1d(Tensor self, int[1] output_size)");
-ATEN_OP(Pool<2>::adaptive_locate, "adaptive_max_pool2d(Tensor self, int[2] output_size)");
-ATEN_OP(Pool<3>::adaptive_locate, "adaptive_max_pool3d(Tensor self, int[3] output_size)");
+ATEN_OP(Pool<1>::adaptive_locate,
+        "adaptive_max_pool1d(Tensor self, int[1] output_size) -> (Tensor, Tensor)");
+ATEN_OP(Pool<2>::adaptive_locate,
+        "adaptive_max_pool2d(Tensor self, int[2] output_size) -> (Tensor, Tensor)");
+ATEN_OP(Pool<3>::adaptive_locate,
+        "adaptive_max_pool3d(Tensor self, int[3] output_size) -> (Tensor, Tensor)");
 
 }  // namespace
 

@@ -130,10 +130,10 @@ Values one_step(Value x, Values state, Value input_weight, Value hidden_weight,
   "_cell(Tensor input, " state                         \
   " hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, " \
   "Tensor? b_hh=None)"
-ATEN_OP(one_step<Kind::lstm>, "lstm" CELL("Tensor[]"));
-ATEN_OP(one_step<Kind::gru>, "gru" CELL("Tensor"));
-ATEN_OP(one_step<Kind::plain>, "rnn_tanh" CELL("Tensor"));
-ATEN_OP(one_step<Kind::plain, relu>, "rnn_relu" CELL("Tensor"));
+ATEN_OP(one_step<Kind::lstm>, "lstm" CELL("Tensor[]") " -> (Tensor, Tensor)");
+ATEN_OP(one_step<Kind::gru>, "gru" CELL("Tensor") " -> Tensor");
+ATEN_OP(one_step<Kind::plain>, "rnn_tanh" CELL("Tensor") " -> Tensor");
+ATEN_OP(one_step<Kind::plain, relu>, "rnn_relu" CELL("Tensor") " -> Tensor");
 
 // Each cell has two weights, then two biases, then an LSTM's projection.
 std::vector<RecurrentCell> cells_of(const RecurrentCell& pattern, const Values& parameters,
@@ -202,10 +202,10 @@ Values layers(Value x, const Values& initial, const Values& parameters, bool has
   ".input(Tensor input, " state                             \
   " hx, Tensor[] params, bool has_biases, int num_layers, " \
   "float dropout, bool train, bool bidirectional, bool batch_first)"
-ATEN_OP(layers<Kind::lstm>, "lstm" LAYERS("Tensor[]"));
-ATEN_OP(layers<Kind::gru>, "gru" LAYERS("Tensor"));
-ATEN_OP(layers<Kind::plain>, "rnn_tanh" LAYERS("Tensor"));
-ATEN_OP(layers<Kind::plain, relu>, "rnn_relu" LAYERS("Tensor"));
+ATEN_OP(layers<Kind::lstm>, "lstm" LAYERS("Tensor[]") " -> (Tensor, Tensor, Tensor)");
+ATEN_OP(layers<Kind::gru>, "gru" LAYERS("Tensor") " -> (Tensor, Tensor)");
+ATEN_OP(layers<Kind::plain>, "rnn_tanh" LAYERS("Tensor") " -> (Tensor, Tensor)");
+ATEN_OP(layers<Kind::plain, relu>, "rnn_relu" LAYERS("Tensor") " -> (Tensor, Tensor)");
 
 }  // namespace
 

@@ -100,12 +100,12 @@ ATEN_OP(Overloads<variance>::corrected, "var" CORRECTED);
 ATEN_OP(Overloads<deviation>::whole, "std" WHOLE);
 ATEN_OP(Overloads<deviation>::along, "std" ALONG);
 ATEN_OP(Overloads<deviation>::corrected, "std" CORRECTED);
-ATEN_OP(Overloads<with_mean<variance>>::whole, "var_mean" WHOLE);
-ATEN_OP(Overloads<with_mean<variance>>::along, "var_mean" ALONG);
-ATEN_OP(Overloads<with_mean<variance>>::corrected, "var_mean" CORRECTED);
-ATEN_OP(Overloads<with_mean<deviation>>::whole, "std_mean" WHOLE);
-ATEN_OP(Overloads<with_mean<deviation>>::along, "std_mean" ALONG);
-ATEN_OP(Overloads<with_mean<deviation>>::corrected, "std_mean" CORRECTED);
+ATEN_OP(Overloads<with_mean<variance>>::whole, "var_mean" WHOLE " -> (Tensor, Tensor)");
+ATEN_OP(Overloads<with_mean<variance>>::along, "var_mean" ALONG " -> (Tensor, Tensor)");
+ATEN_OP(Overloads<with_mean<variance>>::corrected, "var_mean" CORRECTED " -> (Tensor, Tensor)");
+ATEN_OP(Overloads<with_mean<deviation>>::whole, "std_mean" WHOLE " -> (Tensor, Tensor)");
+ATEN_OP(Overloads<with_mean<deviation>>::along, "std_mean" ALONG " -> (Tensor, Tensor)");
+ATEN_OP(Overloads<with_mean<deviation>>::corrected, "std_mean" CORRECTED " -> (Tensor, Tensor)");
 
 Value count_nonzero(Value x, const Ints& dims) { return sum(to(x, DType::boolean), dims); }
 ATEN_OP(count_nonzero, "count_nonzero.dim_IntList(Tensor self, int[] dim)",
@@ -219,7 +219,7 @@ Value argmax(Value x, std::optional<int64_t> dim, bool keepdim) {
 ATEN_OP(argmax, "argmax(Tensor self, int? dim=None, bool keepdim=False)");
 ATEN_OP([](Value x, int64_t dim,
            bool keep) { return Values{amax(x, {dim}, keep), argmax(x, dim, keep)}; },
-        "max.dim(Tensor self, int dim, bool keepdim=False)");
+        "max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)");
 
 Value argmin(Value x, std::optional<int64_t> dim, bool keepdim) {
   return position_of_extreme(Prim::amin, x, dim, keepdim);
@@ -227,7 +227,7 @@ Value argmin(Value x, std::optional<int64_t> dim, bool keepdim) {
 ATEN_OP(argmin, "argmin(Tensor self, int? dim=None, bool keepdim=False)");
 ATEN_OP([](Value x, int64_t dim,
            bool keep) { return Values{amin(x, {dim}, keep), argmin(x, dim, keep)}; },
-        "min.dim(Tensor self, int dim, bool keepdim=False)");
+        "min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)");
 
 Value any(Value x, const std::optional<Ints>& dims, bool keepdim) {
   return quantify(Prim::amax, x, dims, keepdim);

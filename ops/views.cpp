@@ -86,10 +86,10 @@ Values meshgrid(Values vectors, const std::string& indexing) {
   }
   return broadcast_tensors(vectors);
 }
-ATEN_OP(meshgrid, "meshgrid.indexing(Tensor[] tensors, *, str indexing)");
+ATEN_OP(meshgrid, "meshgrid.indexing(Tensor[] tensors, *, str indexing) -> Tensor[]");
 ATEN_OP([](const Values& vectors) { return meshgrid(vectors, "ij"); },
-        "meshgrid(Tensor[] tensors)");
-ATEN_OP(broadcast_tensors, "broadcast_tensors(Tensor[] tensors)");
+        "meshgrid(Tensor[] tensors) -> Tensor[]");
+ATEN_OP(broadcast_tensors, "broadcast_tensors(Tensor[] tensors) -> Tensor[]");
 
 // `count` pieces of the size, the last of which takes what is left.
 Values pieces(Value x, int64_t axis, const Expr& size, int64_t count) {
