@@ -20,15 +20,18 @@ using Functions = std::vector<std::pair<Version, const char*>>;
 Functions libc_functions() {
   return {
       {{0, 0},
-       "__cxa_finalize __errno_location bcmp calloc close free getenv getpid madvise malloc memchr "
-       "memcmp memmove memset mmap munmap open posix_memalign read realloc sched_yield sigfillset "
-       "snprintf strchr strcmp strlen strncmp strrchr strstr strtoll syscall sysconf vsnprintf"},
+       "__cxa_finalize __errno_location bcmp calloc close fchmod free fsync getenv getpid madvise "
+       "malloc memchr memcmp memmove memset mmap munmap open posix_memalign pread read realloc "
+       "rename sched_yield sigfillset snprintf strchr strcmp strerror strlen strncmp strrchr "
+       "strstr strtoll syscall sysconf unlink vsnprintf write"},
+      {{3, 0}, "realpath"},
       {{3, 2}, "__register_atfork"},
       {{3, 4}, "sched_getaffinity"},
       {{14, 0}, "memcpy"},
       {{16, 0}, "getauxval"},
       {{17, 0}, "clock_gettime"},
       {{32, 0}, "pthread_sigmask"},
+      {{33, 0}, "fstat stat"},
       {{34, 0}, "pthread_create pthread_join"},
   };
 }

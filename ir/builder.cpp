@@ -6,6 +6,7 @@
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/known_values.h"
+#include "ir/rewrite.h"
 
 namespace tensmith::prims {
 namespace {
@@ -200,9 +201,30 @@ Values while_loop(const Values& initial, absl::FunctionRef<Value(const Values&)>
   Graph& graph = graph_of("a loop", initial);
   std::vector<Region> regions;
   regions.push_back(graph.build_region(
-      types_of(initial), [&](const Values& carried) { return Values{proceed(carried)}; }));
-  regions.push_back(graph.build_region(types_of(initial), step));
-  return graph.emit(Prim::while_loop, initial, {}, std::move(regions));
+      types_of(initial), [&](const Values& carried) { return Values{proceed(carried)}; },
+      Graph::Scope::loop));
+  regions.push_back(graph.build_region(types_of(initial), step, Graph::Scope::loop));
+  const auto draws = [&](const Region& region) { return region.arguments.size() > initial.size(); };
+  if (std::ranges::none_of(regions, draws)) {
+    return graph.emit(Prim::while_loop, initial, {}, std::move(regions));
+  }
+
+  // The loop also carries its iteration.
+  const Values counted = joined(initial, {constant(graph, DType::i64, int64_t{0})});
+  for (Region& region : regions) {
+    region = graph.build_region(types_of(counted), [&](Values carried) {
+      const Value iteration = carried.back();
+      carried.resize(region.arguments.size());
+      Values results = inline_region(graph, region, carried);
+      if (&region == &regions.back()) {
+        results.push_back(apply(Prim::add, {iteration, full_like(iteration, int64_t{1})}));
+      }
+      return results;
+    });
+  }
+  Values results = graph.emit(Prim::while_loop, counted, {}, std::move(regions));
+  results.pop_back();
+  return results;
 }
 
 Values scan(Graph& graph, Expr length, const Values& initial, const Values& stacked, Body step) {
@@ -211,9 +233,12 @@ Values scan(Graph& graph, Expr length, const Values& initial, const Values& stac
     require_axis(value.shape(), 0);
     arguments.push_back({value.dtype(), Shape(value.shape().begin() + 1, value.shape().end())});
   }
-  return graph.emit(Prim::scan, joined(initial, stacked),
+  Values operands = joined(initial, stacked);
+  Region body = graph.build_region(arguments, step, Graph::Scope::loop);
+  if (body.arguments.size() > operands.size()) operands.push_back(iota(graph, length));
+  return graph.emit(Prim::scan, std::move(operands),
                     {{"carried", Expr(std::ssize(initial))}, {"length", std::move(length)}},
-                    {graph.build_region(arguments, step)});
+                    {std::move(body)});
 }
 
 Values composite(std::string name, const Values& operands, Attributes attributes,

@@ -1,25 +1,15 @@
-// The one exception type of the compiler. It keeps a user's mistake apart from a compiler bug.
+// Throws an Error, for a user's mistake or for a compiler bug.
 #pragma once
 
 #include <absl/strings/str_cat.h>
 
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
+#include "tensmith/error.h"  // IWYU pragma: export
+
 namespace tensmith {
-
-class Error : public std::runtime_error {
- public:
-  enum class Kind { user, internal };
-
-  Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
-  Kind kind() const { return kind_; }
-
- private:
-  Kind kind_;
-};
 
 namespace detail {
 // abseil's string view can be a type of its own.

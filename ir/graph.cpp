@@ -72,6 +72,8 @@ struct NodeEqual {
 struct OpenRegion {
   Region region;
   bool isolated = true;
+  std::optional<Value> iteration;  // of a loop
+  bool draws = false;
   absl::flat_hash_set<const Node*, NodeHash, NodeEqual> reusable;
   absl::flat_hash_map<Value, Exprs> symbols_of_scalar;
 };
@@ -207,6 +209,7 @@ struct Graph::State {
   OriginRef origin;
   absl::flat_hash_set<std::string> symbol_names;
   int next_symbol = 0;
+  int64_t draws = 0;
 
   Node& store(Node node, Graph* graph) {
     node.origin = origin;
@@ -323,21 +326,41 @@ Values Graph::append(Node node) {
 Region Graph::build_region(const std::vector<Type>& arguments,
                            absl::FunctionRef<Values(const Values&)> fill, Scope scope) {
   for (const Type& type : arguments) require_valid(type);
-  Values values = state_->store({.types = arguments}, this).results();
-  state_->open.push_back({.region = {.arguments = values}, .isolated = scope == Scope::isolated});
+  Node& node = state_->store({.types = arguments}, this);
+  Values values = node.results();
+  OpenRegion& open = state_->open.emplace_back();
+  open.isolated = scope == Scope::isolated;
+  if (scope == Scope::loop) {
+    node.types.push_back({DType::i64, {}});
+    open.iteration = node.results().back();
+  }
   try {
     values = fill(values);
   } catch (...) {
     state_->open.pop_back();
     throw;
   }
-  Region region = std::move(state_->open.back().region);
+  if (open.iteration && !open.draws) node.types.pop_back();
+  Region region = std::move(open.region);
   state_->open.pop_back();
+  region.arguments = node.results();
   region.results = std::move(values);
   return region;
 }
 
 bool Graph::in_region() const { return state_->open.size() > 1; }
+
+Graph::Draw Graph::next_draw() {
+  Draw draw{.number = state_->draws++};
+  for (OpenRegion& open : state_->open) {
+    if (open.isolated && !draw.iterations.empty()) {
+      fail("cannot draw random numbers in a composite inside a loop; pass them in as an operand");
+    }
+    open.draws = true;
+    if (open.iteration) draw.iterations.push_back(*open.iteration);
+  }
+  return draw;
+}
 
 void Graph::set_origin(OriginRef origin) { state_->origin = std::move(origin); }
 
@@ -352,6 +375,7 @@ Expr Graph::fresh_symbol(Bounds bounds) {
 
 void Graph::reserve_symbols_of(const Graph& other) {
   state_->symbol_names.insert(other.state_->symbol_names.begin(), other.state_->symbol_names.end());
+  state_->draws = std::max(state_->draws, other.state_->draws);
 }
 
 std::optional<Expr> Graph::bound_symbol(Value scalar, Bounds bounds) const {

@@ -104,10 +104,19 @@ class Graph {
 
   // Opens a region, lets `fill` emit into it and name its results, and closes it.
   // An isolated region, as a composite needs, reuses no node of the enclosing ones.
-  enum class Scope : uint8_t { nested, isolated };
+  // If a loop's region draws, it gets one more argument, hidden from `fill`: the iteration, i64[].
+  enum class Scope : uint8_t { nested, isolated, loop };
   Region build_region(const std::vector<Type>& arguments,
                       absl::FunctionRef<Values(const Values&)> fill, Scope scope = Scope::nested);
   bool in_region() const;  // false while the body is the open region
+
+  // What tells one draw of random numbers from every other in a call. These are ordinary values,
+  // so a copy of the nodes that use them draws the same numbers again.
+  struct Draw {
+    int64_t number = 0;
+    Values iterations;  // of the open loops, outermost first
+  };
+  Draw next_draw();
 
   // The origin of the nodes emitted from now on.
   void set_origin(OriginRef origin);
@@ -115,7 +124,8 @@ class Graph {
 
   // A symbol whose name is new to this graph, for `bind`.
   Expr fresh_symbol(Bounds bounds);
-  // Keeps `fresh_symbol` clear of the other graph's symbols, before its nodes are copied here.
+  // Keeps `fresh_symbol` and `next_draw` clear of the other graph's, before its nodes are copied
+  // here.
   void reserve_symbols_of(const Graph& other);
   // The symbol with these bounds that a `bind` in scope already gives the scalar's value.
   std::optional<Expr> bound_symbol(Value scalar, Bounds bounds) const;

@@ -60,6 +60,13 @@ Bits truncating_div(DType dtype, Bits a, Bits b) {
   return a_negative == b_negative ? quotient : -quotient;
 }
 
+Bits shifted(Prim prim, DType dtype, Bits a, Bits amount) {
+  const bool negative = prim == Prim::shift_right && less(dtype, a, Bits{0});
+  if (amount >= static_cast<Bits>(bit_width(dtype))) return negative ? ~Bits{0} : 0;
+  if (prim == Prim::shift_left) return a << amount;
+  return negative ? ~(~a >> amount) : a >> amount;
+}
+
 Bits compute(Prim prim, DType dtype, Bits a, Bits b) {
   // clang-format off
   switch (prim) {
@@ -74,6 +81,8 @@ Bits compute(Prim prim, DType dtype, Bits a, Bits b) {
     case Prim::bitwise_and: return a & b;
     case Prim::bitwise_or: return a | b;
     case Prim::bitwise_xor: return a ^ b;
+    case Prim::shift_left:
+    case Prim::shift_right: return shifted(prim, dtype, a, b);
     default: bug("the interpreter has no integer ", name_of(prim));
   }
   // clang-format on
@@ -191,6 +200,8 @@ TensorData run_source(const Call& call) {
       Ints values = evaluate_all(attributes.exprs("values"), call.value_of);
       return tensor_of(call.dtype, call.sizes, std::vector<Bits>(values.begin(), values.end()));
     }
+    case Prim::random_state:  // as in a new instance
+      return TensorData::zeros(call.dtype, call.sizes);
     case Prim::iota: {
       TensorData result = TensorData::zeros(call.dtype, call.sizes);
       auto* first = reinterpret_cast<int64_t*>(writable_bytes(result));

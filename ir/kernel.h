@@ -83,7 +83,8 @@ struct KernelBuffer {
 
 // The stages run one after another at each point of `outer`, and a stage may read what an earlier
 // one wrote at that point. A product that is not alone has just its column dimension.
-// Distinct buffers do not overlap, unless both are only read.
+// Distinct buffers do not overlap, unless both are only read. A map may load from the buffer that
+// it stores to, at the same index.
 struct Kernel {
   std::vector<KernelBuffer> buffers;  // those that a launch passes, then the local ones
   Exprs symbols;                      // the size symbols that a launch passes

@@ -17,6 +17,9 @@ struct Input {
   std::optional<TensorData> initial_state;
 };
 
+// The state, an i64[2], that holds an instance's seed and counter once `random_state` is lowered.
+inline constexpr const char* kRandomState = "tensmith.random";
+
 struct Output {
   std::string name;
   // Present when this is the new value of that input or state. It is then written there, in place,

@@ -10,11 +10,9 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "tensmith/dtype.h"  // IWYU pragma: export
 
 namespace tensmith {
-
-// A storage type. The 16-bit floats are computed in float32, and rounded by every explicit cast.
-enum class DType : uint8_t { boolean, u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
 int bit_width(DType dtype);  // in storage; a boolean takes 8 bits, and holds 0 or 1
 bool is_float(DType dtype);

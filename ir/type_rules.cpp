@@ -190,6 +190,11 @@ Types iota(const Node& node) {
   return {{DType::i64, {node.attributes.expr("size")}}};
 }
 
+Types random_state(const Node& node) {
+  allow_attributes(node, {});
+  return {{DType::i64, {2}}};
+}
+
 Types convert(const Node& node) {
   allow_attributes(node, {"dtype"});
   return {{node.attributes.dtype("dtype"), node.operands[0].shape()}};
@@ -213,6 +218,12 @@ Types numeric(const Node& node) {
 Types floating(const Node& node) {
   Value x = node.operands[0];
   if (!is_float(x.dtype())) refuse(node, "needs floating-point numbers, but got ", describe(x));
+  return same(node);
+}
+
+Types integral(const Node& node) {
+  Value x = node.operands[0];
+  if (!is_integer(x.dtype())) refuse(node, "needs integers, but got ", describe(x));
   return same(node);
 }
 

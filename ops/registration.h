@@ -59,11 +59,11 @@ class Registration {
   template <class Result, class... Ps>
   static void box(Result (*function)(Ps...), std::initializer_list<const char*> schemas) {
     record(reinterpret_cast<void (*)()>(function), invoke<Result, Ps...>,
-           sizeof...(Ps) - graph_count<Ps...>, schemas);
+           sizeof...(Ps) - graph_count<Ps...>, std::is_same_v<Result, Value>, schemas);
   }
 
   static void record(void (*function)(), decltype(Operator::invoke) invoke, size_t arity,
-                     std::initializer_list<const char*> schemas);
+                     bool gives_one_tensor, std::initializer_list<const char*> schemas);
 };
 
 }  // namespace tensmith::ops

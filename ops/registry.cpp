@@ -16,6 +16,7 @@ struct Pending {
   void (*function)();
   decltype(Operator::invoke) invoke;
   size_t arity;
+  bool gives_one_tensor;
 };
 
 std::vector<Pending>& pending() {
@@ -34,9 +35,8 @@ Table build_table() {
     if (schema.parameters.size() - hints != entry.arity) {
       bug("the function of ", target, " does not match its schema");
     }
-    if (!table.emplace(target, Operator{std::move(schema), entry.function, entry.invoke}).second) {
-      bug(target, " is registered twice");
-    }
+    Operator parsed{std::move(schema), entry.function, entry.invoke, entry.gives_one_tensor};
+    if (!table.emplace(target, std::move(parsed)).second) bug(target, " is registered twice");
   }
   return table;
 }
@@ -181,8 +181,10 @@ ARGUMENT_TYPE(std::vector<double>);
 ARGUMENT_TYPE(std::vector<OptionalValue>);
 
 void Registration::record(void (*function)(), decltype(Operator::invoke) invoke, size_t arity,
-                          std::initializer_list<const char*> schemas) {
-  for (const char* schema : schemas) pending().push_back({schema, function, invoke, arity});
+                          bool gives_one_tensor, std::initializer_list<const char*> schemas) {
+  for (const char* schema : schemas) {
+    pending().push_back({schema, function, invoke, arity, gives_one_tensor});
+  }
 }
 
 Values Operator::call(Graph& graph, Arguments positional, const Keywords& keywords) const {

@@ -14,6 +14,7 @@ struct Operator {
   Schema schema;
   void (*function)() = nullptr;  // of the type that `invoke` restores
   Values (*invoke)(void (*function)(), Call& call) = nullptr;
+  bool gives_one_tensor = true;  // else a tuple or a list, which the schema's results tell apart
 
   // Gives every tensor that the operator returns, whether alone, in a tuple or in a list.
   Values call(Graph& graph, Arguments positional, const Keywords& keywords = {}) const;

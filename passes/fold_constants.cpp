@@ -35,7 +35,7 @@ bool is_known(Value value, int depth = 0) {
     return is_known(node.operands[0], depth + 1);
   }
   return has_trait(node.prim, trait::source) && node.prim != Prim::arguments &&
-         node.prim != Prim::parameter;
+         node.prim != Prim::parameter && node.prim != Prim::random_state;
 }
 
 // Copies a known value into `scratch`, and adds the size of the literals behind it to `bytes`.

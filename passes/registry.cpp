@@ -9,6 +9,7 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/layout.h"
+#include "passes/lower_random.h"
 #include "passes/lower_scan.h"
 #include "passes/simplify.h"
 
@@ -20,6 +21,7 @@ constexpr std::array kPasses{
     Pass{"cse", "compute equal nodes once", remove_dead_code},
     Pass{"dce", "remove nodes that no output or effect needs", remove_dead_code},
     Pass{"expand_composites", "replace each composite by its decomposition", expand_composites},
+    Pass{"lower_random", "make state of the random seed and counter", lower_random},
     Pass{"lower_scan", "turn each scan into a while loop", lower_scan},
     Pass{"fold_constants", "compute small nodes that depend only on literals", fold_constants},
     Pass{"simplify", "apply algebraic identities and merge views", simplify},

@@ -1,7 +1,7 @@
 # The sources that are compiled for each architecture and linked into every artifact.
 set(shared_sources memory.cpp pool.cpp thread_count.cpp)
-set(artifact_sources ${shared_sources} api.cpp call.cpp cpu_features.cpp entry.cpp instance.cpp
-                     model.cpp status.cpp tensor.cpp)
+set(artifact_sources ${shared_sources} api.cpp call.cpp checkpoint.cpp cpu_features.cpp entry.cpp
+                     instance.cpp model.cpp safetensors.cpp status.cpp tensor.cpp)
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
 

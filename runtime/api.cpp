@@ -1,4 +1,5 @@
 // The exported functions, and the table behind tensmith_model.h.
+#include "runtime/checkpoint.h"
 #include "runtime/cpu_features.h"
 #include "runtime/entry.h"
 #include "runtime/instance.h"
@@ -79,11 +80,9 @@ constexpr TensmithApi api = {
     .state_read = read_state,
     .state_write = write_state,
     .state_reset = reset_state,
-    .seed =
-        [](TensmithInstance* instance, uint64_t seed, uint64_t counter) {
-          as_instance(instance).random[0] = seed;
-          as_instance(instance).random[1] = counter;
-        },
+    .seed = set_seed,
+    .state_save = save_state,
+    .state_load = load_state,
 };
 
 constinit const Model compiled_model = {{&api}, nullptr, 0};

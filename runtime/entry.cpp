@@ -23,8 +23,8 @@ class EntryCall {
     if (TensmithStatus status = check_mutated_inputs()) return status;
     if (TensmithStatus status = check_outputs()) return status;
 
-    static_cast<Frame&>(call) = {instance_.input_addresses, instance_.input_sizes, instance_.stored,
-                                 instance_.random};
+    static_cast<Frame&>(call) = {instance_.input_addresses, instance_.input_sizes,
+                                 instance_.stored};
     call.temporaries = &instance_.temporaries;
     call.temporaries->workspace_needed = 0;
     call.error = error_;

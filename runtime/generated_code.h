@@ -11,7 +11,6 @@ struct Frame {
   void* const* inputs;                // dense, by position in the signature, state included
   const int64_t* const* input_sizes;  // likewise
   void* const* stored;                // by position in `ModelDescriptor::stored`
-  uint64_t* random;                   // the instance's seed, then its counter
 };
 
 // Returns at once when one of the calls below fails; the runtime has the status and the message.
@@ -81,6 +80,9 @@ struct ModelDescriptor {
   int64_t preparation_count;
   const PreparationDescriptor* preparations;
 };
+
+// The name of the state that holds the seed and the counter, in a model that draws.
+inline constexpr const char* random_state = "tensmith.random";
 
 // In a message for `tensmith_host_fail`, stands for the next number.
 inline constexpr char number_mark = '\x1f';

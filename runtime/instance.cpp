@@ -14,11 +14,6 @@ void raise_to(int64_t& value, int64_t floor) {
   if (value < floor) value = floor;
 }
 
-int64_t state_bytes(int64_t state) {
-  const TensmithTensorInfo& info = descriptor.states[state].info;
-  return dense_bytes(info.dtype, info.rank, info.sizes);
-}
-
 bool allocate_slots(Instance& instance) {
   int64_t inputs = 0;
   int64_t outputs = 0;
@@ -70,9 +65,8 @@ bool allocate_state(Instance& instance) {
 TensmithStatus find_state(const char* name, const TensmithTensor* value, int64_t& state,
                           TensmithError* error) {
   if (!value) return Failure(error) << "the tensor for state '" << name << "' is null";
-  for (state = 0; name && state < descriptor.state_count; ++state) {
-    if (strcmp(descriptor.states[state].info.name, name) == 0) return TENSMITH_OK;
-  }
+  state = state_named(name);
+  if (state >= 0) return TENSMITH_OK;
   return Failure(error) << "the model has no state named '" << name << "'";
 }
 
@@ -86,6 +80,18 @@ TensmithStatus check_state_copy(const Instance& instance, int64_t state,
 }
 
 }  // namespace
+
+int64_t state_bytes(int64_t state) {
+  const TensmithTensorInfo& info = descriptor.states[state].info;
+  return dense_bytes(info.dtype, info.rank, info.sizes);
+}
+
+int64_t state_named(const char* name) {
+  for (int64_t state = 0; name && state < descriptor.state_count; ++state) {
+    if (strcmp(descriptor.states[state].info.name, name) == 0) return state;
+  }
+  return -1;
+}
 
 TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
                                TensmithError* error) {
@@ -107,6 +113,9 @@ TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** cr
     instance->stored[stored] = stored_address(*instance->model, stored);
   }
   reset_state(instance);
+  if (int64_t state = state_named(random_state); state >= 0 && state_bytes(state) == 16) {
+    instance->random = reinterpret_cast<uint64_t*>(instance->state_addresses[state]);
+  }
   *created = instance;
   return TENSMITH_OK;
 }
@@ -154,13 +163,21 @@ TensmithStatus write_state(TensmithInstance* handle, const char* name, const Ten
 
 void reset_state(TensmithInstance* handle) {
   Instance& instance = as_instance(handle);
-  instance.random[1] = 0;
+  const uint64_t seed = instance.random ? instance.random[0] : 0;
   for (int64_t state = 0; state < descriptor.state_count; ++state) {
     if (int64_t offset = descriptor.states[state].offset; offset < 0) {
       memset(instance.state_addresses[state], 0, state_bytes(state));
     } else {
       memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
     }
+  }
+  set_seed(handle, seed, 0);
+}
+
+void set_seed(TensmithInstance* handle, uint64_t seed, uint64_t counter) {
+  if (uint64_t* random = as_instance(handle).random) {
+    random[0] = seed;
+    random[1] = counter;
   }
 }
 

@@ -26,7 +26,7 @@ struct OutputSlot {
 struct Instance : TensmithInstance {
   const Model* model;
   void** stored;
-  uint64_t random[2];
+  uint64_t* random;  // the state that holds the seed and the counter; null if nothing draws
   Temporaries temporaries;
 
   char* state;  // all of it, in one block
@@ -46,6 +46,9 @@ inline Instance& as_instance(TensmithInstance* instance) {
   return *static_cast<Instance*>(instance);
 }
 
+int64_t state_bytes(int64_t state);
+int64_t state_named(const char* name);  // -1 if there is none
+
 TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
                                TensmithError* error);
 void destroy_instance(TensmithInstance* handle);
@@ -55,5 +58,6 @@ TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTe
 TensmithStatus write_state(TensmithInstance* handle, const char* name, const TensmithTensor* value,
                            TensmithError* error);
 void reset_state(TensmithInstance* handle);
+void set_seed(TensmithInstance* handle, uint64_t seed, uint64_t counter);
 
 }  // namespace tensmith::runtime

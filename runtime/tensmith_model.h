@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define TENSMITH_ABI_VERSION 1
+#define TENSMITH_ABI_VERSION 2
 
 typedef int32_t TensmithStatus;
 enum {
@@ -32,7 +32,8 @@ enum {
   TENSMITH_INDEX_OUT_OF_RANGE = 2, /* an index read from a tensor */
   TENSMITH_CHECK_FAILED = 3,       /* a condition that the model itself states */
   TENSMITH_OUT_OF_MEMORY = 4,
-  TENSMITH_UNSUPPORTED_MACHINE = 5 /* the processor lacks instructions that the code uses */
+  TENSMITH_UNSUPPORTED_MACHINE = 5, /* the processor lacks instructions that the code uses */
+  TENSMITH_FILE_ERROR = 6           /* a file cannot be opened, read or written */
 };
 
 typedef struct TensmithError {
@@ -179,6 +180,9 @@ struct TensmithApi {
                                 TensmithError*);
   void (*state_reset)(TensmithInstance*);
   void (*seed)(TensmithInstance*, uint64_t, uint64_t);
+  /* From version 2 on: */
+  TensmithStatus (*state_save)(const TensmithInstance*, const char*, TensmithError*);
+  TensmithStatus (*state_load)(TensmithInstance*, const char*, TensmithError*);
 };
 
 /* The model as it was compiled. It lives for as long as the library is loaded. */
@@ -295,9 +299,35 @@ static inline void tensmith_state_reset(TensmithInstance* instance) {
   instance->api->state_reset(instance);
 }
 
-/* Sets the seed and the counter that random operators draw from. Both start at 0. */
+/* Sets the seed and the counter that random operators draw from. Both start at 0, and each call
+ * that succeeds adds 1 to the counter. A model that draws shows the two as the state
+ * "tensmith.random". */
 static inline void tensmith_seed(TensmithInstance* instance, uint64_t seed, uint64_t counter) {
   instance->api->seed(instance, seed, counter);
+}
+
+/* What a function gives for a library that is older than it. */
+static inline TensmithStatus tensmith_library_too_old(TensmithError* error) {
+  static const char text[] = "this library was made by an older tensmith; compile the model again";
+  size_t i;
+  for (i = 0; error && i < sizeof text; ++i) error->message[i] = text[i];
+  return TENSMITH_INVALID_ARGUMENT;
+}
+
+/* Writes all state to a safetensors file, under the states' names. The file appears whole or not
+ * at all; after a failure, one that was there before is unchanged. */
+static inline TensmithStatus tensmith_state_save(const TensmithInstance* instance, const char* path,
+                                                 TensmithError* error) {
+  if (instance->api->version < 2) return tensmith_library_too_old(error);
+  return instance->api->state_save(instance, path, error);
+}
+
+/* Reads all state from a safetensors file, which must hold each state, with its dtype and sizes,
+ * and no other tensor. After a failure, the state is unchanged. */
+static inline TensmithStatus tensmith_state_load(TensmithInstance* instance, const char* path,
+                                                 TensmithError* error) {
+  if (instance->api->version < 2) return tensmith_library_too_old(error);
+  return instance->api->state_load(instance, path, error);
 }
 
 #ifdef __cplusplus

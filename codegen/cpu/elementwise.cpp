@@ -49,6 +49,16 @@ Val divide_integers(Val a, Val b, DType dtype, bool quotient) {
   return select(undefined, zero, select(negates, -a, a / safe));
 }
 
+// The instructions are undefined from the width on.
+Val shift(Val a, Val amount, DType dtype, bool left) {
+  const Val most = amount.bits(bit_width(dtype) - 1);
+  const Val too_far = unsigned_less(most, amount);
+  const Val safe = select(too_far, most, amount);
+  if (!left && is_signed(dtype)) return binary<arith::ShRSIOp>(a, safe);
+  return select(too_far, a.bits(0),
+                left ? binary<arith::ShLIOp>(a, safe) : binary<arith::ShRUIOp>(a, safe));
+}
+
 Val absolute(Val x, DType dtype) {
   if (is_float(dtype)) return unary<math::AbsFOp>(x);
   return is_signed(dtype) ? select(x < x.bits(0), -x, x) : x;
@@ -89,6 +99,8 @@ Val apply(Prim prim, DType dtype, const Vals& operands) {
     case Prim::bitwise_and: return x & y;
     case Prim::bitwise_or:  return x | y;
     case Prim::bitwise_xor: return x ^ y;
+    case Prim::shift_left:  return shift(x, y, dtype, true);
+    case Prim::shift_right: return shift(x, y, dtype, false);
     case Prim::eq:          return x == y;
     case Prim::ne:          return x != y;
     case Prim::lt:          return less(x, y, dtype);

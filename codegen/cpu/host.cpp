@@ -13,6 +13,8 @@
 namespace tensmith::cpu {
 namespace {
 
+static_assert(std::string_view(kRandomState) == runtime::random_state);
+
 constexpr int kPageBytes = 4096;
 
 static_assert(TENSMITH_BOOL == static_cast<int>(DType::boolean) + 1);

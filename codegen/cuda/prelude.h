@@ -57,6 +57,11 @@ template <class T> __device__ T safe_div(T a, T b) {
   return T(-1) < T(0) && b == T(-1) ? T(-u64(a)) : T(a / b);
 }
 template <class T> __device__ T safe_rem(T a, T b) { return b == 0 ? T(0) : T(u64(a) - u64(safe_div(a, b)) * u64(b)); }
+template <class T> __device__ T shift_left(T a, T b) { return u64(b) < 8 * sizeof(T) ? T(u64(a) << b) : T(0); }
+template <class T> __device__ T shift_right(T a, T b) {
+  if (u64(b) < 8 * sizeof(T)) return T(a >> b);
+  return T(-1) < T(0) && i64(a) < 0 ? T(-1) : T(0);
+}
 
 __device__ inline i64 saturate_to_i64(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
 __device__ inline i64 saturate_to_i64(f64 x) { return x != x ? 0 : __double2ll_rz(x); }

@@ -67,6 +67,8 @@ const char* integer_formula(Prim prim, DType dtype) {
     case Prim::mul: return "u64($0) * u64($1)";
     case Prim::div: return "safe_div($0, $1)";
     case Prim::fmod: return "safe_rem($0, $1)";
+    case Prim::shift_left: return "shift_left($0, $1)";
+    case Prim::shift_right: return "shift_right($0, $1)";
     default: return common_formula(prim);
   }
 }

@@ -86,6 +86,15 @@ TEST(Interpreter, IntegersWrapAndNeverTrap) {
   EXPECT_EQ(run("%y = div %a, %b", inputs), integers({1}, {kLargest}, DType::u64));
 }
 
+TEST(Interpreter, Shifts) {
+  std::vector<TensorData> inputs = {integers({5}, {-5, -5, -5, 67, 67}, DType::i8),
+                                    integers({5}, {1, 8, -1, 1, 8}, DType::i8)};
+  EXPECT_EQ(run("%y = shift_left %a, %b", inputs), integers({5}, {-10, 0, 0, -122, 0}, DType::i8));
+  EXPECT_EQ(run("%y = shift_right %a, %b", inputs), integers({5}, {-3, -1, -1, 33, 0}, DType::i8));
+  inputs = {integers({2}, {-1, -1}, DType::u64), integers({2}, {1, 64}, DType::u64)};
+  EXPECT_EQ(run("%y = shift_right %a, %b", inputs), integers({2}, {kLargest, 0}, DType::u64));
+}
+
 TEST(Interpreter, Logic) {
   std::vector<TensorData> inputs = {truths({0, 0, 1, 1}), truths({0, 1, 0, 1})};
   EXPECT_EQ(run("%y = bitwise_not %a", inputs), truths({1, 1, 0, 0}));
