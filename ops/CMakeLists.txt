@@ -5,7 +5,7 @@ tensmith_layer(ops
 # These files register operators, so they are linked whether or not anything names their symbols.
 add_library(tensmith_operator_families OBJECT
   activations.cpp arithmetic.cpp attention.cpp convolution.cpp creation.cpp einsum.cpp indexing.cpp
-  logic.cpp movement.cpp normalization.cpp padding.cpp pooling.cpp products.cpp promotion.cpp
+  logic.cpp movement.cpp normalization.cpp optimizers.cpp padding.cpp pooling.cpp products.cpp promotion.cpp
   recurrent.cpp reductions.cpp transcendental.cpp upsampling.cpp views.cpp)
 target_link_libraries(tensmith_operator_families PRIVATE tensmith_ops)
 target_precompile_headers(tensmith_operator_families REUSE_FROM tensmith_common_headers)
