@@ -6,7 +6,7 @@ tensmith_layer(compiler
     artifact.cpp c_header.cpp compile.cpp elf_image.cpp embedded.cpp file.cpp library_output.cpp
     link.cpp lld_driver.cpp native_preparations.cpp report.cpp stage_log.cpp system_libraries.cpp
     unused_llvm.cpp weights.cpp)
-set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_frontend tensmith_runtime tensmith_cpu
+set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_frontend tensmith_runtime tensmith_cpu
            tensmith_cuda)
 target_link_libraries(tensmith_compiler
   PUBLIC ${layers}

@@ -18,6 +18,7 @@
 #include "ir/error.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "passes/autodiff/whole_graph.h"
 #include "passes/fusion.h"
 #include "passes/memory_plan.h"
 #include "passes/pack_weights.h"
@@ -27,13 +28,20 @@
 namespace tensmith {
 namespace {
 
-constexpr std::array kGraphPasses = {"expand_composites", "lower_scan", "fold_constants",
-                                     "simplify",          "layout",     "fold_batch_norm",
-                                     "simplify"};
+constexpr std::array kGraphPasses = {"expand_composites", "lower_random", "lower_scan",
+                                     "fold_constants",    "simplify",     "layout",
+                                     "fold_batch_norm",   "simplify"};
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
   log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
   verify(graph);
+}
+
+Graph differentiate(const Graph& graph, const CompileOptions& options, StageLog& log) {
+  log.start("vjp");
+  Graph result = autodiff::with_gradients(graph, options.vjp);
+  finish_graph_stage(result, log);
+  return result;
 }
 
 struct Imported {
@@ -49,6 +57,7 @@ Imported import_model(const auto& source, const CompileOptions& options, StageLo
   log.start("lower");
   Graph graph = lower(model);
   finish_graph_stage(graph, log);
+  if (!options.vjp.empty()) graph = differentiate(graph, options, log);
   return {std::move(graph), model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
 }
 
@@ -195,7 +204,8 @@ Artifact compile(const Graph& graph, const CompileOptions& options) {
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
   StageLog log(options);
   accept_graph(graph, options);
-  return compile_in_memory(graph, "graph", target, log);
+  if (options.vjp.empty()) return compile_in_memory(graph, "graph", target, log);
+  return compile_in_memory(differentiate(graph, options, log), "graph", target, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
@@ -217,6 +227,7 @@ std::string run_passes(const std::filesystem::path& input, const std::vector<std
   Graph graph =
       from_text ? parse_graph(file.read(0, file.size())) : import_model(input, options, log).graph;
   if (from_text) accept_graph(graph, options);
+  if (from_text && !options.vjp.empty()) graph = differentiate(graph, options, log);
   for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
   log.finish();
   return to_string(graph, {.weights = from_text});

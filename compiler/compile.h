@@ -30,6 +30,9 @@ struct CompileOptions {
   std::filesystem::path dump;
   // Calls do not overlap, but may come from any thread. An exception cancels the compilation.
   std::function<void(const Progress&)> progress;
+  // Inputs or parameters whose gradients the model also gives, after its outputs. It then takes a
+  // cotangent for each floating-point output, after its inputs.
+  std::vector<std::string> vjp;
 };
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.

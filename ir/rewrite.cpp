@@ -1,12 +1,12 @@
 #include "ir/rewrite.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/replay.h"
 
 namespace tensmith {
 namespace {
@@ -68,90 +68,52 @@ class Liveness {
   bool found_dead_code_ = false;
 };
 
-// Emits copies of nodes, with their operands replaced by the copies made before.
+// Copies the live nodes of another graph, through a rule.
 class Copier {
  public:
-  // Copies the live nodes of another graph, through a rule.
   Copier(Graph& target, const Liveness& liveness, Rule rule)
-      : target_(target), liveness_(&liveness), rule_(rule) {}
-  // Copies within one graph, where each copy of a `bind` needs a symbol of its own.
-  explicit Copier(Graph& target) : target_(target), fallback_origin_(target.origin()) {}
+      : target_(target), liveness_(liveness), rule_(rule), copies_(target) {}
 
   Values copy_nodes(const Region& region, const Values& arguments) {
-    for (size_t i = 0; i < arguments.size(); ++i) copies_[region.arguments[i]] = arguments[i];
+    copies_.define(region.arguments, arguments);
     for (const Node* node : region.nodes) {
-      if (liveness_ == nullptr || liveness_->is_live(*node)) copy_node(*node);
+      if (liveness_.is_live(*node)) copy_node(*node);
     }
-    return copies_of(region.results);
+    return copies_(region.results);
   }
 
  private:
-  Values copies_of(Values values) const {
-    for (Value& value : values) {
-      if (auto found = copies_.find(value); found != copies_.end()) value = found->second;
-    }
-    return values;
-  }
-
-  Exprs renamed(Exprs exprs) const {
-    if (renaming_.empty()) return exprs;
-    for (Expr& expr : exprs) expr = substitute(expr, renaming_);
-    return exprs;
-  }
-
-  Attributes renamed(const Attributes& attributes) const {
-    Attributes result = attributes;
-    if (renaming_.empty()) return result;
-    for (const auto& [name, attribute] : attributes.entries()) {
-      if (const auto* one = std::get_if<Expr>(&attribute)) {
-        result.set(name, substitute(*one, renaming_));
-      } else if (const auto* list = std::get_if<Exprs>(&attribute)) {
-        result.set(name, renamed(*list));
-      }
-    }
-    return result;
-  }
-
   std::vector<Region> copy_regions(const Node& node) {
     std::vector<Region> regions;
+    regions.reserve(node.regions.size());
     for (const Region& region : node.regions) {
-      std::vector<Type> types = types_of(region.arguments);
-      for (Type& type : types) type.shape = renamed(std::move(type.shape));
       regions.push_back(target_.build_region(
-          types, [&](const Values& arguments) { return copy_nodes(region, arguments); },
+          types_of(region.arguments),
+          [&](const Values& arguments) { return copy_nodes(region, arguments); },
           node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
     }
     return regions;
   }
 
   void copy_node(const Node& node) {
-    Values operands = copies_of(node.operands);
+    Values operands = copies_(node.operands);
     std::vector<Region> regions = copy_regions(node);
-    target_.set_origin(node.origin != nullptr ? node.origin : fallback_origin_);
-    std::optional<Values> results;
-    if (rule_) {
-      results = (*rule_)(target_, node, operands, regions);
-      if (results && types_of(*results) != node.types) {
-        bug("a rewrite changed the result types of ", name_of(node.prim), " in ",
-            to_string(node.origin));
-      }
-    } else if (node.prim == Prim::bind) {
-      const Expr& symbol = node.attributes.expr("symbol");
-      renaming_[symbol] = target_.fresh_symbol(symbol.bounds());
+    target_.set_origin(node.origin);
+    std::optional<Values> results = rule_(target_, node, operands, regions);
+    if (results && types_of(*results) != node.types) {
+      bug("a rewrite changed the result types of ", name_of(node.prim), " in ",
+          to_string(node.origin));
     }
     if (!results) {
-      results = target_.emit(node.prim, std::move(operands), renamed(node.attributes),
-                             std::move(regions));
+      results = target_.emit(node.prim, std::move(operands), node.attributes, std::move(regions));
     }
-    for (int i = 0; i < std::ssize(*results); ++i) copies_[node.result(i)] = (*results)[i];
+    copies_.define(node.results(), *results);
   }
 
   Graph& target_;
-  const Liveness* liveness_ = nullptr;
-  std::optional<Rule> rule_;
-  OriginRef fallback_origin_;
-  absl::flat_hash_map<Value, Value> copies_;
-  Substitution renaming_;
+  const Liveness& liveness_;
+  Rule rule_;
+  Replay copies_;
 };
 
 Graph rebuild(const Graph& graph, const Liveness& liveness, Rule rule) {
@@ -188,10 +150,7 @@ Values inline_region(Graph& graph, const Region& region, const Values& arguments
   if (types_of(arguments) != types_of(region.arguments)) {
     bug("a region is inlined with arguments of other types");
   }
-  OriginRef origin = graph.origin();
-  Values results = Copier(graph).copy_nodes(region, arguments);
-  graph.set_origin(std::move(origin));
-  return results;
+  return Replay(graph).call(region, arguments);
 }
 
 }  // namespace tensmith

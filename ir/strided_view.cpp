@@ -74,6 +74,8 @@ StridedView strided_view(const Node& view, Evaluator value_of) {
     case Prim::window:
       apply_window(result, view.attributes, sizes);
       break;
+    case Prim::barrier:
+      break;
     default:
       bug(name_of(view.prim), " is not a view");
   }

@@ -1,12 +1,13 @@
 tensmith_layer(ops
-  SOURCES registry.cpp scalar.cpp schema.cpp shapes.cpp
+  SOURCES derivatives.cpp registry.cpp scalar.cpp schema.cpp shapes.cpp
   USES tensmith_ir)
 
 # These files register operators, so they are linked whether or not anything names their symbols.
 add_library(tensmith_operator_families OBJECT
   activations.cpp arithmetic.cpp attention.cpp convolution.cpp creation.cpp einsum.cpp indexing.cpp
-  logic.cpp movement.cpp normalization.cpp optimizers.cpp padding.cpp pooling.cpp products.cpp promotion.cpp
-  recurrent.cpp reductions.cpp transcendental.cpp upsampling.cpp views.cpp)
+  logic.cpp losses.cpp movement.cpp normalization.cpp optimizers.cpp padding.cpp pooling.cpp
+  products.cpp promotion.cpp random.cpp recurrent.cpp reductions.cpp transcendental.cpp
+  upsampling.cpp views.cpp)
 target_link_libraries(tensmith_operator_families PRIVATE tensmith_ops)
 target_precompile_headers(tensmith_operator_families REUSE_FROM tensmith_common_headers)
 target_link_libraries(tensmith_ops INTERFACE $<TARGET_OBJECTS:tensmith_operator_families>)

@@ -22,7 +22,8 @@ struct Application {
 };
 
 // Rules are built from operators, so they can be differentiated in turn. A rule is called only with
-// a tangent or cotangent that is not zero.
+// a tangent or cotangent that is not zero. `vmap` gives every operand one more leading axis, so
+// attributes count axes from the end.
 struct Derivative {
   // From the operands' tangents to the results', linearly. Without it, the decomposition serves.
   Tangents (*forward)(const Application& at, const Tangents& tangents) = nullptr;
@@ -40,7 +41,30 @@ struct DerivativeRegistration {
 #define DERIVATIVE(name, ...) \
   static const DerivativeRegistration TENSMITH_REGISTRATION(__LINE__)(name, {__VA_ARGS__})
 
+// `formula(x)`, as the composite of that name. Integers have no derivative, and need no composite.
+Value with_derivative(const char* name, Value x, absl::FunctionRef<Value(Value)> formula,
+                      Attributes attributes = {});
+
+// The first tangent, for a rule that has only that.
+Value only(const Tangents& tangents);
+
+// The forward rule of y = f(x), from `Value tangent(Value x, Value y, Value dx)`.
+template <auto tangent>
+Tangents unary(const Application& at, const Tangents& tangents) {
+  return {tangent(at.operands[0], at.results[0], only(tangents))};
+}
+
+// The sum of two tangents.
+OptionalValue plus(const OptionalValue& a, const OptionalValue& b);
+
+// The composite whose value is its first operand, and whose derivative is that of the second, or 0.
+inline constexpr const char* kDetach = "detach";
 // The same value, as a constant to every differentiation.
 Value detach(Value x);
+// `contents`, with the derivative of `x`: what a write that autograd does not see leaves in x.
+Value overwrite(Value x, Value contents);
+
+// The same value. What is computed from it is computed anew, not kept from an equal node before.
+Value barrier(Value x);
 
 }  // namespace tensmith::ops

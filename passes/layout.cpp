@@ -40,7 +40,7 @@ Attributes before_transpose(const Node& node, const Ints& axes) {
 bool commutes_with_transpose(Prim prim) {
   return has_trait(prim, trait::elementwise) || has_trait(prim, trait::reduction) ||
          prim == Prim::pad || prim == Prim::slice || prim == Prim::cat || prim == Prim::cumsum ||
-         prim == Prim::window;
+         prim == Prim::window || prim == Prim::barrier;
 }
 
 class Layout {

@@ -66,6 +66,7 @@ void define_compiler(nb::module_& module) {
       .def_rw("target", &CompileOptions::target)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
+      .def_rw("vjp", &CompileOptions::vjp)
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)

@@ -56,6 +56,10 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
   add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
                   "Fix or bound a size: a symbol, or INPUT.AXIS");
   add_shapes(app, options.shapes, "Fix all sizes of an input");
+  app.add_option("--vjp", options.vjp, "Also compute the gradients of these inputs or parameters")
+      ->type_name("NAME[,NAME...]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   app.add_option_function<std::string>(
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")

@@ -66,6 +66,8 @@ Exprs operand_index(const Node& view, const Exprs& index) {
   switch (view.prim) {
     case Prim::reshape:
       return reshape_index(index, view.types[0].shape, shape);
+    case Prim::barrier:
+      return index;
     case Prim::window:
       return window_index(view, index);
     case Prim::transpose: {

@@ -23,6 +23,7 @@ def compile(
     target: str = "native",
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
     shape: Mapping[str, Sequence[int] | str] | None = None,
+    vjp: Sequence[str] | str | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles an ONNX or .pt2 file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
@@ -31,6 +32,8 @@ def compile(
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
         shape: fixes all sizes of inputs: `{"image": (1, 3, 224, 224)}`.
+        vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
+            model then takes a cotangent for each floating-point output, after its inputs.
         dump: a folder that receives each stage's IR and time.
     """
     if not isinstance(target, str):
@@ -39,6 +42,7 @@ def compile(
     options.target = target
     options.dims = _as_flags("dim", dim, "..")
     options.shapes = _as_flags("shape", shape, "x")
+    options.vjp = _as_names("vjp", vjp)
     if dump is not None:
         options.dump = dump
     if isinstance(source, str | os.PathLike):
@@ -64,6 +68,20 @@ def _as_flags(option: str, values: Mapping[str, Any] | None, separator: str) -> 
         return str(value)
 
     return [f"{name}={spell(value)}" for name, value in values.items()]
+
+
+def _as_names(option: str, names: Sequence[str] | str | None) -> list[str]:
+    """A string is read as the command line reads it, as names between commas."""
+    if names is None:
+        return []
+    if isinstance(names, str):
+        return names.split(",")
+    # A set is refused, since the order matters.
+    is_ordered = isinstance(names, Iterable) and not isinstance(names, set | frozenset)
+    listed = list(names) if is_ordered else [None]
+    if not all(isinstance(name, str) for name in listed):
+        raise Error(f"{option} must be a list of names, not {names!r}")
+    return [str(name) for name in listed]
 
 
 def _serialize(source: Any) -> bytes:

@@ -16,6 +16,7 @@ class CompileOptions:
     target: str
     dims: list[str]
     shapes: list[str]
+    vjp: list[str]
     dump: str | PathLike[str]
 
 class Artifact:

@@ -1,0 +1,66 @@
+#include "ops/derivatives.h"
+
+#include <map>
+#include <utility>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ir/known_values.h"
+
+namespace tensmith::ops {
+namespace {
+
+std::map<std::string_view, Derivative>& derivatives() {
+  static std::map<std::string_view, Derivative> table;
+  return table;
+}
+
+Value first_of(const Values& operands) {
+  return prims::composite(kDetach, operands, {},
+                          [](const Values& inner) { return Values{inner[0]}; })[0];
+}
+DERIVATIVE(
+    kDetach, .forward = [](const Application& /*at*/, const Tangents& tangents) {
+      return Tangents{tangents.size() > 1 ? tangents[1] : std::nullopt};
+    });
+
+}  // namespace
+
+const Derivative* find_derivative(std::string_view name) {
+  const auto found = derivatives().find(name);
+  return found == derivatives().end() ? nullptr : &found->second;
+}
+
+DerivativeRegistration::DerivativeRegistration(const char* name, Derivative derivative) noexcept {
+  derivatives().emplace(name, derivative);
+}
+
+Value with_derivative(const char* name, Value x, absl::FunctionRef<Value(Value)> formula,
+                      Attributes attributes) {
+  if (!is_float(x.dtype())) return formula(x);
+  return prims::composite(name, {x}, std::move(attributes),
+                          [&](const Values& inner) { return Values{formula(inner[0])}; })[0];
+}
+
+Value only(const Tangents& tangents) {
+  const OptionalValue& first = tangents.at(0);
+  if (!first) bug("a derivative rule is applied to a tangent of zero");
+  return *first;
+}
+
+OptionalValue plus(const OptionalValue& a, const OptionalValue& b) {
+  if (a && b) return prims::apply(Prim::add, {*a, *b});
+  return a ? a : b;
+}
+
+Value detach(Value x) { return is_float(x.dtype()) && !splat_value(x) ? first_of({x}) : x; }
+
+Value overwrite(Value x, Value contents) {
+  return is_float(x.dtype()) ? first_of({contents, x}) : contents;
+}
+
+Value barrier(Value x) {
+  return splat_value(x) || symbolic_values(x) ? x : x.graph().emit(Prim::barrier, {x})[0];
+}
+
+}  // namespace tensmith::ops
