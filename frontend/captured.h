@@ -46,6 +46,7 @@ struct Stored {
   std::string state_name;
   // Another stored tensor with which it shares some of its memory, or "".
   std::string overlaps;
+  bool is_trainable = false;
 };
 
 // A tensor as PyTorch held it during capture, which decides what aliases it. The symbols are the

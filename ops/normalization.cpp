@@ -1,10 +1,13 @@
 #include "ops/normalization.h"
 
+#include <algorithm>
 #include <limits>
 
+#include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
+#include "ops/derivatives.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -17,16 +20,57 @@ namespace {
 
 // All in the compute type. The statistics keep their axes.
 struct Standardized {
-  Value values, mean, inverse_deviation;
+  Value values, mean, inverse_deviation, variance;
 };
 
-Standardized standardize(Value x, const Ints& axes, double eps) {
+// The weight, which scales the values, has the input's rank.
+Standardized standardize(Value x, const Ints& axes, double eps, OptionalValue weight = {}) {
   require_float(x, "normalize");
-  x = widen(x);
-  Value center = mean(x, axes, true);
-  Value inverse = rsqrt(mean(square(x - center), axes, true) + eps);
-  return {(x - center) * inverse, center, inverse};
+  Values operands = {widen(x)};
+  if (weight) operands.push_back(align_to(to(*weight, operands[0].dtype()), x.shape()));
+  const Values results = prims::composite(
+      "standardize", operands, {{"axes", axes_from_end(x, axes)}}, [&](const Values& inner) {
+        Value center = mean(inner[0], axes, true);
+        Value variance = mean(square(inner[0] - center), axes, true);
+        Value inverse = rsqrt(variance + eps);
+        Value values = (inner[0] - center) * inverse;
+        return Values{weight ? values * inner[1] : values, center, inverse, variance};
+      });
+  return {results[0], results[1], results[2], results[3]};
 }
+
+// Two sums and one pass over the input, of which nothing but the statistics is stored. A weight
+// that is constant along the axes stays outside the sums, which then give its gradient too.
+Tangents standardize_backward(const Application& at, const Tangents& cotangents,
+                              const std::vector<bool>& /*wanted*/) {
+  const Ints axes = at.attributes.ints("axes");
+  const Value x = at.operands[0];
+  const Value inverse = at.results[2];
+  const Value centered = x - at.results[1];
+  const bool weighted = at.operands.size() > 1;
+  const bool is_outside = weighted && std::ranges::all_of(axes, [&](int64_t axis) {
+                            return at.operands[1].size(axis) == 1;
+                          });
+  const Values seeds = or_zeros(cotangents, at.results);
+  const Value scaled = weighted && !is_outside ? seeds[0] * at.operands[1] : seeds[0];
+  const Value scale = is_outside ? inverse * at.operands[1] : inverse;
+  const Value moment = sum(scaled * centered, axes, true) * inverse;
+
+  Expr count = 1;
+  for (const int64_t axis : axes) count = count * x.size(axis);
+  Value shift = sum(scaled, axes, true) * scale;
+  Value slope = moment * inverse * scale;
+  if (cotangents[1]) shift = shift - seeds[1];
+  if (cotangents[2]) slope = slope + seeds[2] * (inverse * inverse * inverse);
+  if (cotangents[3]) slope = slope - 2 * seeds[3];
+  Tangents gradients = {scaled * scale - shift / count - centered * (slope / count)};
+  if (weighted) {
+    const Value terms = is_outside ? moment : seeds[0] * (centered * inverse);
+    gradients.emplace_back(sum_to_shape(terms, at.operands[1].shape()));
+  }
+  return gradients;
+}
+DERIVATIVE("standardize", .backward = standardize_backward);
 
 Ints last_axes(Value x, const Shape& shape) {
   int64_t first = x.rank() - std::ssize(shape);
@@ -51,17 +95,20 @@ Value channel_vector(Value vector, Value x) {
   return conform(to(vector, widen(x).dtype()), {channels_of(x)}, "a vector");
 }
 
+OptionalValue per_channel(OptionalValue vector, Value x) {
+  return vector ? along_axis(channel_vector(*vector, x), 1, x.rank()) : vector;
+}
+
 Value channel_affine(Value x, OptionalValue weight, OptionalValue bias) {
-  if (weight) weight = along_axis(channel_vector(*weight, x), 1, x.rank());
-  if (bias) bias = along_axis(channel_vector(*bias, x), 1, x.rank());
-  return affine(x, weight, bias);
+  weight = per_channel(weight, x);
+  return affine(x, weight, per_channel(bias, x));
 }
 
 Values native_layer_norm(Value x, const Shape& shape, OptionalValue weight, OptionalValue bias,
                          double eps) {
-  Standardized result = standardize(x, last_axes(x, shape), eps);
+  Standardized result = standardize(x, last_axes(x, shape), eps, weight);
   DType statistics = weight.value_or(bias.value_or(x)).dtype();
-  return {to(affine(result.values, weight, bias), x.dtype()), to(result.mean, statistics),
+  return {to(affine(result.values, {}, bias), x.dtype()), to(result.mean, statistics),
           to(result.inverse_deviation, statistics)};
 }
 ATEN_OP(native_layer_norm,
@@ -86,12 +133,28 @@ ATEN_OP(
     "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, "
     "int group, float eps) -> (Tensor, Tensor, Tensor)");
 
-Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
+Ints batch_axes(Value x) {
   channels_of(x);
   Ints axes = axis_range(1, x.rank());
   axes[0] = 0;
-  return to(channel_affine(standardize(x, axes, eps).values, weight, bias), x.dtype());
+  return axes;
 }
+
+// With the mean and the inverse deviation.
+Values measure_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
+  const Standardized result = standardize(x, batch_axes(x), eps, per_channel(weight, x));
+  const DType statistics = weight.value_or(bias.value_or(x)).dtype();
+  return {to(channel_affine(result.values, {}, bias), x.dtype()),
+          to(flatten(result.mean), statistics), to(flatten(result.inverse_deviation), statistics)};
+}
+ATEN_OP(
+    [](Value x, OptionalValue weight, OptionalValue bias, bool training, double /*momentum*/,
+       double eps) {
+      if (!training) fail("cannot normalize in evaluation mode without running statistics");
+      return measure_batch(x, weight, bias, eps);
+    },
+    "_native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, bool training, "
+    "float momentum, float eps) -> (Tensor, Tensor, Tensor)");
 
 // `measure` normalizes by the input's own statistics.
 template <auto measure>
@@ -100,8 +163,8 @@ Value stored_or_measured(Value x, OptionalValue weight, OptionalValue bias, Opti
   if (training && !mean && !variance) return measure(x, weight, bias, eps);
   if (training) {
     fail(
-        "cannot update running statistics, as a model in training mode does: call eval() on the "
-        "model before exporting it");
+        "cannot update running statistics in place here: pass none, or use "
+        "_native_batch_norm_legit_functional, which gives the new ones");
   }
   if (!mean || !variance) fail("cannot normalize in evaluation mode without running statistics");
   return batch_norm(x, weight, bias, *mean, *variance, eps);
@@ -124,6 +187,20 @@ ATEN_OP(native_batch_norm,
         "_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
         "Tensor running_mean, Tensor running_var, float momentum, float eps)");
 
+Values functional_batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value mean,
+                             Value variance, bool training, double momentum, double eps) {
+  Values results = training ? measure_batch(x, weight, bias, eps)
+                            : native_batch_norm(x, weight, bias, mean, variance, momentum, eps);
+  Statistics running = {mean, variance};
+  if (training) running = updated_statistics(x, running, momentum, eps, Samples::batch);
+  results.insert(results.end(), {running.mean, running.variance});
+  return results;
+}
+ATEN_OP(functional_batch_norm,
+        "_native_batch_norm_legit_functional(Tensor input, Tensor? weight, Tensor? bias, "
+        "Tensor running_mean, Tensor running_var, bool training, float momentum, float eps) -> "
+        "(Tensor, Tensor, Tensor, Tensor, Tensor)");
+
 // The norm is over every axis but `dim`. Here -1 is not the last axis, but none.
 Value weight_norm(Value direction, Value length, int64_t dim) {
   Ints axes = axis_range(0, direction.rank());
@@ -132,19 +209,6 @@ Value weight_norm(Value direction, Value length, int64_t dim) {
          (length / (axes.empty() ? abs(direction) : vector_norm(direction, 2, axes, true)));
 }
 ATEN_OP(weight_norm, "_weight_norm(Tensor v, Tensor g, int dim=0)");
-
-Value dropout(Value x, double probability, bool training) {
-  if (training && probability != 0) {
-    fail(
-        "cannot drop out elements at random, as a model in training mode does: call eval() on the "
-        "model before exporting it");
-  }
-  return x;
-}
-ATEN_OP(dropout, "dropout(Tensor input, float p, bool train)",
-        "feature_dropout(Tensor input, float p, bool train)",
-        "alpha_dropout(Tensor input, float p, bool train)",
-        "feature_alpha_dropout(Tensor input, float p, bool train)");
 
 }  // namespace
 
@@ -182,6 +246,29 @@ Value batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value runnin
   Value offset = channel_vector(running_mean, x) * scale;
   Value shift = bias ? channel_vector(*bias, x) - offset : -offset;
   return to(channel_affine(widen(x), scale, shift), x.dtype());
+}
+
+Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
+  return measure_batch(x, weight, bias, eps)[0];
+}
+
+Statistics updated_statistics(Value x, const Statistics& running, const Operand& momentum,
+                              double eps, Samples samples) {
+  const Ints axes = samples == Samples::batch ? batch_axes(x) : axis_range(2, x.rank());
+  Expr count = 1;
+  for (const int64_t axis : axes) count = count * x.size(axis);
+  require(x.graph(), is_less(1, count), [&] {
+    return concat("cannot estimate a variance from ", to_string(x.type()),
+                  ": training needs more than one value for each channel");
+  });
+  const Standardized measured = standardize(x, axes, eps);
+  const auto blend = [&](Value old, Value current) {
+    const Value share = momentum.to_tensor(x.graph(), current.dtype());
+    current = detach(mean(flatten(current, 1), {0}));
+    return to(channel_vector(old, x) * (1 - share) + current * share, old.dtype());
+  };
+  return {blend(running.mean, measured.mean),
+          blend(running.variance, measured.variance * count / (count - 1))};
 }
 
 Value instance_norm(Value x, OptionalValue weight, OptionalValue bias, double eps) {

@@ -14,6 +14,17 @@ Value group_norm(Value x, int64_t groups, OptionalValue weight, OptionalValue bi
 // With stored statistics, as in evaluation.
 Value batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value running_mean,
                  Value running_variance, double eps);
+// With the batch's own, as in training.
+Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double eps);
 Value instance_norm(Value x, OptionalValue weight, OptionalValue bias, double eps);
+
+struct Statistics {
+  Value mean, variance;
+};
+enum class Samples : uint8_t { batch, instance };
+// Moves running statistics towards the mean and the unbiased variance of `x`. With the
+// normalization's `eps`, the two share their work.
+Statistics updated_statistics(Value x, const Statistics& running, const Operand& momentum,
+                              double eps, Samples samples);
 
 }  // namespace tensmith::ops

@@ -8,12 +8,14 @@
 #include "ops/creation.h"        // IWYU pragma: export
 #include "ops/indexing.h"        // IWYU pragma: export
 #include "ops/logic.h"           // IWYU pragma: export
+#include "ops/losses.h"          // IWYU pragma: export
 #include "ops/movement.h"        // IWYU pragma: export
 #include "ops/normalization.h"   // IWYU pragma: export
 #include "ops/padding.h"         // IWYU pragma: export
 #include "ops/pooling.h"         // IWYU pragma: export
 #include "ops/products.h"        // IWYU pragma: export
 #include "ops/promotion.h"       // IWYU pragma: export
+#include "ops/random.h"          // IWYU pragma: export
 #include "ops/recurrent.h"       // IWYU pragma: export
 #include "ops/reductions.h"      // IWYU pragma: export
 #include "ops/scalar.h"          // IWYU pragma: export

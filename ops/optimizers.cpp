@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ir/error.h"
 #include "ops/arithmetic.h"
@@ -31,9 +32,16 @@ struct Step {
     const double decay = option("weight_decay");
     return decay == 0 ? gradient : gradient + parameter * decay;
   }
+  // Sets a decaying state, and gives it. Without a gradient it would end as a denormal number for
+  // good, and each operation on one takes many times as long; next to `eps` it is nothing.
+  Value keep(const char* name, Value x) {
+    const bool flushes = x.dtype() == DType::f32 && (!options.contains("eps") || option("eps") > 0);
+    return state[name] =
+               flushes ? where(abs(x) < double{std::numeric_limits<float>::min()}, 0, x) : x;
+  }
   // Moves a running average towards `x`, and gives it.
-  Value average(const char* name, Value x, double keep) {
-    return state[name] = state.at(name) * keep + x * (1 - keep);
+  Value average(const char* name, Value x, double decay) {
+    return keep(name, state.at(name) * decay + x * (1 - decay));
   }
   void descend(Value direction, Value rate) { parameter = parameter - direction * scalar(rate); }
 };
@@ -44,8 +52,8 @@ void sgd(Step& s) {
     const double dampening = s.option("dampening");
     const Value fresh =
         dampening == 0 ? gradient : where(s.is_first(), gradient, gradient * (1 - dampening));
-    Value& buffer = s.state.at("momentum_buffer");
-    buffer = buffer * momentum + fresh;
+    const Value buffer =
+        s.keep("momentum_buffer", s.state.at("momentum_buffer") * momentum + fresh);
     gradient = s.option("nesterov") != 0 ? gradient + buffer * momentum : buffer;
   }
   s.descend(gradient, s.lr);
@@ -78,7 +86,7 @@ void rmsprop(Step& s) {
   }
   Value direction = gradient / (sqrt(squares) + s.option("eps"));
   if (const double momentum = s.option("momentum"); momentum != 0) {
-    direction = s.state["momentum_buffer"] = s.state.at("momentum_buffer") * momentum + direction;
+    direction = s.keep("momentum_buffer", s.state.at("momentum_buffer") * momentum + direction);
   }
   s.descend(direction, s.lr);
 }

@@ -7,6 +7,7 @@
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
+#include "ops/random.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/views.h"
@@ -160,16 +161,11 @@ std::vector<RecurrentCell> cells_of(const RecurrentCell& pattern, const Values& 
 
 template <Kind kind, Value (*activation)(Value) = tanh>
 Values layers(Value x, const Values& initial, const Values& parameters, bool has_biases,
-              int64_t layer_count, double dropout, bool train, bool bidirectional,
+              int64_t layer_count, double probability, bool train, bool bidirectional,
               bool batch_first) {
   require_rank(x, 3, "an input");
   if (layer_count < 1 || layer_count > std::ssize(parameters)) {
     fail("cannot make ", layer_count, " layers from ", parameters.size(), " weights and biases");
-  }
-  if (train && dropout != 0 && layer_count > 1) {
-    fail(
-        "cannot drop out elements at random, as a model in training mode does: call eval() on the "
-        "model before exporting it");
   }
   const int64_t directions = bidirectional ? 2 : 1;
   const std::vector<RecurrentCell> cells = cells_of(
@@ -183,6 +179,7 @@ Values layers(Value x, const Values& initial, const Values& parameters, bool has
 
   if (batch_first) x = transpose(x, 0, 1);
   for (int64_t first = 0; first < std::ssize(cells); first += directions) {
+    if (first > 0) x = dropout(x, probability, train);
     Values outputs;
     for (int64_t cell = first; cell < first + directions; ++cell) {
       Values state;

@@ -169,14 +169,23 @@ ONNX_OP(CastLike, [](Operation& op) { return cast(op, op.input(1).dtype()); });
 
 Values lower_dropout(Operation& op) {
   const Value x = op.input(0);
-  op.ignore("ratio");
-  op.ignore("seed");
-  op.optional_input(1);
-  const OptionalValue training = op.optional_input(2);
-  if ((training && known_truth(*training) != false) || (op.opset() < 7 && !op.flag("is_test"))) {
-    fail("dropout in training mode is not supported; export the model in evaluation mode");
+  op.ignore("seed");  // the instance has the seed
+  const DType mask_type = op.opset() < 10 ? x.dtype() : DType::boolean;
+  const double default_ratio = op.number("ratio", 0.5);
+  const OptionalValue given_ratio = op.optional_input(1);
+  const Value training =
+      op.optional_input(2).value_or(full(op.graph(), {}, op.opset() < 7 && !op.flag("is_test")));
+  if (known_truth(training) == false) return {x, full_like(x, 1, mask_type)};
+
+  require_float(x, "drop out elements of");
+  require_boolean(training);
+  Value ratio = given_ratio.value_or(full(op.graph(), {}, default_ratio));
+  ratio = where(as_scalar(training, "the training mode"), widen(as_scalar(ratio, "the ratio")), 0);
+  if (const Value is_valid = (ratio >= 0) & (ratio < 1); known_truth(is_valid) != true) {
+    require_all(is_valid, [] { return "the ratio of a dropout must be in [0, 1)"; });
   }
-  return {x, full_like(x, 1, op.opset() < 10 ? x.dtype() : DType::boolean)};
+  const Value mask = dropout_mask(op.graph(), x.shape(), ratio);
+  return {apply_dropout(x, mask, ratio), to(mask, mask_type)};
 }
 ONNX_OP(Dropout, lower_dropout);
 

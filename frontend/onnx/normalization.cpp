@@ -50,12 +50,13 @@ Values lower_batch_normalization(Operation& op) {
   const double momentum = op.number("momentum", 0.9);
   op.require_default("spatial", 1);
   if (op.opset() < 7 && !op.flag("is_test")) fail("training mode is supported from opset 14 on");
-  const auto normalize = [&](Value centre, Value spread) {
-    return batch_norm(x, float_input(op, 1), float_input(op, 2), centre, spread, epsilon(op));
-  };
+  const Value scale = float_input(op, 1);
+  const Value bias = float_input(op, 2);
   const Value running_mean = float_input(op, 3);
   const Value running_variance = float_input(op, 4);
-  if (!op.flag("training_mode")) return {normalize(running_mean, running_variance)};
+  if (!op.flag("training_mode")) {
+    return {batch_norm(x, scale, bias, running_mean, running_variance, epsilon(op))};
+  }
 
   require_rank_from(x, 2);
   Ints axes = axis_range(1, x.rank());
@@ -65,7 +66,7 @@ Values lower_batch_normalization(Operation& op) {
   const auto update = [&](Value running, Value current) {
     return to(widen(running) * momentum + current * (1 - momentum), running.dtype());
   };
-  return {normalize(batch_mean, batch_variance), update(running_mean, batch_mean),
+  return {normalize_batch(x, scale, bias, epsilon(op)), update(running_mean, batch_mean),
           update(running_variance, batch_variance)};
 }
 ONNX_OP(BatchNormalization, lower_batch_normalization);

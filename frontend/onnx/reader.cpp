@@ -138,6 +138,8 @@ class BlockReader {
       // Sibling subgraphs may use one name for different tensors.
       stored.parameter_name = unused_name(stored.name, parameter_names_);
     }
+    stored.is_trainable =
+        is_float(stored.data.dtype) && !stored.data.sizes.empty() && !scales_.contains(stored.name);
     return stored;
   }
 

@@ -106,5 +106,26 @@ Value lower_cumsum(Operation& op) {
 }
 ONNX_OP(CumSum, lower_cumsum);
 
+template <auto loss>
+Value class_loss(Operation& op) {
+  const Value scores = float_input(op);
+  require_rank_from(scores, 2);
+  const std::string name = op.choice("reduction", {"mean", "sum", "none"});
+  Reduction reduction = name == "mean" ? Reduction::mean : Reduction::sum;
+  if (name == "none") reduction = Reduction::none;
+  const auto ignored =
+      op.has("ignore_index") ? std::optional(op.integer("ignore_index")) : std::nullopt;
+  return loss(scores, index_input(op, 1), op.optional_input(2), reduction, ignored);
+}
+ONNX_OP(NegativeLogLikelihoodLoss, class_loss<nll_loss>);
+
+Values lower_softmax_cross_entropy(Operation& op) {
+  constexpr auto unsmoothed = [](auto... operands) { return cross_entropy(operands...); };
+  const Value loss = class_loss<unsmoothed>(op);
+  if (op.output_count() == 1) return {loss};
+  return {loss, log_softmax(op.input(0), 1)};
+}
+ONNX_OP(SoftmaxCrossEntropyLoss, lower_softmax_cross_entropy);
+
 }  // namespace
 }  // namespace tensmith::onnx

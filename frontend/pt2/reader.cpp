@@ -124,6 +124,7 @@ class ProgramReader {
       fail("the tensor '", weight.name, "' is stored as ", to_string(stored),
            ", but its graph expects ", to_string(expected));
     }
+    weight.is_trainable = kind == "parameter" && meta.value("requires_grad", false);
     value_names_[weight.name] = weight.value_name;
     weights_.push_back(std::move(weight));
   }

@@ -118,13 +118,15 @@ Weights load_weights(Archive& archive, const std::vector<Weight>& weights) {
     const Weight& weight = *extent.weight;
     if (previous != nullptr && extent.end > 0 && previous->weight->view == weight.view) {
       result.tied[weight.value_name] = previous->weight->value_name;
+      result.stored.back().is_trainable |= weight.is_trainable;
       continue;
     }
     previous = &extent;
     result.stored.push_back({.name = weight.value_name,
                              .parameter_name = weight.is_replaceable ? weight.name : "",
                              .data = load(archive, extent),
-                             .state_name = weight.name});
+                             .state_name = weight.name,
+                             .is_trainable = weight.is_trainable});
     if (extent.end == 0) continue;
 
     const bool same_storage =

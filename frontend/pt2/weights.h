@@ -23,6 +23,7 @@ struct Weight {
   std::string value_name;  // in the graph
   std::string name;        // in the state_dict, or among the constants
   bool is_replaceable = false;
+  bool is_trainable = false;
   StorageView view;
 };
 

@@ -1,0 +1,242 @@
+#include "ops/random.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/arithmetic.h"
+#include "ops/creation.h"
+#include "ops/derivatives.h"
+#include "ops/logic.h"
+#include "ops/promotion.h"
+#include "ops/reductions.h"
+#include "ops/registration.h"
+#include "ops/shapes.h"
+#include "ops/transcendental.h"
+#include "ops/views.h"
+
+namespace tensmith::ops {
+namespace {
+
+// On unsigned words, which PyTorch's promotion does not cover.
+Value on_bits(Prim prim, Value a, Value b) { return prims::apply(prim, {a, b}); }
+Value on_bits(Prim prim, Value a, uint64_t b) {
+  return on_bits(prim, a, prims::full_like(a, static_cast<int64_t>(b)));
+}
+
+// Hashes one more integer into a u64 key, with the step and the finalizer of SplitMix64.
+Value absorb(Value key, Value integer) {
+  const auto fold = [](Value z, uint64_t bits) {
+    return on_bits(Prim::bitwise_xor, z, on_bits(Prim::shift_right, z, bits));
+  };
+  const Value steps = on_bits(Prim::add, prims::convert(integer, DType::u64), 1);
+  Value z = on_bits(Prim::add, key, on_bits(Prim::mul, steps, 0x9e3779b97f4a7c15));
+  z = on_bits(Prim::mul, fold(z, 30), 0xbf58476d1ce4e5b9);
+  z = on_bits(Prim::mul, fold(z, 27), 0x94d049bb133111eb);
+  return fold(z, 31);
+}
+
+Words halves(Value x) {
+  return {prims::convert(x, DType::u32),
+          prims::convert(on_bits(Prim::shift_right, x, 32), DType::u32)};
+}
+
+Value joined(const Words& words) {
+  return on_bits(Prim::bitwise_or, prims::convert(words[1], DType::u64),
+                 on_bits(Prim::shift_left, prims::convert(words[0], DType::u64), 32));
+}
+
+// The key names the draw, and the counter is the element's position.
+Words random_words(Graph& graph, const Shape& shape) {
+  require_sizes(graph, shape);
+  const Value state = graph.emit(Prim::random_state, {})[0];
+  const Graph::Draw draw = graph.next_draw();
+  Value key = prims::constant(graph, DType::u64, int64_t{0});
+  key = absorb(absorb(key, select(state, 0, 0)), select(state, 0, 1));
+  key = absorb(key, prims::constant(graph, DType::i64, draw.number));
+  for (const Value iteration : draw.iterations) key = absorb(key, iteration);
+
+  const Expr count = product(shape);
+  Words counter = halves(prims::reshape(prims::iota(graph, count), shape));
+  if (count.bounds().high <= int64_t{1} << 32)
+    counter[1] = prims::full_like(counter[0], int64_t{0});
+  const auto [low, high] = halves(key);
+  return threefry({broadcast_to(low, shape), broadcast_to(high, shape)}, counter);
+}
+
+// A multiple of 2^-bits in [0, 1), in the compute type.
+Value fraction(Value word, int bits, DType dtype) {
+  const Value top = on_bits(Prim::shift_right, word, bit_width(word.dtype()) - bits);
+  const Value integer = prims::convert(top, bits < 32 ? DType::i32 : DType::i64);
+  return to(integer, compute_type(dtype)) * std::ldexp(1.0, -bits);
+}
+
+DType float_dtype(OptionalDType dtype) {
+  if (dtype && !is_float(*dtype)) fail("cannot draw random floats of type ", to_string(*dtype));
+  return dtype.value_or(default_float);
+}
+
+void require_probability(double probability) {
+  if (!(probability >= 0 && probability <= 1)) {
+    fail("a probability must be between 0 and 1, but is ", probability);
+  }
+}
+
+// The remainder of 64 bits: the bias is below the range over 2^64.
+Value randint(Graph& graph, const Expr& low, const Expr& high, const Shape& shape,
+              OptionalDType dtype) {
+  require(graph, is_less(low, high), [&] {
+    return concat("cannot draw integers from ", to_string(low), " to below ", to_string(high));
+  });
+  const auto as_bits = [&](const Expr& x) {
+    return prims::convert(full(graph, shape, x, DType::i64), DType::u64);
+  };
+  const Value offset = on_bits(Prim::fmod, joined(random_words(graph, shape)),
+                               on_bits(Prim::sub, as_bits(high), as_bits(low)));
+  return to(prims::convert(offset, DType::i64) + low, dtype.value_or(DType::i64));
+}
+ATEN_OP(randint, "randint.low(SymInt low, SymInt high, SymInt[] size, " TENSOR_OPTIONS ")");
+ATEN_OP([](Graph& graph, const Expr& high, const Shape& shape,
+           OptionalDType dtype) { return randint(graph, 0, high, shape, dtype); },
+        "randint(SymInt high, SymInt[] size, " TENSOR_OPTIONS ")");
+
+ATEN_OP(
+    [](Value probabilities) {
+      const DType dtype = probabilities.dtype();
+      return to(
+          rand(probabilities.graph(), probabilities.shape(), compute_type(dtype)) < probabilities,
+          dtype);
+    },
+    "bernoulli(Tensor self, *, Generator? generator=None)");
+ATEN_OP(
+    [](Value x, double probability) {
+      require_probability(probability);
+      return to(rand(x.graph(), x.shape()) < probability, x.dtype());
+    },
+    "bernoulli.p(Tensor self, float p, *, Generator? generator=None)");
+
+// Each class gets an exponential waiting time at its own rate, and the earliest wins.
+Value multinomial(Value weights, const Expr& count, bool replacement) {
+  require_float(weights, "sample from");
+  if (weights.rank() != 1 && weights.rank() != 2) {
+    fail("cannot sample from ", to_string(weights.type()), ": it needs one or two axes");
+  }
+  if (!replacement && count != 1) fail("cannot draw several samples without replacement");
+  const Value is_valid = all((weights >= 0) & isfinite(weights)) & all(any(weights > 0, Ints{-1}));
+  require(weights.graph(), prims::bind(is_valid, {0, 1}),
+          [] { return "cannot sample from weights that are negative, not finite, or all zero"; });
+  const Value rates = unsqueeze(widen(detach(weights)), -2);
+  const Shape shape = with_size(rates.shape(), rates.rank() - 2, count);
+  const Value times = -log1p(-rand(weights.graph(), shape, rates.dtype()));
+  return argmin(where(rates > 0, times / rates, infinity), -1);
+}
+ATEN_OP(multinomial,
+        "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, "
+        "Generator? generator=None)");
+
+enum class Unit : uint8_t { element, channel };
+enum class Fill : uint8_t { zero, alpha };
+
+template <Unit unit, Fill fill>
+Value drop(Value x, double probability, bool training) {
+  require_probability(probability);
+  if (!training || probability == 0) return x;
+  require_float(x, "drop out elements of");
+  if (probability == 1) return x * 0;
+  Shape shape = x.shape();
+  if (unit == Unit::channel) {
+    if (x.rank() < 2) fail("cannot drop out channels of ", to_string(x.type()), ": it has none");
+    std::fill(shape.begin() + 2, shape.end(), 1);
+  }
+  const Value mask = dropout_mask(x.graph(), shape, probability);
+  if (fill == Fill::zero) return apply_dropout(x, mask, probability);
+  // Dropped elements take SELU's lower limit, and an affine map restores the mean and variance.
+  constexpr double kLimit = 1.7580993408473766;
+  const double scale = 1 / std::sqrt((kLimit * kLimit * probability + 1) * (1 - probability));
+  return in_float(x, [&](Value wide) {
+    const Value kept = to(mask, wide.dtype());
+    return wide * (kept * scale) + (kept - (1 - probability)) * (kLimit * scale);
+  });
+}
+ATEN_OP(drop<Unit::channel, Fill::zero>, "feature_dropout(Tensor input, float p, bool train)");
+ATEN_OP(drop<Unit::element, Fill::alpha>, "alpha_dropout(Tensor input, float p, bool train)");
+ATEN_OP(drop<Unit::channel, Fill::alpha>,
+        "feature_alpha_dropout(Tensor input, float p, bool train)");
+
+Values native_dropout(Value x, double probability, std::optional<bool> training) {
+  require_probability(probability);
+  if (!training.value_or(true)) return {x, full_like(x, true, DType::boolean)};
+  require_float(x, "drop out elements of");
+  const Value mask = dropout_mask(x.graph(), x.shape(), probability);
+  return {apply_dropout(x, mask, probability), mask};
+}
+ATEN_OP(native_dropout, "native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)");
+
+}  // namespace
+
+Words threefry(const Words& key, const Words& counter) {
+  constexpr int kRounds = 13;
+  constexpr std::array<uint64_t, 8> kRotations = {13, 15, 26, 6, 17, 29, 16, 24};
+  const std::array<Value, 3> keys = {
+      key[0], key[1],
+      on_bits(Prim::bitwise_xor, on_bits(Prim::bitwise_xor, key[0], key[1]), 0x1bd11bda)};
+  Value a = on_bits(Prim::add, counter[0], keys[0]);
+  Value b = on_bits(Prim::add, counter[1], keys[1]);
+  for (int round = 0; round < kRounds; ++round) {
+    const uint64_t rotation = kRotations[round % kRotations.size()];
+    a = on_bits(Prim::add, a, b);
+    b = on_bits(Prim::bitwise_or, on_bits(Prim::shift_left, b, rotation),
+                on_bits(Prim::shift_right, b, 32 - rotation));
+    b = on_bits(Prim::bitwise_xor, a, b);
+    if (round % 4 != 3) continue;
+    const uint64_t injection = (round + 1) / 4;
+    a = on_bits(Prim::add, a, keys[injection % 3]);
+    b = on_bits(Prim::add, b, on_bits(Prim::add, keys[(injection + 1) % 3], injection));
+  }
+  return {a, b};
+}
+
+// As many bits as the type's significand holds, so that nothing rounds up to 1.
+Value rand(Graph& graph, const Shape& shape, OptionalDType dtype) {
+  const DType result = float_dtype(dtype);
+  const Words words = random_words(graph, shape);
+  if (result == DType::f64) return fraction(joined(words), 53, result);
+  if (result == DType::f32) return fraction(words[0], 24, result);
+  return to(fraction(words[0], result == DType::f16 ? 11 : 8, result), result);
+}
+ATEN_OP(rand, "rand(SymInt[] size, " TENSOR_OPTIONS ")");
+ATEN_OP([](Value x,
+           OptionalDType dtype) { return rand(x.graph(), x.shape(), dtype.value_or(x.dtype())); },
+        "rand_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+
+// The transform of Box and Muller.
+Value randn(Graph& graph, const Shape& shape, OptionalDType dtype) {
+  const DType result = float_dtype(dtype);
+  const Value radius = sqrt(-2.0 * log1p(-rand(graph, shape, compute_type(result))));
+  return to(radius * cos(rand(graph, shape, radius.dtype()) * (2 * std::numbers::pi)), result);
+}
+ATEN_OP(randn, "randn(SymInt[] size, " TENSOR_OPTIONS ")");
+ATEN_OP([](Value x,
+           OptionalDType dtype) { return randn(x.graph(), x.shape(), dtype.value_or(x.dtype())); },
+        "randn_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+
+// Stored, so that a backward pass reads one byte for an element.
+Value dropout_mask(Graph& graph, const Shape& shape, const Operand& probability) {
+  return prims::clone(rand(graph, shape) >= probability);
+}
+
+// A product, as in PyTorch: a NaN that is dropped stays a NaN.
+Value apply_dropout(Value x, Value mask, const Operand& probability) {
+  return in_float(x, [&](Value wide) {
+    const Value scale = reciprocal(1.0 - probability.to_tensor(x.graph(), DType::f64));
+    return wide * where(mask, to(scale, wide.dtype()), 0);
+  });
+}
+
+Value dropout(Value x, double probability, bool training) {
+  return drop<Unit::element, Fill::zero>(x, probability, training);
+}
+ATEN_OP(dropout, "dropout(Tensor input, float p, bool train)");
+
+}  // namespace tensmith::ops
