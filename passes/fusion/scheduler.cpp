@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "passes/fusion/in_place.h"
 #include "passes/fusion/row_group.h"
 #include "passes/fusion/view_index.h"
 #include "passes/tile_transform.h"
@@ -47,6 +48,9 @@ class Scheduler {
       function_.output_types.push_back(result.type());
       if (const std::optional<int> input = signature.outputs[slot].updates_input) {
         updates.emplace_back(result, buffer_of(body_.arguments[*input]));
+        const auto [target, is_only] =
+            targets_.emplace(without_reshapes(result), updates.back().second);
+        if (!is_only) target->second.reset();
         continue;
       }
       const int buffer = add_buffer(result.type(), Buffer::Home::output, slot);
@@ -56,12 +60,13 @@ class Scheduler {
                           buffers_.emplace(source, buffer).second;
       if (!direct) outputs.emplace_back(result, buffer);
     }
+    for (const auto& [value, buffer] : outputs) targets_.erase(without_reshapes(value));
     function_.steps = steps_of(body_, [&] {
       for (const auto& [value, buffer] : outputs) {
         add(Allocate{buffer});
         copy(buffer_of(value), buffer);
       }
-      assign_together(updates);
+      update_inputs(updates);
     });
     make_kernels(function_.steps);
     for (int buffer = 0; buffer < std::ssize(function_.buffers); ++buffer) {
@@ -121,6 +126,12 @@ class Scheduler {
   void assign_together(const std::vector<std::pair<Value, int>>& assignments) {
     absl::flat_hash_set<int> targets;
     for (const auto& [value, target] : assignments) targets.insert(target);
+    for (const Copy& step : plan_copies(assignments, targets)) copy(step.from, step.to);
+  }
+
+  // Sets aside each source that is among the buffers about to be overwritten.
+  std::vector<Copy> plan_copies(const std::vector<std::pair<Value, int>>& assignments,
+                                const absl::flat_hash_set<int>& targets) {
     std::vector<Copy> copies;
     for (const auto& [value, target] : assignments) {
       int source = buffer_of(value);
@@ -130,6 +141,21 @@ class Scheduler {
       }
       copies.push_back({source, target});
     }
+    return copies;
+  }
+
+  void update_inputs(std::vector<std::pair<Value, int>> updates) {
+    absl::flat_hash_set<int> targets;
+    for (const auto& [value, target] : updates) targets.insert(target);
+    HeldUpdates::Plan plan = held_.finish();
+    place_all(std::move(plan.released));
+    close_group();
+    const absl::flat_hash_set<int> unused(plan.temporaries.begin(), plan.temporaries.end());
+    std::erase_if(updates,
+                  [&](const auto& update) { return unused.contains(buffer_of(update.first)); });
+    for (const int buffer : plan.temporaries) function_.buffers[buffer].type.shape = {0};
+    const std::vector<Copy> copies = plan_copies(updates, targets);
+    for (Nest& nest : plan.in_place) launch(RowGroup(std::move(nest)));
     for (const Copy& step : copies) copy(step.from, step.to);
   }
 
@@ -151,6 +177,7 @@ class Scheduler {
         return add(
             Check{node.attributes.expr("condition"), node.attributes.text("message"), node.origin});
       case Prim::bind:
+        place_all(held_.release({buffer_of(node.operands[0])}));
         close_group();
         return add(
             Bind{node.attributes.expr("symbol"), shared_buffer_of(node.operands[0]), node.origin});
@@ -168,6 +195,7 @@ class Scheduler {
   }
 
   std::vector<int> allocate_results(const Node& node) {
+    place_all(held_.release_all());
     close_group();
     std::vector<int> results;
     for (Value result : node.results()) {
@@ -215,7 +243,8 @@ class Scheduler {
     const Value result = node.result();
     const bool in_place = node.prim == Prim::scatter && !buffers_.contains(result) &&
                           writable_.contains(node.operands[0]) && plan_.is_last_use_of_base(node);
-    if (!buffers_.contains(result)) {
+    const bool is_output = buffers_.contains(result);
+    if (!is_output) {
       const int chosen = in_place ? buffer_of(node.operands[0]) : add_buffer(result.type());
       buffers_[result] = chosen;
     }
@@ -223,8 +252,14 @@ class Scheduler {
     if (node.prim == Prim::scatter) writable_.insert(result);
     std::vector<Nest> nests =
         nests_for(node, buffer, in_place, plan_, [this](Value value) { return buffer_of(value); });
+    const auto target = targets_.find(result);
+    if (target != targets_.end() && target->second && !is_output && !in_place &&
+        nests.size() == 1 && HeldUpdates::can_hold(nests[0])) {
+      return held_.hold(std::move(nests[0]), *target->second);
+    }
     if (nests.empty() && !in_place) add(Allocate{buffer});
     for (size_t number = 0; number < nests.size(); ++number) {
+      if (!held_.is_empty()) place_all(held_.release(buffers_read_by(nests[number])));
       place(std::move(nests[number]), number == 0 && !in_place);
     }
   }
@@ -243,6 +278,10 @@ class Scheduler {
       open.emplace(std::move(nest));
     }
     if (allocates) block_->unallocated.push_back(buffer);
+  }
+
+  void place_all(std::vector<Nest> nests) {
+    for (Nest& nest : nests) place(std::move(nest), true);
   }
 
   void close_group() {
@@ -302,6 +341,9 @@ class Scheduler {
   Block* block_ = nullptr;
   absl::flat_hash_map<Value, int> buffers_;
   absl::flat_hash_set<Value> writable_;  // their buffers may be overwritten after their last use
+  // The input that a value updates, unless the call also needs the value elsewhere.
+  absl::flat_hash_map<Value, std::optional<int>> targets_;
+  HeldUpdates held_;
   std::vector<RowGroup> groups_;
   absl::flat_hash_map<int, int> first_user_;  // buffer to group
   absl::flat_hash_set<int> shared_;           // buffers that several groups, or the host, use
