@@ -16,6 +16,7 @@ add_subdirectory(frontend)
 add_subdirectory(runtime)
 add_subdirectory(codegen)
 add_subdirectory(compiler)
+add_subdirectory(api)
 add_subdirectory(tools)
 add_subdirectory(python)
 

@@ -5,7 +5,7 @@ tensmith_layer(compiler
   SOURCES
     artifact.cpp c_header.cpp compile.cpp elf_image.cpp embedded.cpp file.cpp library_output.cpp
     link.cpp lld_driver.cpp native_preparations.cpp report.cpp stage_log.cpp system_libraries.cpp
-    unused_llvm.cpp weights.cpp)
+    training.cpp unused_llvm.cpp weights.cpp)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_frontend tensmith_runtime tensmith_cpu
            tensmith_cuda)
 target_link_libraries(tensmith_compiler
@@ -27,10 +27,10 @@ set_property(SOURCE embedded.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 add_library(tensmith SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
 list(JOIN layers "," whole_layers)
 set_target_properties(tensmith PROPERTIES
-  LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tensmith_compiler,${whole_layers}"
+  LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tensmith_api,tensmith_compiler,${whole_layers}"
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(tensmith
-  PRIVATE tensmith_compiler
+  PRIVATE tensmith_api
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
          Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(tensmith INTERFACE
