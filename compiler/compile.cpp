@@ -13,6 +13,7 @@
 #include "compiler/native_preparations.h"
 #include "compiler/report.h"
 #include "compiler/stage_log.h"
+#include "compiler/training.h"
 #include "compiler/weights.h"
 #include "frontend/import.h"
 #include "ir/error.h"
@@ -50,12 +51,13 @@ struct Imported {
 };
 
 Imported import_model(const auto& source, const CompileOptions& options, StageLog& log) {
+  const std::optional<TrainingStep> training = TrainingStep::requested_by(options);
   log.start("read");
   captured::Model model = read_model(source);
   choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
   log.dump_result("txt", [&] { return to_string(model); });
   log.start("lower");
-  Graph graph = lower(model);
+  Graph graph = training ? training->lower(model) : lower(model);
   finish_graph_stage(graph, log);
   if (!options.vjp.empty()) graph = differentiate(graph, options, log);
   return {std::move(graph), model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
@@ -66,6 +68,7 @@ void accept_graph(const Graph& graph, const CompileOptions& options) {
   if (!options.dims.empty() || !options.shapes.empty()) {
     fail("--dim and --shape apply to an ONNX or .pt2 model; a graph states its own sizes");
   }
+  if (TrainingStep::requested_by(options)) fail("--train applies to an ONNX or .pt2 model");
   verify(graph, Error::Kind::user);
 }
 

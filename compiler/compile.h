@@ -33,6 +33,10 @@ struct CompileOptions {
   // Inputs or parameters whose gradients the model also gives, after its outputs. It then takes a
   // cotangent for each floating-point output, after its inputs.
   std::vector<std::string> vjp;
+  // If not empty, the optimizer with which a model file becomes a training step.
+  std::string train;
+  std::vector<std::string> hyper;   // "NAME=VALUE": options of the optimizer, and gradient clipping
+  std::vector<std::string> freeze;  // names of parameters that are not trained, with * and ?
 };
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.

@@ -187,6 +187,18 @@ void LoadedModel::write_state(const std::string& name, nb::handle array) {
   });
 }
 
+void LoadedModel::save_state(const std::filesystem::path& path) {
+  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+    return tensmith_state_save(instance, path.c_str(), error);
+  });
+}
+
+void LoadedModel::load_state(const std::filesystem::path& path) {
+  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+    return tensmith_state_load(instance, path.c_str(), error);
+  });
+}
+
 void LoadedModel::reset_state() {
   with_instance([](TensmithInstance* instance, TensmithError*) {
     tensmith_state_reset(instance);

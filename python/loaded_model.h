@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -27,6 +28,8 @@ class LoadedModel {
 
   void read_state(const std::string& name, nanobind::handle array);
   void write_state(const std::string& name, nanobind::handle array);
+  void save_state(const std::filesystem::path& path);
+  void load_state(const std::filesystem::path& path);
   void reset_state();
 
  private:

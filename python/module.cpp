@@ -67,6 +67,9 @@ void define_compiler(nb::module_& module) {
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("vjp", &CompileOptions::vjp)
+      .def_rw("train", &CompileOptions::train)
+      .def_rw("hyper", &CompileOptions::hyper)
+      .def_rw("freeze", &CompileOptions::freeze)
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)
@@ -91,6 +94,8 @@ void define_runtime(nb::module_& module) {
       .def("replaced_weights", &LoadedModel::replaced_weights)
       .def("read_state", &LoadedModel::read_state)
       .def("write_state", &LoadedModel::write_state)
+      .def("save_state", &LoadedModel::save_state)
+      .def("load_state", &LoadedModel::load_state)
       .def("reset_state", &LoadedModel::reset_state);
 }
 

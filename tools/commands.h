@@ -39,6 +39,7 @@ struct RunCommand {
   std::string library;
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::string folder;
+  uint64_t seed = 0;
   bool json = false;
 
   void run() const;

@@ -9,6 +9,7 @@
 
 #include "ir/error.h"
 #include "ir/target.h"
+#include "ops/optimizers.h"
 #include "passes/registry.h"
 #include "runtime/thread_count.h"
 #include "tools/commands.h"
@@ -60,6 +61,17 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
       ->type_name("NAME[,NAME...]")
       ->delimiter(',')
       ->allow_extra_args(false);
+  app.add_option("--train", options.train, "Compile a training step with this optimizer")
+      ->type_name("OPTIMIZER")
+      ->check(known_to([](const std::string& name) { return ops::Optimizer(name); }));
+  add_assignments(app, "--hyper", options.hyper, "NAME=VALUE", "",
+                  "Set an option of the optimizer, or clip_norm or clip_value")
+      ->needs("--train");
+  app.add_option("--freeze", options.freeze, "Do not train these parameters; * is any text")
+      ->type_name("NAME[,NAME...]")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs("--train");
   app.add_option_function<std::string>(
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")
@@ -117,6 +129,9 @@ void add_run(CLI::App& parent) {
       ->type_name("DIR")
       ->required();
   add_call_options(app, command.inputs);
+  app.add_option("--seed", command.seed, "Of the random numbers, such as dropout's (0)")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber.description(""));
   app.add_flag("--json", command.json, "List the files as JSON");
 }
 

@@ -91,6 +91,7 @@ void print_results(const std::vector<Result>& results, bool json) {
 
 void RunCommand::run() const {
   Session session(library);
+  tensmith_seed(session.instance(), seed, 0);
   const std::vector<std::optional<Array>> arrays = session.read_inputs(inputs);
   std::vector<TensmithTensor> views;
   for (size_t i = 0; i < arrays.size(); ++i) {

@@ -24,6 +24,9 @@ def compile(
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
     shape: Mapping[str, Sequence[int] | str] | None = None,
     vjp: Sequence[str] | str | None = None,
+    train: str | None = None,
+    hyper: Mapping[str, float | Sequence[float] | str] | None = None,
+    freeze: Sequence[str] | str | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles an ONNX or .pt2 file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
@@ -34,6 +37,10 @@ def compile(
         shape: fixes all sizes of inputs: `{"image": (1, 3, 224, 224)}`.
         vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
             model then takes a cotangent for each floating-point output, after its inputs.
+        train: an optimizer such as "adamw". Each call is then one training step, and takes the
+            learning rate `lr` after the model's inputs.
+        hyper: options of the optimizer, and clipping: `{"betas": (0.9, 0.95), "clip_norm": 1}`.
+        freeze: parameters that are not trained, with `*` for any text: `["encoder.*"]`.
         dump: a folder that receives each stage's IR and time.
     """
     if not isinstance(target, str):
@@ -43,6 +50,12 @@ def compile(
     options.dims = _as_flags("dim", dim, "..")
     options.shapes = _as_flags("shape", shape, "x")
     options.vjp = _as_names("vjp", vjp)
+    if train is not None:
+        if not isinstance(train, str) or not train:
+            raise Error(f"train must name an optimizer such as 'adamw', not {train!r}")
+        options.train = train
+    options.hyper = _as_flags("hyper", hyper, ",")
+    options.freeze = _as_names("freeze", freeze)
     if dump is not None:
         options.dump = dump
     if isinstance(source, str | os.PathLike):

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ from tensmith._tensors import (
     to_torch,
     view_plain_torch,
 )
+
+_RANDOM_STATE = "tensmith.random"
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,24 @@ class Model:
         for name, array in arrays.items():
             self._load().write_state(name, array)
 
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes all state to a safetensors file, which appears whole or not at all."""
+        self._load().save_state(path)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Reads all state from a safetensors file. After an error, none of it has changed."""
+        self._load().load_state(path)
+
     def reset_state(self) -> None:
-        """Gives all state the values that it was compiled with."""
+        """Gives all state the values that it was compiled with. The random seed stays."""
         self._load().reset_state()
+
+    def seed(self, seed: int, counter: int = 0) -> None:
+        """Sets what random operators draw from. Each call adds 1 to the counter."""
+        if not all(isinstance(x, Integral) and 0 <= int(x) < 2**64 for x in (seed, counter)):
+            raise Error(f"a seed and a counter are integers in [0, 2**64), not {(seed, counter)}")
+        if any(info.name == _RANDOM_STATE for info in self.state):
+            self.write_state({_RANDOM_STATE: np.array([seed, counter], np.uint64).view(np.int64)})
 
     def _load(self) -> _native.LoadedModel:
         with self._loading:

@@ -350,7 +350,7 @@ EARLY_EXIT = """y = Loop(two, yes) <body = step (int64 i, bool more) => (bool ag
         ("y, where = MaxPool<kernel_shape = [2]>(x)", "output 1 of onnx.MaxPool"),
         ("y = MaxPool<kernel_shape = [2], strides = [0]>(x)", "0 in strides is out of range"),
         ('y = Gelu<approximate = "fast">(x)', "approximate='fast' is not supported"),
-        ('y = Dropout(x, "", yes)', "training mode"),
+        ("y = Dropout(x, x, yes)", "the ratio"),
         ("y = MatMul(x, x)", r"(?s)cannot multiply.*in node 'y'"),
         (EARLY_EXIT, "cannot end early"),
     ],

@@ -161,12 +161,6 @@ def test_all_unsupported_operators_are_listed_with_their_nodes(refusal, tmp_path
     assert f"testing.twist.default, in node 'twist' {line}, node 'twist_1' {line}" in twists
 
 
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)], ids=["dropout", "batch_norm"])
-def test_a_model_in_training_mode_is_refused(layer):
-    with pytest.raises(tensmith.Error, match=r"call eval\(\).*\n  in node"):
-        tensmith.compile(torch.export.export(layer, (randn(2, 4),)))
-
-
 def test_an_unsupported_element_type_is_named():
     with pytest.raises(tensmith.Error, match="complex64"):
         tensmith.compile(export(torch.neg, torch.ones(2, dtype=torch.complex64)))

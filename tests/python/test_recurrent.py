@@ -99,12 +99,6 @@ def test_other_float_types(dtype, limit):
     assert (got - module.double()(x.double())[0]).abs().max() < limit
 
 
-def test_dropout_in_training_mode_is_refused():
-    program = torch.export.export(nn.GRU(5, 4, 2, dropout=0.5), (randn(2, 1, 5),))
-    with pytest.raises(tensmith.Error, match=r"call eval\(\)"):
-        tensmith.compile(program)
-
-
 def weights(op, directions, suffix=""):
     rows = GATES[op] * HIDDEN
     return {
