@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
@@ -15,6 +16,65 @@
 namespace tensmith::ops {
 namespace {
 
+using std::numbers::inv_sqrtpi;
+using std::numbers::sqrt2;
+
+constexpr double kGeluCubic = 0.044715;
+
+// A formula in the compute type, with the derivative rule of that name.
+Value smooth(const char* name, Value x, absl::FunctionRef<Value(Value)> formula) {
+  return in_float(x, [&](Value x) { return with_derivative(name, x, formula); });
+}
+
+Value relu_tangent(Value /*x*/, Value y, Value dx) { return where(y <= 0, 0, dx); }
+DERIVATIVE("relu", unary<relu_tangent>);
+
+// The quotients' own derivatives divide infinity by infinity, far to the left.
+Value sigmoid_tangent(Value /*x*/, Value y, Value dx) { return dx * (y * (1 - y)); }
+DERIVATIVE("sigmoid", unary<sigmoid_tangent>);
+
+// These start again from the input, so that no intermediate value of the forward pass is stored.
+Value silu_tangent(Value x, Value /*y*/, Value dx) {
+  x = barrier(x);
+  Value gate = sigmoid(x);
+  return dx * (gate * (1 + x * (1 - gate)));
+}
+DERIVATIVE("silu", unary<silu_tangent>);
+
+Value gelu_tangent(Value x, Value /*y*/, Value dx) {
+  x = barrier(x);
+  return dx * (0.5 * (1 + erf(x * (1 / sqrt2))) + x * (inv_sqrtpi / sqrt2) * exp(-0.5 * x * x));
+}
+DERIVATIVE("gelu", unary<gelu_tangent>);
+
+Value gelu_gate(Value x) { return tanh(sqrt2 * inv_sqrtpi * (x + kGeluCubic * (x * x * x))); }
+
+Value gelu_tanh_tangent(Value x, Value /*y*/, Value dx) {
+  x = barrier(x);
+  Value gate = gelu_gate(x);
+  Value inner = sqrt2 * inv_sqrtpi * (1 + 3 * kGeluCubic * (x * x));
+  return dx * (0.5 * (1 + gate + x * (1 - gate * gate) * inner));
+}
+DERIVATIVE("gelu_tanh", unary<gelu_tanh_tangent>);
+
+Value row_sums(const Application& at, Value x) {
+  Ints axes = at.attributes.ints("axes");
+  return axes.empty() ? x : sum(x, axes, true);
+}
+
+Tangents softmax_tangent(const Application& at, const Tangents& tangents) {
+  Value y = at.results[0];
+  return {y * (only(tangents) - row_sums(at, y * only(tangents)))};
+}
+// The Jacobian is symmetric.
+DERIVATIVE("softmax", softmax_tangent,
+           [](const Application& at, const Tangents& cotangents,
+              const std::vector<bool>& /*wanted*/) { return softmax_tangent(at, cotangents); });
+
+DERIVATIVE("log_softmax", [](const Application& at, const Tangents& tangents) {
+  return Tangents{only(tangents) - row_sums(at, exp(at.results[0]) * only(tangents))};
+});
+
 Value relu6(Value x) { return hardtanh(x, 0, 6); }
 ATEN_OP(relu6, "relu6(Tensor self)");
 
@@ -24,25 +84,33 @@ Value threshold(Value x, const Scalar& limit, const Scalar& value) {
 ATEN_OP(threshold, "threshold(Tensor self, Scalar threshold, Scalar value)");
 
 Value log_sigmoid(Value x) {
-  return in_float(x, [](Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); });
+  return smooth("log_sigmoid", x, [](Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); });
 }
+Value log_sigmoid_tangent(Value x, Value /*y*/, Value dx) { return dx * sigmoid(-x); }
+DERIVATIVE("log_sigmoid", unary<log_sigmoid_tangent>);
 ATEN_OP(log_sigmoid, "log_sigmoid(Tensor self)");
 
 // Hands `formula` the input in its compute type, and the maximum of each row.
-Value over_rows(Value x, int64_t dim, OptionalDType dtype,
+Value over_rows(const char* name, Value x, int64_t dim, OptionalDType dtype,
                 absl::FunctionRef<Value(Value x, Value peak)> formula) {
   x = to(x, dtype.value_or(x.dtype()));
   require_float(x, "take the softmax of");
-  return in_float(x, [&](Value x) { return formula(x, reduce(Prim::amax, x, {dim}, true)); });
+  const auto rows = [&](Value x) { return formula(x, reduce(Prim::amax, x, {dim}, true)); };
+  return in_float(x, [&](Value x) {
+    return with_derivative(name, x, rows, {{"axes", axes_from_end(x, {dim})}});
+  });
 }
 
 }  // namespace
 
-Value relu(Value x) { return maximum(x, 0); }
+Value relu(Value x) {
+  return with_derivative("relu", x, [](Value x) { return maximum(x, 0); });
+}
 ATEN_OP(relu, "relu(Tensor self)");
 
 Value hardtanh(Value x, const Scalar& low, const Scalar& high) {
-  return clamp(x, low.to_tensor(x.graph(), x.dtype()), high.to_tensor(x.graph(), x.dtype()));
+  return clamp_strictly(x, low.to_tensor(x.graph(), x.dtype()),
+                        high.to_tensor(x.graph(), x.dtype()));
 }
 ATEN_OP(hardtanh, "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)");
 
@@ -76,25 +144,23 @@ Value celu(Value x, const Scalar& alpha) {
 ATEN_OP(celu, "celu(Tensor self, Scalar alpha=1.0)");
 
 Value gelu(Value x, const std::string& approximate) {
-  using std::numbers::inv_sqrtpi;
-  using std::numbers::sqrt2;
-  return in_float(x, [&](Value x) {
-    if (approximate == "none") return 0.5 * x * (1 + erf(x * (1 / sqrt2)));
-    if (approximate != "tanh") {
-      fail("expected the approximation 'none' or 'tanh', but got '", approximate, "'");
-    }
-    return 0.5 * x * (1 + tanh(sqrt2 * inv_sqrtpi * (x + 0.044715 * (x * x * x))));
-  });
+  if (approximate == "none") {
+    return smooth("gelu", x, [](Value x) { return 0.5 * x * (1 + erf(x * (1 / sqrt2))); });
+  }
+  if (approximate != "tanh") {
+    fail("expected the approximation 'none' or 'tanh', but got '", approximate, "'");
+  }
+  return smooth("gelu_tanh", x, [](Value x) { return 0.5 * x * (1 + gelu_gate(x)); });
 }
 ATEN_OP(gelu, "gelu(Tensor self, *, str approximate='none')");
 
 Value sigmoid(Value x) {
-  return in_float(x, [](Value x) { return 1 / (1 + exp(-x)); });
+  return smooth("sigmoid", x, [](Value x) { return 1 / (1 + exp(-x)); });
 }
 ATEN_OP(sigmoid, "sigmoid(Tensor self)", "special_expit(Tensor self)");
 
 Value silu(Value x) {
-  return in_float(x, [](Value x) { return x / (1 + exp(-x)); });
+  return smooth("silu", x, [](Value x) { return x / (1 + exp(-x)); });
 }
 ATEN_OP(silu, "silu(Tensor self)");
 
@@ -132,7 +198,7 @@ Value glu(Value x, int64_t dim) {
 ATEN_OP(glu, "glu(Tensor self, int dim=-1)");
 
 Value softmax(Value x, int64_t dim, OptionalDType dtype) {
-  return over_rows(x, dim, dtype, [&](Value x, Value peak) {
+  return over_rows("softmax", x, dim, dtype, [&](Value x, Value peak) {
     Value weights = exp(x - peak);
     return weights * (1 / sum(weights, {dim}, true));
   });
@@ -142,7 +208,7 @@ ATEN_OP([](Value x, int64_t dim, bool wide) { return softmax(wide ? widen(x) : x
         "_softmax(Tensor self, int dim, bool half_to_float)");
 
 Value log_softmax(Value x, int64_t dim, OptionalDType dtype) {
-  return over_rows(x, dim, dtype, [&](Value x, Value peak) {
+  return over_rows("log_softmax", x, dim, dtype, [&](Value x, Value peak) {
     return x - peak - log(sum(exp(x - peak), {dim}, true));
   });
 }
@@ -152,7 +218,7 @@ ATEN_OP([](Value x, int64_t dim, bool wide) { return log_softmax(wide ? widen(x)
 
 // A row of -infinity is not shifted, so its weights are 0, and they are divided by 1.
 Value safe_softmax(Value x, int64_t dim, OptionalDType dtype) {
-  return over_rows(x, dim, dtype, [&](Value x, Value peak) {
+  return over_rows("softmax", x, dim, dtype, [&](Value x, Value peak) {
     Value masked = eq(peak, -infinity);
     Value weights = exp(x - where(masked, 0, peak));
     return weights * (1 / where(masked, 1, sum(weights, {dim}, true)));

@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/creation.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/registration.h"
@@ -76,9 +77,22 @@ OptionalValue power_without_logarithm(Value base, const Scalar& exponent) {
   for (int whole = -2; whole <= 4; ++whole) {
     if (!exponent.equals(whole)) continue;
     Value power = power_by_squaring(base, std::abs(whole));
-    return whole < 0 ? 1 / power : power;
+    if (whole >= 0) return power;
+    // At 0, the derivative of the square would meet an infinite one.
+    Value inverse = 1 / base;
+    return whole == -1 ? inverse : with_derivative_of(inverse * inverse, 1 / power);
   }
   return {};
+}
+
+Value bounded(Value x, const OptionalOperand& low, const OptionalOperand& high) {
+  if (low && high) {
+    return promoted(common, {x, *low, *high},
+                    [](const Values& v) { return minimum(maximum(v[0], v[1]), v[2]); });
+  }
+  if (low) return maximum(x, *low);
+  if (high) return minimum(x, *high);
+  fail("cannot clamp without a bound: give a minimum or a maximum");
 }
 
 Value to_whole(Prim prim, Value x) {
@@ -144,7 +158,7 @@ Value trunc_divide(const Operand& a, const Operand& b) {
 
 Value floor_divide(const Operand& a, const Operand& b) {
   return promoted(common, {a, b}, [](const Values& v) {
-    if (is_float(v[0].dtype())) return floor_divide_floats(v[0], v[1]);
+    if (is_float(v[0].dtype())) return detach(floor_divide_floats(v[0], v[1]));
     return trunc_divide(v[0], v[1]) - rounds_up(fmod(v[0], v[1]), v[1]);
   });
 }
@@ -184,24 +198,35 @@ ATEN_OP(pow, "pow.Tensor_Tensor(Tensor self, Tensor exponent)",
 Value maximum(const Operand& a, const Operand& b) {
   return elementwise(common, Prim::maximum, {a, b});
 }
-ATEN_OP(maximum, "maximum(Tensor self, Tensor other)", "max.other(Tensor self, Tensor other)",
-        "clamp_min(Tensor self, Scalar min)", "clamp_min.Tensor(Tensor self, Tensor min)");
+ATEN_OP(maximum, "maximum(Tensor self, Tensor other)", "max.other(Tensor self, Tensor other)");
 
 Value minimum(const Operand& a, const Operand& b) {
   return elementwise(common, Prim::minimum, {a, b});
 }
-ATEN_OP(minimum, "minimum(Tensor self, Tensor other)", "min.other(Tensor self, Tensor other)",
-        "clamp_max(Tensor self, Scalar max)", "clamp_max.Tensor(Tensor self, Tensor max)");
+ATEN_OP(minimum, "minimum(Tensor self, Tensor other)", "min.other(Tensor self, Tensor other)");
 
-Value clamp(Value x, const OptionalOperand& low, const OptionalOperand& high) {
-  if (low && high) {
-    return promoted(common, {x, *low, *high},
-                    [](const Values& v) { return minimum(maximum(v[0], v[1]), v[2]); });
-  }
-  if (low) return maximum(x, *low);
-  if (high) return minimum(x, *high);
-  fail("cannot clamp without a bound: give a minimum or a maximum");
+Value clamp_strictly(Value x, const OptionalOperand& low, const OptionalOperand& high) {
+  const Value y = bounded(x, low, high);
+  Value model = to(x, y.dtype());
+  const auto bound = [&](const Operand& limit) { return limit.to_tensor(x.graph(), y.dtype()); };
+  if (low) model = where(y > bound(*low), model, bound(*low));
+  if (high) model = where(y < bound(*high), model, bound(*high));
+  return with_derivative_of(model, y);
 }
+
+// A tensor bound shares the derivative with an equal input, unless both bounds are equal.
+Value clamp(Value x, const OptionalOperand& low, const OptionalOperand& high) {
+  const auto is_tensor = [](const OptionalOperand& bound) { return bound && bound->tensor(); };
+  if (!is_tensor(low) && !is_tensor(high)) return clamp_strictly(x, low, high);
+  const Value y = bounded(x, low, high);
+  if (!low || !high) return y;
+  const Value pinned = where(x < *low, *low, where(x > *high, *high, x));
+  return with_derivative_of(where(eq(*low, *high), to(pinned, y.dtype()), y), y);
+}
+ATEN_OP([](Value x, const Operand& low) { return clamp(x, low, {}); },
+        "clamp_min(Tensor self, Scalar min)", "clamp_min.Tensor(Tensor self, Tensor min)");
+ATEN_OP([](Value x, const Operand& high) { return clamp(x, {}, high); },
+        "clamp_max(Tensor self, Scalar max)", "clamp_max.Tensor(Tensor self, Tensor max)");
 ATEN_OP(clamp, "clamp(Tensor self, Scalar? min=None, Scalar? max=None)",
         "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None)",
         "clip(Tensor self, Scalar? min=None, Scalar? max=None)",

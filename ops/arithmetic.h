@@ -19,6 +19,9 @@ Value pow(const Operand& base, const Operand& exponent);
 Value maximum(const Operand& a, const Operand& b);
 Value minimum(const Operand& a, const Operand& b);
 Value clamp(Value x, const std::optional<Operand>& low, const std::optional<Operand>& high);
+// The same values. At a bound the input's derivative is 0, as it is for bounds that are scalars.
+Value clamp_strictly(Value x, const std::optional<Operand>& low,
+                     const std::optional<Operand>& high);
 Value lerp(Value start, Value end, const Operand& weight);
 
 Value neg(Value x);

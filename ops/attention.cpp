@@ -1,13 +1,17 @@
 #include "ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/activations.h"
+#include "ops/creation.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
+#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/transcendental.h"
@@ -15,6 +19,9 @@
 
 namespace tensmith::ops {
 namespace {
+
+// Deep enough for the products that sum over the queries to run at full speed.
+constexpr int64_t kQueryBlock = 128;
 
 Value share_heads(Value x, Value query) {
   if (x.rank() < 3 || query.rank() < 3) fail("grouped-query attention needs an axis of heads");
@@ -28,24 +35,114 @@ Value share_heads(Value x, Value query) {
 
 Shape batch_of(Value x) { return sizes_between(x, 0, x.rank() - 2); }
 
-Value decomposition(const Values& operands, bool is_causal, std::optional<double> scale) {
-  Value query = operands[0];
-  Graph& graph = query.graph();
-  Value scores = prims::matmul(query, transpose(operands[1], -2, -1));
-  scores = scale ? scores * *scale
-                 : scores * rsqrt(Scalar(query.size(-1)).to_tensor(graph, scores.dtype()));
-  if (is_causal) {
-    Shape plane = {scores.size(-2), scores.size(-1)};
-    Value seen = prims::positions(graph, plane, 1) <= prims::positions(graph, plane, 0);
-    scores = where(seen, scores, -infinity);
+Value flipped(Value matrix) { return transpose(matrix, -2, -1); }
+
+// Some or all of the queries of an attention, with their rows of the mask.
+struct Attention {
+  const Attributes& attributes;
+  Value query, key, value;
+  OptionalValue mask;
+  Value rows;  // the position of each query
+
+  Attention(const Attributes& attributes, const Values& operands)
+      : attributes(attributes),
+        query(operands[0]),
+        key(operands[1]),
+        value(operands[2]),
+        mask(operands.size() > 3 ? OptionalValue(operands[3]) : std::nullopt),
+        rows(prims::iota(query.graph(), query.size(-2))) {}
+
+  Value scaled(Value x) const {
+    if (attributes.find("scale") != nullptr)
+      return x * std::get<double>(attributes.element("scale"));
+    return x * rsqrt(Scalar(query.size(-1)).to_tensor(x.graph(), x.dtype()));
   }
-  if (operands.size() > 3) {
-    Value mask = operands[3];
-    scores = mask.dtype() == DType::boolean ? where(mask, scores, -infinity)
-                                            : scores + to(mask, scores.dtype());
+
+  Value weights() const {
+    Value scores = scaled(prims::matmul(query, flipped(key)));
+    if (attributes.integer("causal") != 0) {
+      Shape plane = {scores.size(-2), scores.size(-1)};
+      Value seen = prims::positions(query.graph(), plane, 1) <= unsqueeze(rows, 1);
+      scores = where(seen, scores, -infinity);
+    }
+    if (mask) {
+      scores = mask->dtype() == DType::boolean ? where(*mask, scores, -infinity)
+                                               : scores + to(*mask, scores.dtype());
+    }
+    return safe_softmax(scores, -1);
   }
-  return to(prims::matmul(safe_softmax(scores, -1), widen(operands[2])), query.dtype());
+
+  Value result() const { return to(prims::matmul(weights(), widen(value)), query.dtype()); }
+
+  // Of the query, the key, the value and the mask if it is wanted, in the compute type. `aligned`
+  // is each row of the result times its cotangent, which the softmax's gradient subtracts.
+  Values gradients(Value cotangent, Value aligned, bool of_mask) const {
+    const Value shares = weights();
+    const Value scores = shares * (prims::matmul(cotangent, flipped(widen(value))) - aligned);
+    Values all = {scaled(prims::matmul(scores, widen(key))),
+                  scaled(prims::matmul(flipped(scores), widen(query))),
+                  prims::matmul(flipped(shares), cotangent)};
+    if (mask && of_mask) all.push_back(sum_to_shape(scores, mask->shape()));
+    return all;
+  }
+};
+
+// Computes the weights again for one block of queries after another, so that memory stays linear in
+// the length. The last block is padded with queries whose cotangent is 0.
+Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligned, bool of_mask) {
+  Graph& graph = cotangent.graph();
+  const Expr length = whole.query.size(-2);
+  const Expr blocks = ceil_div(length, kQueryBlock);
+  const Expr block = length.is_constant() ? ceil_div(length, blocks) : min(length, kQueryBlock);
+  const auto split = [&](Value x) {
+    const Exprs none(x.rank(), 0);
+    x = prims::pad(x, zeros(graph, {}, x.dtype()), none,
+                   with_size(none, x.rank() - 2, blocks * block - length));
+    return movedim(unflatten(x, -2, {blocks, block}), {-3}, {0});
+  };
+  const auto rejoin = [&](Value x) {
+    return restate_axis(flatten(movedim(x, {0}, {-3}), -3, -2), x.rank() - 3, length);
+  };
+  const bool mask_has_rows = whole.mask && whole.mask->size(-2) != 1;
+  Values stacked = {split(whole.query), split(cotangent), split(aligned),
+                    prims::reshape(prims::iota(graph, blocks * block), {blocks, block})};
+  if (mask_has_rows) stacked.push_back(split(*whole.mask));
+  Values sums = {full_like(widen(whole.key), 0), full_like(widen(whole.value), 0)};
+  if (whole.mask && of_mask && !mask_has_rows) {
+    sums.push_back(full_like(*whole.mask, 0, cotangent.dtype()));
+  }
+
+  const size_t summed = sums.size();
+  const Values results = prims::scan(graph, blocks, sums, stacked, [&](const Values& state) {
+    Attention part = whole;
+    part.query = state[summed];
+    part.rows = state[summed + 3];
+    if (mask_has_rows) part.mask = state[summed + 4];
+    Values found = part.gradients(state[summed + 1], state[summed + 2], of_mask);
+    std::rotate(found.begin(), found.begin() + 1, found.begin() + 1 + std::ssize(sums));
+    for (size_t i = 0; i < summed; ++i) found[i] = state[i] + found[i];
+    return found;
+  });
+  Values all = {rejoin(results[summed]), results[0], results[1]};
+  if (of_mask) all.push_back(mask_has_rows ? rejoin(results.back()) : results[2]);
+  return all;
 }
+
+// The weights of one block of queries are kept from the forward pass.
+Tangents attention_backward(const Application& at, const Tangents& cotangents,
+                            const std::vector<bool>& wanted) {
+  const Attention whole(at.attributes, at.operands);
+  const Value cotangent = widen(only(cotangents));
+  const Value aligned = sum(cotangent * widen(at.results[0]), {-1}, true);
+  const bool of_mask = wanted.size() > 3 && wanted[3];
+  const Values found = provably_less_equal(whole.query.size(-2), kQueryBlock)
+                           ? whole.gradients(cotangent, aligned, of_mask)
+                           : gradients_by_blocks(whole, cotangent, aligned, of_mask);
+  Tangents gradients(wanted.size());
+  for (size_t i = 0; i < found.size(); ++i) gradients[i] = to(found[i], at.operands[i].dtype());
+  return gradients;
+}
+DERIVATIVE("attention", .backward = attention_backward);
 
 }  // namespace
 
@@ -84,7 +181,7 @@ Value attention(Value query, Value key, Value value, OptionalValue mask, bool is
   Attributes attributes = {{"causal", Expr(is_causal ? 1 : 0)}};
   if (scale) attributes.set("scale", *scale);
   return prims::composite("attention", operands, attributes, [&](const Values& inner) {
-    return Values{decomposition(inner, is_causal, scale)};
+    return Values{Attention(attributes, inner).result()};
   })[0];
 }
 ATEN_OP(

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/known_values.h"
+#include "ops/shapes.h"
 
 namespace tensmith::ops {
 namespace {
@@ -48,6 +49,15 @@ Value only(const Tangents& tangents) {
   return *first;
 }
 
+Values or_zeros(const Tangents& tangents, const Values& like) {
+  Values values;
+  for (size_t i = 0; i < like.size(); ++i) {
+    const OptionalValue& tangent = tangents[i];
+    values.push_back(tangent ? *tangent : prims::full_like(like[i], int64_t{0}));
+  }
+  return values;
+}
+
 OptionalValue plus(const OptionalValue& a, const OptionalValue& b) {
   if (a && b) return prims::apply(Prim::add, {*a, *b});
   return a ? a : b;
@@ -55,8 +65,20 @@ OptionalValue plus(const OptionalValue& a, const OptionalValue& b) {
 
 Value detach(Value x) { return is_float(x.dtype()) && !splat_value(x) ? first_of({x}) : x; }
 
-Value overwrite(Value x, Value contents) {
-  return is_float(x.dtype()) ? first_of({contents, x}) : contents;
+Value with_derivative_of(Value model, Value value) {
+  return is_float(value.dtype()) ? first_of({value, model}) : value;
+}
+
+Value detach_where(Value mask, Value x) {
+  const Value zero = prims::full_like(x, int64_t{0});
+  return with_derivative_of(prims::apply(Prim::where, {broadcast_to(mask, x.shape()), zero, x}), x);
+}
+
+Attribute axes_from_end(Value x, const Ints& dims) {
+  Exprs axes;
+  if (x.rank() == 0) return axes;
+  for (int64_t axis : wrap_axes(dims, x.rank())) axes.emplace_back(axis - x.rank());
+  return axes;
 }
 
 Value barrier(Value x) {

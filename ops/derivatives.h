@@ -45,6 +45,8 @@ struct DerivativeRegistration {
 Value with_derivative(const char* name, Value x, absl::FunctionRef<Value(Value)> formula,
                       Attributes attributes = {});
 
+Attribute axes_from_end(Value x, const Ints& dims);  // none for a tensor of rank 0
+
 // The first tangent, for a rule that has only that.
 Value only(const Tangents& tangents);
 
@@ -54,6 +56,8 @@ Tangents unary(const Application& at, const Tangents& tangents) {
   return {tangent(at.operands[0], at.results[0], only(tangents))};
 }
 
+Values or_zeros(const Tangents& tangents, const Values& like);
+
 // The sum of two tangents.
 OptionalValue plus(const OptionalValue& a, const OptionalValue& b);
 
@@ -61,8 +65,10 @@ OptionalValue plus(const OptionalValue& a, const OptionalValue& b);
 inline constexpr const char* kDetach = "detach";
 // The same value, as a constant to every differentiation.
 Value detach(Value x);
-// `contents`, with the derivative of `x`: what a write that autograd does not see leaves in x.
-Value overwrite(Value x, Value contents);
+// The value, with the derivative of the `model`, which has its type and is computed only for that.
+Value with_derivative_of(Value model, Value value);
+// The same value, whose derivative is 0 where the mask is true, even if it would be NaN there.
+Value detach_where(Value mask, Value x);
 
 // The same value. What is computed from it is computed anew, not kept from an equal node before.
 Value barrier(Value x);

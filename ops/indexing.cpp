@@ -6,6 +6,7 @@
 #include "ir/error.h"
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
@@ -182,6 +183,20 @@ ATEN_OP(
     },
     "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1)");
 
+// The options shape only the gradient.
+Value embedding_with_options(Value weight, Value indices, const Expr& padding, bool by_frequency) {
+  Value rows = embedding(weight, indices);
+  const Shape per_row = join(indices.shape(), Shape(weight.rank() - 1, 1));
+  if (by_frequency) {
+    Value counts =
+        prims::scatter(zeros(weight.graph(), {weight.size(0)}, DType::i64),
+                       full_like(indices, 1, DType::i64), {as_positions(indices)}, Combine::add);
+    Value frequency = prims::reshape(embedding(counts, indices), per_row);
+    rows = with_derivative_of(to(rows / frequency, rows.dtype()), rows);
+  }
+  return padding == -1 ? rows : detach_where(prims::reshape(eq(indices, padding), per_row), rows);
+}
+
 Value one_hot(Value x, const Expr& classes) {
   if (classes == -1) fail("one_hot needs the number of classes: give num_classes");
   return embedding(eye(x.graph(), classes, classes, DType::i64), x);
@@ -200,9 +215,7 @@ Value take_axis(Value x, int64_t dim, Value indices) {
 }
 
 Value embedding(Value weight, Value indices) { return take_axis(weight, 0, indices); }
-// The other arguments shape only the gradient.
-ATEN_OP([](Value weight, Value indices, const Expr& /*padding_idx*/,
-           bool /*scale_grad_by_freq*/) { return embedding(weight, indices); },
+ATEN_OP(embedding_with_options,
         "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
         "bool scale_grad_by_freq=False, bool sparse=False)");
 

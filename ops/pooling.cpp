@@ -4,8 +4,10 @@
 #include "ir/error.h"
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
+#include "ops/derivatives.h"
 #include "ops/indexing.h"
 #include "ops/logic.h"
+#include "ops/movement.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -75,15 +77,92 @@ Value flat_positions(Value x, size_t count) {
   return reshape(prims::iota(x.graph(), product(sizes)), sizes);
 }
 
-// The maximum and its position: the first one, or the last NaN. Padding has the position -1.
-Values locate_maxima(Value values, Value positions, size_t count) {
+// The position of the first maximum, or of the last NaN. Padding has the position -1.
+Value locate_maxima(Value values, Value positions, size_t count) {
   Ints axes = window_axes(count);
   Value peak = reduce(Prim::amax, values, axes, true);
   Value found = eq(values, peak) & (positions >= 0);
   Value first = reduce(Prim::amin, where(found, positions, highest(DType::i64)), axes, false);
   Value last_nan = reduce(Prim::amax, where(isnan(values), positions, -1), axes, false);
-  return {squeeze(peak, axes), where(last_nan >= 0, last_nan, first)};
+  return where(last_nan >= 0, last_nan, first);
 }
+
+// For a derivative, each maximum comes from the first element that has its value.
+class MaxPoolRule {
+ public:
+  explicit MaxPoolRule(const Application& at)
+      : x_(at.operands[0]),
+        geometry_{at.attributes.ints("kernel"),    at.attributes.ints("strides"),
+                  at.attributes.ints("dilations"), at.attributes.exprs("low"),
+                  at.attributes.exprs("high"),     at.attributes.integer("ceil_mode") != 0},
+        count_(geometry_.kernel.size()),
+        positions_(flat_positions(x_, count_)) {
+    if (provably_less_equal(positions_.type().element_count(), highest(DType::i32).integer())) {
+      positions_ = to(positions_, DType::i32);
+    }
+    const Value values = windows(x_, geometry_, -infinity, -infinity);
+    const Value found = eq(values, with_window_axes(at.results[0])) | isnan(values);
+    const Scalar nowhere = highest(positions_.dtype());
+    sources_ =
+        reduce(Prim::amin, where(found, windows(positions_, geometry_, nowhere, nowhere), nowhere),
+               window_axes(count_), false);
+  }
+
+  Value tangent(Value dx) const {
+    const Value chosen = eq(windows(positions_, geometry_, -1, -1), with_window_axes(sources_));
+    return sum(where(chosen, windows(dx, geometry_, 0, 0), 0), window_axes(count_));
+  }
+
+  // Each element asks the few windows that cover it, so nothing is scattered. The sum is taken
+  // channels last, as the convolutions around a pool store their tensors.
+  Value gradient(Value dy) const {
+    const Value chosen = eq(covering(sources_, -1), with_window_axes(positions_));
+    const Value terms = where(chosen, covering(dy, 0), 0);
+    const int64_t channel = first_pooled_axis(x_, count_) - 1;
+    if (channel < 0) return sum(terms, window_axes(count_));
+    return movedim(sum(movedim(terms, {channel}, {x_.rank() - 1}), window_axes(count_)), {-1},
+                   {channel});
+  }
+
+ private:
+  Value with_window_axes(Value x) const { return reshape(x, join(x.shape(), Shape(count_, 1))); }
+
+  // For each element of the input, a value for each window that may cover it, on appended axes.
+  Value covering(Value pooled, const Scalar& fill) const {
+    const int64_t first = first_pooled_axis(x_, count_);
+    Shape terms;
+    Exprs low;
+    Exprs high;
+    for (size_t i = 0; i < count_; ++i) {
+      const int64_t axis = first + static_cast<int64_t>(i);
+      const int64_t stride = geometry_.strides[i];
+      terms.push_back(ceil_div((geometry_.kernel[i] - 1) * geometry_.dilations[i] + 1, stride));
+      low.push_back(terms[i] - 1);
+      high.push_back(
+          max(ceil_div(geometry_.low[i] + x_.size(axis), stride) - pooled.size(axis), 0));
+    }
+    pooled = prims::window(pad_axes(pooled, fill, low, high), axis_range(first, x_.rank()), terms,
+                           Ints(count_, 1), Ints(count_, 1));
+    for (int64_t axis = first; axis < x_.rank(); ++axis) {
+      pooled = repeat_interleave(pooled, geometry_.strides[axis - first], axis);
+      pooled = prims::slice_axis(pooled, axis, geometry_.low[axis - first], x_.size(axis));
+    }
+    return pooled;
+  }
+
+  Value x_;
+  PoolGeometry geometry_;
+  size_t count_;
+  Value positions_, sources_;
+};
+DERIVATIVE(
+    "max_pool",
+    [](const Application& at, const Tangents& tangents) {
+      return Tangents{MaxPoolRule(at).tangent(only(tangents))};
+    },
+    [](const Application& at, const Tangents& cotangents, const std::vector<bool>& /*wanted*/) {
+      return Tangents{MaxPoolRule(at).gradient(only(cotangents))};
+    });
 
 // Window i of n over an axis of size s is [floor(i * s / n), ceil((i + 1) * s / n)).
 struct AdaptiveAxis {
@@ -112,6 +191,11 @@ Value adaptive_windows(Value x, const Shape& sizes) {
   int64_t axis = first_pooled_axis(x, sizes.size());
   for (const Expr& count : sizes) x = adaptive_axis(x, axis++, count).windows;
   return x;
+}
+
+Value locate_adaptive_maxima(Value x, const Shape& sizes) {
+  Value positions = adaptive_windows(flat_positions(x, sizes.size()), sizes);
+  return locate_maxima(adaptive_windows(x, sizes), positions, sizes.size());
 }
 
 bool is_global(const Shape& sizes) { return sizes == Shape(sizes.size(), 1); }
@@ -148,8 +232,9 @@ struct Pool {
                        const Ints& dilation, bool ceil_mode) {
     PoolGeometry geometry = symmetric(rank, kernel, stride, padding, dilation, ceil_mode);
     Scalar fill = lowest(x.dtype());
-    return locate_maxima(windows(x, geometry, fill, fill),
-                         windows(flat_positions(x, rank), geometry, -1, -1), rank);
+    return {max_pool(x, geometry),
+            locate_maxima(windows(x, geometry, fill, fill),
+                          windows(flat_positions(x, rank), geometry, -1, -1), rank)};
   }
 
   static Value average(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
@@ -170,9 +255,7 @@ struct Pool {
   }
 
   static Values adaptive_locate(Value x, const Shape& sizes) {
-    Value positions = adaptive_windows(flat_positions(x, rank), each_axis(sizes));
-    return {adaptive_max_pool(x, each_axis(sizes)),
-            locate_maxima(adaptive_windows(x, each_axis(sizes)), positions, rank)[1]};
+    return {adaptive_max_pool(x, each_axis(sizes)), locate_adaptive_maxima(x, each_axis(sizes))};
   }
 };
 
@@ -210,8 +293,17 @@ ATEN_OP(Pool<3>::adaptive_locate,
 
 Value max_pool(Value x, const PoolGeometry& geometry) {
   Scalar fill = lowest(x.dtype());
-  Value all = windows(widen(x), geometry, fill, fill);
-  return to(reduce(Prim::amax, all, window_axes(geometry.kernel.size()), false), x.dtype());
+  const auto pool = [&](Value x) {
+    Value all = windows(x, geometry, fill, fill);
+    return reduce(Prim::amax, all, window_axes(geometry.kernel.size()), false);
+  };
+  const Attributes attributes = {{"kernel", to_exprs(geometry.kernel)},
+                                 {"strides", to_exprs(geometry.strides)},
+                                 {"dilations", to_exprs(geometry.dilations)},
+                                 {"low", geometry.low},
+                                 {"high", geometry.high},
+                                 {"ceil_mode", Expr(geometry.ceil_mode ? 1 : 0)}};
+  return to(with_derivative("max_pool", widen(x), pool, attributes), x.dtype());
 }
 
 Value avg_pool(Value x, const PoolGeometry& geometry, bool count_include_pad,
@@ -246,8 +338,10 @@ Value adaptive_avg_pool(Value x, const Shape& sizes) {
 
 Value adaptive_max_pool(Value x, const Shape& sizes) {
   int64_t first = first_pooled_axis(x, sizes.size());
-  if (is_global(sizes)) return amax(x, axis_range(first, x.rank()), true);
-  return amax(adaptive_windows(x, sizes), window_axes(sizes.size()));
+  Value peaks = is_global(sizes) ? amax(x, axis_range(first, x.rank()), true)
+                                 : amax(adaptive_windows(x, sizes), window_axes(sizes.size()));
+  Value located = gather(flatten(x, first), -1, flatten(locate_adaptive_maxima(x, sizes), first));
+  return with_derivative_of(prims::reshape(located, peaks.shape()), peaks);
 }
 
 }  // namespace tensmith::ops

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
@@ -61,6 +62,22 @@ Value position_of_extreme(Prim prim, Value x, std::optional<int64_t> dim, bool k
   return reduce(Prim::amin, where(found, positions, highest(DType::i64)), {*dim}, keepdim);
 }
 
+// The first extreme alone has a derivative.
+Values extreme_and_position(Prim prim, Value x, int64_t dim, bool keepdim) {
+  Value value = extreme(prim, x, {dim}, keepdim);
+  if (x.rank() > 0) {
+    Value positions = prims::positions(x.graph(), x.shape(), existing_axis(x, dim));
+    Value chosen = eq(positions, position_of_extreme(prim, x, dim, true));
+    value = with_derivative_of(sum(where(chosen, x, 0), {dim}, keepdim), value);
+  }
+  return {value, position_of_extreme(prim, x, dim, keepdim)};
+}
+
+// A power whose derivative at 0 is taken to be 0, in both modes.
+Value power_flat_at_zero(Value x, double exponent) {
+  return detach_where(eq(x, 0), pow(detach_where(eq(x, 0), x), exponent));
+}
+
 // For u8, as for booleans, the result has the input's type.
 Value quantify(Prim prim, Value x, const std::optional<Ints>& dims, bool keepdim) {
   Value truth = to(x, DType::boolean);
@@ -70,7 +87,8 @@ Value quantify(Prim prim, Value x, const std::optional<Ints>& dims, bool keepdim
 
 Value deviation(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
   require_float(x, "take the standard deviation of");
-  return in_float(x, [&](Value x) { return sqrt(variance(x, dims, correction, keepdim)); });
+  return in_float(
+      x, [&](Value x) { return power_flat_at_zero(variance(x, dims, correction, keepdim), 0.5); });
 }
 
 // The three ways in which the schemas of var and std give the correction.
@@ -140,6 +158,14 @@ ATEN_OP(sum,
 ATEN_OP([](Value x, OptionalDType dtype) { return sum(x, {}, false, dtype); },
         "sum(Tensor self, *, ScalarType? dtype=None)");
 
+Value sum_to_shape(Value x, const Shape& shape) {
+  Ints axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] != x.size(axis)) axes.push_back(axis);
+  }
+  return axes.empty() ? x : sum(x, axes, true);
+}
+
 Value prod(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
   return accumulate(x, dtype, [&](Value x) { return reduce(Prim::prod, x, dims, keepdim); });
 }
@@ -176,7 +202,7 @@ Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim
 Value logsumexp(Value x, const Ints& dims, bool keepdim) {
   return in_float(x, [&](Value x) {
     Value peak = reduce(Prim::amax, x, dims, true);
-    Value shift = where(isinf(peak), 0, peak);
+    Value shift = detach(where(isinf(peak), 0, peak));
     return drop_axes(log(sum(exp(x - shift), dims, true)) + shift, dims, keepdim);
   });
 }
@@ -191,7 +217,8 @@ Value vector_norm(Value x, const Scalar& order, const Ints& dims, bool keepdim,
     if (p == 0) return sum(ne(x, 0), dims, keepdim, x.dtype());
     if (p == infinity) return maximum(reduce(Prim::amax, abs(x), dims, keepdim), 0);
     if (p == -infinity) return amin(abs(x), dims, keepdim);
-    return pow(sum(pow(p == 2 ? x : abs(x), p), dims, keepdim), 1 / p);
+    Value powers = p < 2 ? power_flat_at_zero(abs(x), p) : pow(p == 2 ? x : abs(x), p);
+    return power_flat_at_zero(sum(powers, dims, keepdim), 1 / p);
   });
 }
 ATEN_OP(vector_norm,
@@ -218,7 +245,7 @@ Value argmax(Value x, std::optional<int64_t> dim, bool keepdim) {
 }
 ATEN_OP(argmax, "argmax(Tensor self, int? dim=None, bool keepdim=False)");
 ATEN_OP([](Value x, int64_t dim,
-           bool keep) { return Values{amax(x, {dim}, keep), argmax(x, dim, keep)}; },
+           bool keep) { return extreme_and_position(Prim::amax, x, dim, keep); },
         "max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)");
 
 Value argmin(Value x, std::optional<int64_t> dim, bool keepdim) {
@@ -226,7 +253,7 @@ Value argmin(Value x, std::optional<int64_t> dim, bool keepdim) {
 }
 ATEN_OP(argmin, "argmin(Tensor self, int? dim=None, bool keepdim=False)");
 ATEN_OP([](Value x, int64_t dim,
-           bool keep) { return Values{amin(x, {dim}, keep), argmin(x, dim, keep)}; },
+           bool keep) { return extreme_and_position(Prim::amin, x, dim, keep); },
         "min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)");
 
 Value any(Value x, const std::optional<Ints>& dims, bool keepdim) {

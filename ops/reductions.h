@@ -12,6 +12,8 @@ Value reduce(Prim prim, Value x, const Ints& dims, bool keepdim);
 
 // Without a dtype, integers and booleans give i64.
 Value sum(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
+// Undoes a broadcast from that shape, which has the same rank.
+Value sum_to_shape(Value x, const Shape& shape);
 Value prod(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
 Value cumsum(Value x, int64_t dim, OptionalDType dtype = {});
 

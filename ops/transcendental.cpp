@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/arithmetic.h"
+#include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/registration.h"
@@ -17,6 +18,9 @@ Value half_exp(Value x) {
   Value root = exp(0.5 * x);
   return 0.5 * root * root;
 }
+
+Value rsqrt_tangent(Value /*x*/, Value y, Value dx) { return dx * (-0.5 * y * y * y); }
+DERIVATIVE("rsqrt", unary<rsqrt_tangent>);
 
 Value exp2(Value x) { return pow(2.0, x); }
 ATEN_OP(exp2, "exp2(Tensor self)");
@@ -34,7 +38,8 @@ Value sqrt(Value x) { return apply(Prim::sqrt, x); }
 ATEN_OP(sqrt, "sqrt(Tensor self)");
 
 Value rsqrt(Value x) {
-  return in_float(x, [](Value x) { return 1 / sqrt(x); });
+  return in_float(
+      x, [](Value x) { return with_derivative("rsqrt", x, [](Value x) { return 1 / sqrt(x); }); });
 }
 ATEN_OP(rsqrt, "rsqrt(Tensor self)");
 

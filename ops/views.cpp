@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/derivatives.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 
@@ -48,8 +49,9 @@ Expr wrap_position(const Expr& position, const Expr& size) {
 }
 
 Value identity(Value x) { return x; }
-ATEN_OP(identity, "alias(Tensor(a) self) -> Tensor(a)", "detach(Tensor(a) self) -> Tensor(a)",
-        "lift_fresh(Tensor(a) self) -> Tensor(a)", "positive(Tensor(a) self) -> Tensor(a)",
+ATEN_OP(detach, "detach(Tensor(a) self) -> Tensor(a)");
+ATEN_OP(identity, "alias(Tensor(a) self) -> Tensor(a)", "lift_fresh(Tensor(a) self) -> Tensor(a)",
+        "positive(Tensor(a) self) -> Tensor(a)",
         "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
         "clone(Tensor self, *" MEMORY_FORMAT ")", "lift_fresh_copy(Tensor self)");
 

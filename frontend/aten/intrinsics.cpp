@@ -4,6 +4,7 @@
 #include "frontend/aten/block_lowering.h"
 #include "frontend/aten/strides.h"
 #include "ir/builder.h"
+#include "ops/derivatives.h"
 #include "ops/shapes.h"
 
 namespace tensmith::aten {
@@ -105,7 +106,7 @@ void BlockLowering::lower_offset(const Call& call) {
 
 void BlockLowering::lower_item(const Call& call) {
   const auto range = block_.ranges.find(call.results.empty() ? "" : call.results.front());
-  define_results(call, {item(tensors_.read(tensor(argument(call, 0, "self"))),
+  define_results(call, {item(ops::detach(tensors_.read(tensor(argument(call, 0, "self")))),
                              range == block_.ranges.end() ? Bounds{} : range->second)});
 }
 
@@ -206,7 +207,11 @@ void BlockLowering::lower_scan(const Call& call) {
   define_region_results(call, prims::scan(graph_, length, initial, stacked, step));
 }
 
-void BlockLowering::lower_grad_mode(const Call& call) { inline_block(call, 1); }
+void BlockLowering::lower_grad_mode(const Call& call) {
+  const bool outer = tensors_.set_grad_enabled(truth(graph_, number(argument(call, 0))) != Expr(0));
+  inline_block(call, 1);
+  tensors_.set_grad_enabled(outer);
+}
 
 void BlockLowering::lower_autocast(const Call& call) {
   if (truth(graph_, number(argument(call, 2))) != Expr(0)) {

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/derivatives.h"
 #include "ops/movement.h"
 #include "ops/shapes.h"
 
@@ -19,6 +20,10 @@ Value take(const Chain& chain, Value value) {
 }
 
 Value flatten(Value x) { return prims::reshape(x, {x.type().element_count()}); }
+
+bool is_detach(const Node& node) {
+  return node.prim == Prim::composite && node.attributes.text("name") == ops::kDetach;
+}
 
 // Works for any view: taken of the base's positions, it says where each element belongs.
 Value scatter_through(const Chain& chain, Value base, Value update) {
@@ -38,8 +43,10 @@ std::optional<std::vector<const Node*>> reversible_steps(const Chain& chain, con
   std::vector<const Node*> steps;
   for (Value value = take(chain, input); value != input; value = value.node->operands[0]) {
     const Prim prim = value.node->prim;
-    if (prim != Prim::reshape && prim != Prim::transpose && prim != Prim::slice)
+    if (prim != Prim::reshape && prim != Prim::transpose && prim != Prim::slice &&
+        !is_detach(*value.node)) {
       return std::nullopt;
+    }
     steps.push_back(value.node);
   }
   std::ranges::reverse(steps);
@@ -61,6 +68,7 @@ Value undo_slice(const Node& slice, int64_t axis, Value whole, Value part) {
 
 // The step's operand, once its result has become `result`.
 Value undo(const Node& step, Value operand, Value result) {
+  if (is_detach(step)) return ops::with_derivative_of(operand, result);
   if (step.prim == Prim::reshape) return prims::reshape(result, operand.shape());
   if (step.prim == Prim::slice) return undo_slice(step, 0, operand, result);
   const Ints axes = step.attributes.ints("axes");
@@ -72,7 +80,8 @@ Value undo(const Node& step, Value operand, Value result) {
 Value undo_all(const std::vector<const Node*>& steps, Value base, Value update) {
   Values operands = {base};
   for (const Node* step : steps) {
-    operands.push_back(base.graph().emit(step->prim, {operands.back()}, step->attributes)[0]);
+    const Value x = operands.back();
+    operands.push_back(is_detach(*step) ? x : x.graph().emit(step->prim, {x}, step->attributes)[0]);
   }
   for (size_t i = steps.size(); i-- > 0;) update = undo(*steps[i], operands[i], update);
   return update;
@@ -82,12 +91,17 @@ Value undo_all(const std::vector<const Node*>& steps, Value base, Value update) 
 
 Tensor Tensors::add_base(Value value, const captured::Layout* layout, Access access) {
   const size_t id = entries_.size();
+  if (!grad_enabled_) value = ops::detach(value);
   entries_.push_back(
       {.base = id, .parent = id, .value = value, .layout = layout, .access = access});
   return {id};
 }
 
 Tensor Tensors::add_view(Tensor parent, View view, Value value) {
+  if (!grad_enabled_) {
+    view.take = [take = std::move(view.take)](Value x) { return ops::detach(take(x)); };
+    value = ops::detach(value);
+  }
   entries_.push_back({.base = base(parent).id,
                       .parent = parent.id,
                       .view = std::move(view),
@@ -111,6 +125,7 @@ Value Tensors::read(Tensor tensor) {
 }
 
 void Tensors::require_restridable(Tensor tensor, Value value) {
+  if (is_detach(*value.node) && value != read(tensor)) value = value.node->operands[0];
   if (entries_[tensor.id].access == Access::lasting && value != read(tensor)) {
     fail(
         "cannot change the shape or strides of an input or a buffer in place; use the operator "
@@ -127,6 +142,8 @@ void Tensors::write(Tensor tensor, Value value) {
   if (value.type() != entry.value.type()) {
     value = ops::restate(ops::copy(entry.value, value), entry.value.shape());
   }
+
+  if (!grad_enabled_) value = ops::with_derivative_of(read(tensor), value);
 
   ++owner.version;
   if (&entry == &owner) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "frontend/captured.h"
@@ -31,6 +32,9 @@ class Tensors {
   // `value` is the view of the parent as it is now.
   Tensor add_view(Tensor parent, View view, Value value);
 
+  // While this is off, new tensors are constants to differentiation, and writes go unseen by it.
+  bool set_grad_enabled(bool enabled) { return std::exchange(grad_enabled_, enabled); }
+
   Value read(Tensor tensor);
   // Converts and broadcasts the value, as `copy_` does.
   void write(Tensor tensor, Value value);
@@ -56,6 +60,7 @@ class Tensors {
   const Entry& base_entry(Tensor tensor) const { return entries_[entries_[tensor.id].base]; }
 
   std::vector<Entry> entries_;
+  bool grad_enabled_ = true;
 };
 
 }  // namespace tensmith::aten

@@ -1,6 +1,7 @@
 // Activation functions, and softmax.
 
 #include "frontend/onnx/operands.h"
+#include "ops/derivatives.h"
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
@@ -31,7 +32,9 @@ ONNX_OP(LeakyRelu, lower_leaky_relu);
 Value lower_prelu(Operation& op) {
   const Value x = op.input(0);
   const Value slope = of_one_type({x, op.input(1)})[1];
-  return op.opset() < 7 ? prelu(x, slope) : where(x < 0, x * broadcast_to(slope, x.shape()), x);
+  if (op.opset() < 7) return prelu(x, slope);
+  const Value scaled = x * broadcast_to(slope, x.shape());
+  return with_derivative_of(where(x > 0, x, scaled), where(x < 0, scaled, x));
 }
 ONNX_OP(PRelu, lower_prelu);
 

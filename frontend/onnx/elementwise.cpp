@@ -154,7 +154,7 @@ Value lower_clip(Operation& op) {
   };
   const std::optional<Operand> low = bound("min", 1);
   const std::optional<Operand> high = bound("max", 2);
-  return low || high ? clamp(x, low, high) : x;
+  return low || high ? clamp_strictly(x, low, high) : x;
 }
 ONNX_OP(Clip, lower_clip);
 

@@ -35,13 +35,23 @@ bool is_foldable(const Node& node) {
   });
 }
 
-std::optional<TensorData> fold(Value value, int& budget) {
+// The composites that have been entered, by the node of their arguments.
+using Composites = absl::flat_hash_map<const Node*, const Node*>;
+
+std::optional<TensorData> fold(Value value, int& budget, Composites& entered) {
   const Node& node = *value.node;
+  if (node.prim == Prim::composite && --budget >= 0) {
+    entered[node.regions[0].arguments[0].node] = &node;
+    return fold(node.regions[0].results[value.index], budget, entered);
+  }
+  if (const auto owner = entered.find(&node); owner != entered.end()) {
+    return fold(owner->second->operands[value.index], budget, entered);
+  }
   if (node.prim == Prim::literal) return node.attributes.data("data");
   if (--budget < 0 || !is_foldable(node)) return std::nullopt;
   std::vector<TensorData> operands;
   for (const Value operand : node.operands) {
-    std::optional<TensorData> data = fold(operand, budget);
+    std::optional<TensorData> data = fold(operand, budget, entered);
     if (!data) return std::nullopt;
     operands.push_back(*std::move(data));
   }
@@ -60,7 +70,8 @@ void require_short_list(Value value, std::string_view what) {
 std::optional<TensorData> constant_data(Value value) {
   if (!is_small(value.type())) return std::nullopt;
   int budget = kMaxFoldedNodes;
-  return fold(value, budget);
+  Composites entered;
+  return fold(value, budget, entered);
 }
 
 std::optional<Exprs> known_integers(Value value) {

@@ -64,7 +64,7 @@ ONNX_OP(ReduceSumSquare, reduction<sum_of_squares>);
 Value l1_norm(Value x, const Ints& axes) { return total(ops::abs(x), axes); }
 ONNX_OP(ReduceL1, reduction<l1_norm>);
 
-Value l2_norm(Value x, const Ints& axes) { return ops::sqrt(sum_of_squares(as_float(x), axes)); }
+Value l2_norm(Value x, const Ints& axes) { return vector_norm(widen(as_float(x)), 2, axes, true); }
 ONNX_OP(ReduceL2, reduction<l2_norm>);
 
 Value log_sum(Value x, const Ints& axes) { return ops::log(total(as_float(x), axes)); }

@@ -142,15 +142,6 @@ OptionalValue forward_rule(Prim prim, const Application& at, const Tangents& tan
   return unary_rule(prim, at, only(tangents));
 }
 
-Values or_zeros(const Tangents& tangents, const Values& like) {
-  Values values;
-  for (size_t i = 0; i < like.size(); ++i) {
-    const OptionalValue& tangent = tangents[i];
-    values.push_back(tangent ? *tangent : prims::full_like(like[i], int64_t{0}));
-  }
-  return values;
-}
-
 Wanted present(const Tangents& tangents) {
   Wanted flags;
   for (const OptionalValue& tangent : tangents) flags.push_back(tangent.has_value());

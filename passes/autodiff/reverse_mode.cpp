@@ -110,7 +110,8 @@ class Tape {
 
   Tape(Function function, const Values& inputs, const Wanted& wanted, Kind kind)
       : region_(trace(function, inputs)),
-        active_(region_, chosen(region_.arguments, wanted), Dependence::Kind::derivative),
+        active_(region_, chosen(region_.arguments, wanted),
+                kind == Kind::linear ? Dependence::Kind::any : Dependence::Kind::derivative),
         replay_(inputs[0].graph()),
         kind_(kind) {
     replay_.define(region_.arguments, inputs);
@@ -166,14 +167,26 @@ class Tape {
   }
 
   bool is_seen_through(const Node& node) const {
-    if (node.prim != Prim::composite) return false;
-    return kind_ == Kind::linear ? node.attributes.text("name") != ops::kDetach
-                                 : kind_of(node) == CompositeKind::plain;
+    return node.prim == Prim::composite &&
+           (kind_ == Kind::linear || kind_of(node) == CompositeKind::plain);
+  }
+
+  void require_linear(const Node& node) const {
+    const Wanted varied = activity_of(node.operands);
+    const bool multiplies = node.prim == Prim::mul || has_trait(node.prim, trait::contraction);
+    if (is_linear_in(node.prim, varied) && is_float(node.types[0].dtype) &&
+        !(multiplies && varied[0] && varied[1])) {
+      return;
+    }
+    fail("cannot turn a custom rule around for the other mode of differentiation: it applies ",
+         name_of(node.prim), " to its seeds, which is not linear\n  in ",
+         to_string(graph().origin()));
   }
 
   void record(const Node& node) {
     const bool active = active_.contains_any(node.results());
     const OriginScope origin(graph(), node);
+    if (active && kind_ == Kind::linear && node.regions.empty()) require_linear(node);
     if (active && node.prim == Prim::scan) {
       record_scan(node);
     } else if (active && is_seen_through(node)) {
@@ -222,14 +235,9 @@ class Tape {
                           const Wanted& wanted) const {
     const Attributes attributes = replay_.renamed(node.attributes);
     const Application at{attributes, replay_(node.operands), replay_(node.results())};
-    const bool is_linear = is_linear_in(node.prim, wanted);
-    const bool multiplies = node.prim == Prim::mul || has_trait(node.prim, trait::contraction);
-    if (kind_ == Kind::linear && (!is_linear || (multiplies && wanted[0] && wanted[1]))) {
-      fail("cannot turn a custom rule around for the other mode of differentiation: it applies ",
-           name_of(node.prim), " to its seeds, which is not linear\n  in ",
-           to_string(graph().origin()));
+    if (is_linear_in(node.prim, wanted)) {
+      return transpose_rule(node.prim, at, ops::only(cotangents), wanted);
     }
-    if (is_linear) return transpose_rule(node.prim, at, ops::only(cotangents), wanted);
     return transpose(
         [&](const Tangents& tangents) { return Tangents{forward_rule(node.prim, at, tangents)}; },
         at.operands, wanted, cotangents);

@@ -8,6 +8,7 @@ namespace tensmith::autodiff {
 
 using ops::Application;
 using ops::OptionalValue;
+using ops::or_zeros;
 using Wanted = std::vector<bool>;
 
 // The tangent of a primitive without regions, of which some operand has one.
@@ -36,7 +37,6 @@ using LinearMap = absl::FunctionRef<Tangents(const Tangents&)>;
 Tangents transpose(LinearMap map, const Values& like, const Wanted& wanted,
                    const Tangents& cotangents);
 
-Values or_zeros(const Tangents& tangents, const Values& like);
 Wanted present(const Tangents& tangents);
 // Checks a user's tangents against the values, and drops those of integers.
 Tangents accept(Tangents tangents, const Values& values, std::string_view what,

@@ -75,14 +75,6 @@ Value transpose_window(Value cotangent, const Attributes& attributes, const Shap
   return cotangent;
 }
 
-Value transpose_broadcast(Value cotangent, const Shape& shape) {
-  Ints axes;
-  for (int64_t axis = 0; axis < cotangent.rank(); ++axis) {
-    if (shape[axis] != cotangent.size(axis)) axes.push_back(axis);
-  }
-  return axes.empty() ? cotangent : sum(cotangent, axes, true);
-}
-
 Value transpose_pad(Value cotangent, const Application& at, size_t operand) {
   const Value x = at.operands[0];
   const Exprs& low = at.attributes.exprs("low");
@@ -201,7 +193,7 @@ Value transpose_operand(Prim prim, const Application& at, Value cotangent, size_
     case Prim::transpose:
       return movedim(cotangent, axis_range(0, x.rank()), at.attributes.ints("axes"));
     case Prim::broadcast:
-      return transpose_broadcast(cotangent, x.shape());
+      return sum_to_shape(cotangent, x.shape());
     case Prim::slice:
       return transpose_slice(cotangent, at.attributes, x.shape());
     case Prim::window:
