@@ -91,7 +91,7 @@ Tensors Trace::wrap(const Values& values) const {
 }
 
 void Trace::assign(const Tensor& tensor, Value value) {
-  if (read(tensor).type() != value.type()) bug("a tensor is assigned a value of another type");
+  read(tensor);  // checks it, and captures a concrete one
   TensorState& state = Access::state(tensor);
   Frame& frame = frames_.back();
   if (state.scope == frame.scope) {

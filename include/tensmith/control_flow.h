@@ -60,7 +60,7 @@ auto scan(Step step, const State& initial, const Sequence& sequence) {
         detail::require_same_structure(flat, detail::flatten<State>(next), "the next state");
         return returned.keep({std::move(next), std::move(output)});
       },
-      flat.tensors, leaves(sequence)));
+      flat.tensors, tensmith::leaves(sequence)));
 }
 
 }  // namespace tensmith

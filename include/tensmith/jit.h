@@ -92,9 +92,9 @@ class Jitted {
         std::apply(*function_, copies);
       } else {
         auto tree = std::make_shared<Result>(std::apply(*function_, copies));
-        result = {leaves(*tree), tree};
+        result = {tensmith::leaves(*tree), tree};
       }
-      detail::require_unchanged(inputs, leaves(copies));
+      detail::require_unchanged(inputs, tensmith::leaves(copies));
       return result;
     };
   }

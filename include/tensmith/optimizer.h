@@ -35,7 +35,7 @@ class Optimizer {
   template <class Tree>
   Optimizer(std::string name, const Tree& parameters, std::vector<Option> options = {})
       : name_(std::move(name)), options_(std::move(options)) {
-    start(leaves(parameters));
+    start(tensmith::leaves(parameters));
   }
 
   // Updates the floats among the parameters, and its own state, in place. A learning rate that
@@ -66,13 +66,15 @@ class Optimizer {
 // The gradients, scaled down so that their joint 2-norm is at most `max_norm`.
 template <class Tree>
 Tree clip_grad_norm(const Tree& gradients, double max_norm) {
-  return detail::with_tensors(gradients, detail::clip_grad_norm(leaves(gradients), max_norm));
+  return detail::with_tensors(gradients,
+                              detail::clip_grad_norm(tensmith::leaves(gradients), max_norm));
 }
 
 // The gradients, with each element clamped to [-clip_value, clip_value].
 template <class Tree>
 Tree clip_grad_value(const Tree& gradients, double clip_value) {
-  return detail::with_tensors(gradients, detail::clip_grad_value(leaves(gradients), clip_value));
+  return detail::with_tensors(gradients,
+                              detail::clip_grad_value(tensmith::leaves(gradients), clip_value));
 }
 
 }  // namespace tensmith

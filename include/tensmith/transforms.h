@@ -30,7 +30,7 @@ Tensors with_rule(Mode mode, Body function, Rule rule, const Tensors& inputs);
 template <class F, class Result, class... Arguments>
 auto flat_function(F& function, Returned<Result>& returned, const Arguments&... arguments) {
   return [&function, &returned, &arguments...](const Tensors& inputs) {
-    auto copies = with_tensors(Copies<Arguments...>(arguments...), inputs);
+    auto copies = detail::with_tensors(Copies<Arguments...>(arguments...), inputs);
     return returned.keep(std::apply(function, copies));
   };
 }
@@ -41,13 +41,13 @@ auto differentiate(F& function, const Arguments&... arguments) {
   Copies<Arguments...> copies(arguments...);
   const auto chosen = std::make_tuple(std::get<Positions>(copies)...);
   Returned<ResultOf<F, Arguments...>> returned;
-  const Derived derived = value_and_grad(
+  const Derived derived = detail::value_and_grad(
       [&](const Tensors& inputs) {
-        std::tie(std::get<Positions>(copies)...) = with_tensors(chosen, inputs);
+        std::tie(std::get<Positions>(copies)...) = detail::with_tensors(chosen, inputs);
         return returned.keep(std::apply(function, copies));
       },
-      leaves(chosen));
-  auto gradients = with_tensors(chosen, derived.derivatives);
+      tensmith::leaves(chosen));
+  auto gradients = detail::with_tensors(chosen, derived.derivatives);
   if constexpr (sizeof...(Positions) == 1) {
     return std::pair(returned.with(derived.outputs), std::get<0>(std::move(gradients)));
   } else {
@@ -62,17 +62,19 @@ auto custom(F function, R rule) {
     const Copies<Arguments...> copies(arguments...);
     const auto flat_rule = [&](const Tensors& inputs, const Tensors& outputs,
                                const Tensors& seeds) {
-      auto known =
-          std::tuple_cat(with_tensors(copies, inputs), std::make_tuple(returned.with(outputs)));
+      auto known = std::tuple_cat(detail::with_tensors(copies, inputs),
+                                  std::make_tuple(returned.with(outputs)));
       if constexpr (mode == Mode::forward) {
-        return leaves(std::apply(rule, std::tuple_cat(known, with_tensors(copies, seeds))));
+        return tensmith::leaves(
+            std::apply(rule, std::tuple_cat(known, detail::with_tensors(copies, seeds))));
       } else {
-        return leaves(
+        return tensmith::leaves(
             std::apply(rule, std::tuple_cat(known, std::make_tuple(returned.with(seeds)))));
       }
     };
-    return returned.with(with_rule(mode, flat_function(function, returned, arguments...), flat_rule,
-                                   leaves(copies)));
+    return returned.with(detail::with_rule(mode,
+                                           detail::flat_function(function, returned, arguments...),
+                                           flat_rule, tensmith::leaves(copies)));
   };
 }
 
@@ -105,9 +107,9 @@ std::pair<Result, Input> vjp(F function, const Input& input, const Result& cotan
         Input copy = detail::with_tensors(input, inputs);
         const Result result = function(copy);
         detail::require_same_structure(detail::flatten(result), seeds, "the cotangent");
-        return leaves(result);
+        return tensmith::leaves(result);
       },
-      leaves(input), seeds.tensors);
+      tensmith::leaves(input), seeds.tensors);
   return {detail::with_tensors(cotangent, derived.outputs),
           detail::with_tensors(input, derived.derivatives)};
 }
@@ -117,8 +119,8 @@ template <class F, class Input>
 auto jvp(F function, const Input& input, const Input& tangent) {
   detail::require_same_structure(detail::flatten(input), detail::flatten(tangent), "the tangent");
   detail::Returned<detail::ResultOf<F, Input>> returned;
-  const detail::Derived derived =
-      detail::jvp(detail::flat_function(function, returned, input), leaves(input), leaves(tangent));
+  const detail::Derived derived = detail::jvp(detail::flat_function(function, returned, input),
+                                              tensmith::leaves(input), tensmith::leaves(tangent));
   return std::pair(returned.with(derived.outputs), returned.with(derived.derivatives));
 }
 
@@ -134,7 +136,7 @@ auto jacobian(F function) {
 
 template <class F>
 auto hessian(F function) {
-  return jacobian(jacobian(std::move(function)));
+  return tensmith::jacobian(tensmith::jacobian(std::move(function)));
 }
 
 // A function that applies `function` to each slice of its arguments, and stacks the results along
@@ -151,7 +153,7 @@ auto vmap(F function, const Axes& axes = {}) {
 // The same values, as constants to every derivative.
 template <class Tree>
 Tree stop_gradient(const Tree& tree) {
-  return detail::with_tensors(tree, detail::stop_gradient(leaves(tree)));
+  return detail::with_tensors(tree, detail::stop_gradient(tensmith::leaves(tree)));
 }
 
 // The same function, whose backward pass computes its values again instead of keeping them.

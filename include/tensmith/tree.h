@@ -62,7 +62,7 @@ void locate_elements(T& tuple, Places& places, std::index_sequence<I...> /*posit
   static_assert(!(std::is_reference_v<std::tuple_element_t<I, T>> || ...),
                 "a tree holds its tensors by value: use std::make_tuple, not std::tie");
   using std::get;
-  (locate(get<I>(tuple), places), ...);
+  (detail::locate(get<I>(tuple), places), ...);
 }
 
 template <class T, class... Fields>
@@ -71,7 +71,7 @@ void locate_fields(const std::tuple<Fields&...>& fields, Places& places) {
   constexpr size_t room = (((sizeof(Fields) + alignof(T) - 1) / alignof(T)) + ... +
                            (std::is_polymorphic_v<T> || std::is_empty_v<T> ? 1 : 0));
   static_assert(room * alignof(T) >= sizeof(T), "fields() must list every member of the struct");
-  std::apply([&](Fields&... field) { (locate(field, places), ...); }, fields);
+  std::apply([&](Fields&... field) { (detail::locate(field, places), ...); }, fields);
 }
 
 template <class T>
@@ -82,7 +82,7 @@ void locate(T& tree, Places& places) {
     places.note(tree.defined());
     if (tree.defined()) places.tensors.push_back(&tree);
   } else if constexpr (requires { tree.fields(); }) {
-    locate_fields<T>(tree.fields(), places);
+    detail::locate_fields<T>(tree.fields(), places);
   } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
     places.note(tree);
   } else if constexpr (std::convertible_to<T, std::string_view>) {
@@ -91,12 +91,12 @@ void locate(T& tree, Places& places) {
     places.structure += text;
   } else if constexpr (kIsOptional<Plain>) {
     places.note(tree.has_value());
-    if (tree) locate(*tree, places);
+    if (tree) detail::locate(*tree, places);
   } else if constexpr (requires { typename T::allocator_type; }) {
     places.note(tree.size());
-    for (auto& element : tree) locate(element, places);
+    for (auto& element : tree) detail::locate(element, places);
   } else if constexpr (requires { std::tuple_size<Plain>::value; }) {
-    locate_elements(tree, places, std::make_index_sequence<std::tuple_size_v<Plain>>());
+    detail::locate_elements(tree, places, std::make_index_sequence<std::tuple_size_v<Plain>>());
   } else {
     static_assert(std::is_empty_v<T>,
                   "this type is not a tree; give it `auto fields() { return std::tie(...); }`");
@@ -119,9 +119,9 @@ Places places_of(const T& tree) {
   Places places;
   if constexpr (std::is_array_v<T>) {
     const auto* text = tree;
-    locate(text, places);
+    detail::locate(text, places);
   } else {
-    locate(const_cast<T&>(tree), places);  // `fields` need not have a const overload
+    detail::locate(const_cast<T&>(tree), places);  // `fields` need not have a const overload
   }
   return places;
 }
@@ -129,14 +129,14 @@ Places places_of(const T& tree) {
 template <class... Trees>
 Flat flatten(const Trees&... trees) {
   Flat flat;
-  (append(flat, places_of(trees)), ...);
+  (append(flat, detail::places_of(trees)), ...);
   return flat;
 }
 
 // The tree with other tensors in place of its own.
 template <class T>
 T with_tensors(T tree, const Tensors& tensors) {
-  fill(places_of(tree), tensors);
+  fill(detail::places_of(tree), tensors);
   return tree;
 }
 
@@ -150,9 +150,9 @@ using ResultOf = std::decay_t<std::invoke_result_t<F&, std::decay_t<const Argume
 template <class T>
 class Returned {
  public:
-  Tensors keep(T tree) { return flatten(tree_.emplace(std::move(tree))).tensors; }
+  Tensors keep(T tree) { return detail::flatten(tree_.emplace(std::move(tree))).tensors; }
   const T& tree() const { return *tree_; }
-  T with(const Tensors& tensors) const { return with_tensors(*tree_, tensors); }
+  T with(const Tensors& tensors) const { return detail::with_tensors(*tree_, tensors); }
 
  private:
   std::optional<T> tree_;
