@@ -11,6 +11,7 @@
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
+#include "ops/random.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
@@ -150,7 +151,7 @@ DERIVATIVE("attention", .backward = attention_backward);
 // any, with the rank of the scores. It has the attributes {causal} and, where that is known,
 // {scale}.
 Value attention(Value query, Value key, Value value, OptionalValue mask, bool is_causal,
-                std::optional<double> scale, bool grouped_heads) {
+                std::optional<double> scale, bool grouped_heads, double dropout_p) {
   auto refusal = [query, key, value] {
     return concat("cannot attend from ", to_string(query.type()), " to the keys ",
                   to_string(key.type()), " and values ", to_string(value.type()), ": ");
@@ -180,19 +181,19 @@ Value attention(Value query, Value key, Value value, OptionalValue mask, bool is
   if (!scale && depth.is_constant()) scale = 1 / std::sqrt(Scalar(depth).number());
   Attributes attributes = {{"causal", Expr(is_causal ? 1 : 0)}};
   if (scale) attributes.set("scale", *scale);
+  if (dropout_p != 0) {
+    const Attention plain(attributes, operands);
+    const Value weights = dropout(plain.weights(), dropout_p);
+    return to(prims::matmul(weights, widen(plain.value)), query.dtype());
+  }
   return prims::composite("attention", operands, attributes, [&](const Values& inner) {
     return Values{Attention(attributes, inner).result()};
   })[0];
 }
 ATEN_OP(
-    [](Value query, Value key, Value value, OptionalValue mask, double dropout, bool is_causal,
+    [](Value query, Value key, Value value, OptionalValue mask, double dropout_p, bool is_causal,
        std::optional<double> scale, bool grouped_heads) {
-      if (dropout != 0) {
-        fail(
-            "cannot drop out attention weights at random: call eval() on the model before "
-            "exporting it");
-      }
-      return attention(query, key, value, mask, is_causal, scale, grouped_heads);
+      return attention(query, key, value, mask, is_causal, scale, grouped_heads, dropout_p);
     },
     "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
     "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, bool enable_gqa=False)");

@@ -9,7 +9,8 @@ namespace tensmith::ops {
 
 // On [..., heads, length, features] tensors. A boolean mask is true where a query may attend, and
 // a float mask is added to the scores. A query that may attend to nothing gives zeros.
+// With dropout it is no composite, and a backward pass keeps the weights and their mask.
 Value attention(Value query, Value key, Value value, OptionalValue mask, bool is_causal,
-                std::optional<double> scale, bool grouped_heads);
+                std::optional<double> scale, bool grouped_heads, double dropout_p = 0);
 
 }  // namespace tensmith::ops

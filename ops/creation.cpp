@@ -91,6 +91,9 @@ Value zeros(Graph& graph, const Shape& shape, OptionalDType dtype) {
 }
 ATEN_OP(zeros, "zeros(SymInt[] size, " TENSOR_OPTIONS ")",
         "empty.memory_format(SymInt[] size, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+ATEN_OP([](Graph& graph, const Shape& shape, const Ints& /*physical_layout*/,
+           OptionalDType dtype) { return zeros(graph, shape, dtype); },
+        "empty_permuted(SymInt[] size, int[] physical_layout, " TENSOR_OPTIONS ")");
 
 Value ones(Graph& graph, const Shape& shape, OptionalDType dtype) {
   return full(graph, shape, 1.0, dtype);
