@@ -45,6 +45,15 @@ Graph differentiate(const Graph& graph, const CompileOptions& options, StageLog&
   return result;
 }
 
+// A reader makes a literal of a tensor of one element, and a literal has no gradient.
+void keep_as_parameters(captured::Model& model, const std::vector<std::string>& names) {
+  for (captured::Stored& stored : model.body.stored) {
+    if (stored.parameter_name.empty() && std::ranges::count(names, stored.name) != 0) {
+      stored.parameter_name = stored.name;
+    }
+  }
+}
+
 struct Imported {
   Graph graph;
   std::string_view format;
@@ -55,6 +64,7 @@ Imported import_model(const auto& source, const CompileOptions& options, StageLo
   log.start("read");
   captured::Model model = read_model(source);
   choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
+  keep_as_parameters(model, options.vjp);
   log.dump_result("txt", [&] { return to_string(model); });
   log.start("lower");
   Graph graph = training ? training->lower(model) : lower(model);

@@ -5,6 +5,7 @@
 #include "frontend/onnx/operands.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/replay.h"
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
@@ -55,6 +56,11 @@ Values run_trip(Operation& op, const captured::Block& body, const Values& state)
   return next;
 }
 
+Expr trip_count(Value limit, Value condition) {
+  return integers(where(condition, maximum(limit, 0), 0), 0, "the trips").front();
+}
+
+// A loop that turns out to run for its whole trip count becomes a scan, which has a gradient.
 Values loop_while(Operation& op, const captured::Block& body, const OptionalValue& limit,
                   const Values& initial) {
   const bool heeds_condition = op.optional_input(1).has_value();
@@ -62,8 +68,27 @@ Values loop_while(Operation& op, const captured::Block& body, const OptionalValu
     if (!limit) return state[1];
     return heeds_condition ? (state[0] < *limit) & state[1] : state[0] < *limit;
   };
-  return prims::while_loop(initial, proceed,
-                           [&](const Values& state) { return run_trip(op, body, state); });
+  bool ends_early = false;
+  const auto step = [&](Values state) {
+    if (heeds_condition) state[1] = full_like(state[1], 1);
+    Values next = run_trip(op, body, state);
+    ends_early = heeds_condition && known_truth(next[1]) != true;
+    return next;
+  };
+  const Region draft = op.graph().build_region(
+      {}, [&](const Values&) { return prims::while_loop(initial, proceed, step); });
+  Replay replay(op.graph());
+  if (!limit || ends_early) return replay.call(draft, {});
+
+  const Node& loop = *draft.results[0].node;
+  for (const Node* node : draft.nodes) {
+    if (node != &loop) replay.copy(*node);
+  }
+  Values results =
+      prims::scan(op.graph(), trip_count(*limit, initial[1]), replay(loop.operands), {},
+                  [&](const Values& state) { return replay.call(loop.regions[1], state); });
+  results.resize(initial.size());
+  return results;
 }
 
 // The number of trips sizes the scan outputs, so the body must not end the loop.
@@ -73,8 +98,7 @@ Values loop_with_scan_outputs(Operation& op, const captured::Block& body,
       "scan outputs are supported only in a loop that has a trip count and cannot end early";
   if (!limit) fail(kRefusal);
   const bool heeds_condition = op.optional_input(1).has_value();
-  const Expr trips = integers(where(initial[1], maximum(*limit, 0), 0), 0, "the trips").front();
-  return prims::scan(op.graph(), trips, initial, {}, [&](Values state) {
+  return prims::scan(op.graph(), trip_count(*limit, initial[1]), initial, {}, [&](Values state) {
     if (heeds_condition) state[1] = full_like(state[1], 1);
     Values next = run_trip(op, body, state);
     if (heeds_condition && known_truth(next[1]) != true) fail(kRefusal);
