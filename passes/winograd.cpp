@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "ir/builder.h"
+#include "ir/kernel.h"
 #include "ir/register_tile.h"
 #include "ir/rewrite.h"
+#include "passes/fusion/view_index.h"
 #include "passes/preparable.h"
 #include "passes/tile_transform.h"
 
@@ -17,6 +19,8 @@ constexpr int64_t kTaps = 3;
 constexpr double kWeightBytesPerCycle = 4;
 constexpr double kTransformCycles = 1.3;  // for each element on either side of the products
 constexpr double kRequiredGain = 1.2;     // pays for the larger weights and rounding errors
+// For each weight that a call transforms, beyond the gathering that the direct form also needs.
+constexpr double kWeightTransformCycles = 0.5;
 
 // A tile of outputs is `output * ((weight * taps) . (input * pixels))`, along each axis.
 struct Basis {
@@ -58,26 +62,27 @@ Basis basis_for(int64_t tile) {
   return basis;
 }
 
-bool is_candidate(const Node& node, const Preparable& preparable) {
-  if (node.prim != Prim::convolution) return false;
-  const Value x = node.operands[0];
-  const Value weight = node.operands[1];
-  const Ints ones = {1, 1};
-  return x.rank() == 4 && x.dtype() == DType::f32 && node.types[0].dtype == DType::f32 &&
-         preparable.is_dense(weight) && weight.size(0) == 1 && weight.size(1) == kTaps &&
-         weight.size(2) == kTaps && node.attributes.ints("strides") == ones &&
-         node.attributes.ints("dilations") == ones && node.types[0].shape[1].is_constant() &&
-         node.types[0].shape[2].is_constant() && node.types[0].element_count() != 0;
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix[0].size());
+  for (const std::vector<double>& row : matrix) {
+    for (size_t column = 0; column < row.size(); ++column) result[column].push_back(row[column]);
+  }
+  return result;
 }
 
-// The side of the fastest tile, or 0 for the direct convolution.
-int64_t choose_tile(const Node& node, const Target& target) {
-  const Shape& shape = node.types[0].shape;
+bool is_tileable(const Type& type) {
+  return type.dtype == DType::f32 && type.rank() == 4 && type.shape[1].is_constant() &&
+         type.shape[2].is_constant() && type.element_count() != 0;
+}
+
+// The side of the fastest tile, or 0 for the direct convolution. `shape` is that of its result.
+int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_weights,
+                    const Target& target) {
   const auto number = [](const Expr& size) {
     return static_cast<double>(std::max<int64_t>(size.bounds().low, 1));
   };
   const double images = number(shape[0]);
-  const double inputs = number(node.operands[0].size(-1));
+  const double inputs = number(channels);
   const double outputs = number(shape[3]);
   const auto products = [&](double rows, double positions) {
     const double weights = positions * inputs * outputs;
@@ -92,8 +97,9 @@ int64_t choose_tile(const Node& node, const Target& target) {
   for (const int64_t tile : {2, 4}) {
     const double tiles = images * number(ceil_div(shape[1], tile) * ceil_div(shape[2], tile));
     const auto positions = static_cast<double>((tile + kTaps - 1) * (tile + kTaps - 1));
-    const double cycles =
+    double cycles =
         products(tiles, positions) + (tiles * positions * (inputs + outputs) * kTransformCycles);
+    if (!has_fixed_weights) cycles += positions * inputs * outputs * kWeightTransformCycles;
     if (cycles < best_cycles) {
       best = tile;
       best_cycles = cycles;
@@ -102,33 +108,119 @@ int64_t choose_tile(const Node& node, const Target& target) {
   return best;
 }
 
-// Each tile's transformed values are stored together, on both sides of the products.
-Value convolve(const Node& node, Value x, Value weight, int64_t tile) {
+// Transforms the windows of an image that start a tile apart, and gives [position, tile, channel].
+// Each tile's transformed values are stored together. `result` is the shape that the tiles cover.
+Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t tile,
+                      const Matrix& matrix) {
+  const int64_t side = std::ssize(matrix[0]);
+  const auto high = [&](int64_t axis) {
+    return round_up(result[axis], tile) + (side - tile) - low[axis - 1] - x.size(axis);
+  };
+  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), {0, low[0], low[1], 0},
+                 {0, high(1), high(2), 0});
+  x = prims::window(x, {1, 2}, {side, side}, {tile, tile}, {1, 1});
+  x = tile_transform(prims::transpose(x, {0, 1, 2, 4, 5, 3}), 3, matrix);
+  const Shape flat = {x.size(0) * x.size(1) * x.size(2), x.size(3) * x.size(4), x.size(5)};
+  return prims::transpose(prims::reshape(x, flat), {1, 0, 2});
+}
+
+// The distance in memory between neighbours along an axis of a chain of views, if it is a number.
+std::optional<int64_t> stride_of(Value value, int64_t axis) {
+  Exprs index = fusion::counters_over(value.shape(), "i");
+  const Expr counter = index[axis];
+  if (counter.is_constant()) return std::nullopt;
+  for (; has_trait(value.node->prim, trait::view); value = value.node->operands[0]) {
+    index = fusion::operand_index(*value.node, index);
+  }
+  const std::optional<Expr> stride = stride_along(flatten(index, value.shape()), counter);
+  if (!stride || !stride->is_constant()) return std::nullopt;
+  return std::abs(stride->constant());
+}
+
+// Gives [position, input, output]. Weights that each call transforms are taken in the order in
+// which they lie in memory.
+Value transform_weights(Value weight, const Basis& basis, bool is_fixed) {
+  const Expr positions = std::ssize(basis.weight) * std::ssize(basis.weight);
+  if (is_fixed) {
+    return prims::reshape(tile_transform(weight, 1, basis.weight),
+                          {positions, weight.size(3), weight.size(4)});
+  }
+  const bool inputs_last = stride_of(weight, 3) < stride_of(weight, 4);
+  weight = prims::transpose(weight, inputs_last ? Ints{0, 4, 1, 2, 3} : Ints{0, 3, 1, 2, 4});
+  weight = prims::reshape(tile_transform(weight, 2, basis.weight),
+                          {weight.size(1), positions, weight.size(4)});
+  return prims::transpose(weight, inputs_last ? Ints{1, 2, 0} : Ints{1, 0, 2});
+}
+
+std::optional<Value> convolve(const Node& node, Value x, Value weight, const Preparable& preparable,
+                              const Target& target) {
+  const Shape& shape = node.types[0].shape;
+  const bool is_fixed = preparable.is_fixed(node.operands[1]);
+  const Ints ones = {1, 1};
+  if (!is_tileable(node.types[0]) || x.dtype() != DType::f32 ||
+      (is_fixed && !preparable.is_dense(node.operands[1])) || weight.size(0) != 1 ||
+      weight.size(1) != kTaps || weight.size(2) != kTaps ||
+      node.attributes.ints("strides") != ones || node.attributes.ints("dilations") != ones) {
+    return std::nullopt;
+  }
+  const int64_t tile = choose_tile(shape, x.size(-1), is_fixed, target);
+  if (tile == 0) return std::nullopt;
   const Basis basis = basis_for(tile);
   const int64_t side = tile + kTaps - 1;
-  const Shape& shape = node.types[0].shape;
-  const Expr& batch = shape[0];
   const Expr down = ceil_div(shape[1], tile);
   const Expr across = ceil_div(shape[2], tile);
-  const Expr inputs = x.size(-1);
-  const Expr& outputs = shape[3];
 
-  const Exprs& low = node.attributes.exprs("low");
-  const Exprs& high = node.attributes.exprs("high");
-  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), {0, low[0], low[1], 0},
-                 {0, high[0] + down * tile - shape[1], high[1] + across * tile - shape[2], 0});
-  x = prims::window(x, {1, 2}, {side, side}, {tile, tile}, {1, 1});
-  x = tile_transform(prims::transpose(x, {0, 1, 2, 4, 5, 3}), 3, basis.input);
-  x = prims::transpose(prims::reshape(x, {batch * down * across, side * side, inputs}), {1, 0, 2});
-
-  weight = prims::reshape(tile_transform(weight, 1, basis.weight), {side * side, inputs, outputs});
-
+  x = transform_tiles(x, node.attributes.exprs("low"), shape, tile, basis.input);
+  weight = transform_weights(weight, basis, is_fixed);
   Value y = prims::clone(prims::transpose(prims::matmul(x, weight), {1, 0, 2}));
-  y = tile_transform(prims::reshape(y, {batch, down, across, side, side, outputs}), 3,
+  y = tile_transform(prims::reshape(y, {shape[0], down, across, side, side, shape[3]}), 3,
                      basis.output);
   y = prims::reshape(prims::transpose(y, {0, 1, 3, 2, 4, 5}),
-                     {batch, down * tile, across * tile, outputs});
+                     {shape[0], down * tile, across * tile, shape[3]});
   return prims::slice(y, Exprs(4), Ints(4, 1), shape);
+}
+
+// The image, if the value is its 3x3 windows as a matrix [pixel, tap and channel].
+std::optional<Value> image_behind_patches(Value patches) {
+  if (patches.rank() != 2 || patches.node->prim != Prim::reshape) return std::nullopt;
+  const Node& turned = *patches.node->operands[0].node;
+  if (turned.prim != Prim::transpose || turned.attributes.ints("axes") != Ints{0, 1, 2, 4, 5, 3}) {
+    return std::nullopt;
+  }
+  const Node& window = *turned.operands[0].node;
+  const Attributes plain = {{"axes", Exprs{1, 2}},
+                            {"shape", Exprs{kTaps, kTaps}},
+                            {"strides", Exprs{1, 1}},
+                            {"dilations", Exprs{1, 1}}};
+  if (window.prim != Prim::window || window.attributes != plain) return std::nullopt;
+  const Value image = window.operands[0];
+  const Shape& all = window.types[0].shape;
+  const Shape matrix = {all[0] * all[1] * all[2], kTaps * kTaps * all[3]};
+  return is_tileable(image.type()) && patches.shape() == matrix ? std::optional(image)
+                                                                : std::nullopt;
+}
+
+// A convolution's weight gradient is a matrix [output, pixel] times the image's patches. It is the
+// adjoint of `convolve` in the weights: the same steps backwards, with transposed matrices.
+std::optional<Value> correlate(const Node& node, Value rows, Value patches, const Target& target) {
+  const std::optional<Value> image = image_behind_patches(patches);
+  if (!image || node.types[0].dtype != DType::f32) return std::nullopt;
+  const Expr outputs = rows.size(0);
+  const Expr inputs = image->size(3);
+  const Shape shape = {image->size(0), image->size(1) - (kTaps - 1), image->size(2) - (kTaps - 1),
+                       outputs};
+  const int64_t tile = product(shape) == 0 ? 0 : choose_tile(shape, inputs, false, target);
+  if (tile == 0) return std::nullopt;
+  const Basis basis = basis_for(tile);
+  const int64_t side = tile + kTaps - 1;
+
+  const Value x = transform_tiles(*image, {0, 0}, shape, tile, basis.input);
+  const Value y = transform_tiles(prims::reshape(prims::transpose(rows, {1, 0}), shape), {0, 0},
+                                  shape, tile, transposed(basis.output));
+  Value sums = prims::matmul(prims::transpose(y, {0, 2, 1}), x);
+  sums = prims::reshape(prims::clone(prims::transpose(sums, {1, 0, 2})),
+                        {outputs, side, side, inputs});
+  return prims::reshape(tile_transform(sums, 1, transposed(basis.weight)), node.types[0].shape);
 }
 
 }  // namespace
@@ -138,10 +230,13 @@ Graph use_winograd(const Graph& graph, const Target& target) {
   return rewrite(graph,
                  [&](Graph&, const Node& node, const Values& operands,
                      const std::vector<Region>&) -> std::optional<Values> {
-                   const int64_t tile =
-                       is_candidate(node, preparable) ? choose_tile(node, target) : 0;
-                   if (tile == 0) return std::nullopt;
-                   return Values{convolve(node, operands[0], operands[1], tile)};
+                   std::optional<Value> result;
+                   if (node.prim == Prim::convolution) {
+                     result = convolve(node, operands[0], operands[1], preparable, target);
+                   } else if (node.prim == Prim::matmul) {
+                     result = correlate(node, operands[0], operands[1], target);
+                   }
+                   return result ? std::optional(Values{*result}) : std::nullopt;
                  });
 }
 
