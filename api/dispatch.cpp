@@ -2,6 +2,7 @@
 
 #include "api/executable.h"
 #include "ir/error.h"
+#include "ops/hidden_writes.h"
 #include "ops/registration.h"
 
 namespace tensmith::api {
@@ -67,6 +68,13 @@ Tensors call_for_list(const char* target, std::initializer_list<Given> arguments
       const Given* next = arguments.begin();
       for (const ops::Parameter& parameter : op->schema.parameters) {
         boxed.push_back(parameter.is_hint() ? Argument() : Boxer(trace).box(*next++));
+      }
+      for (const auto& [position, value] :
+           ops::take_hidden_writes(trace.graph(), op->schema, boxed)) {
+        const std::span before = std::span(op->schema.parameters).first(position);
+        const size_t hints = std::ranges::count_if(before, &ops::Parameter::is_hint);
+        const Given& target = arguments.begin()[position - hints];
+        trace.assign(**std::get<const std::optional<Tensor>*>(target), value);
       }
       ops::Call bound(trace.graph(), op->schema, std::move(boxed));
       return op->invoke(op->function, bound);

@@ -137,7 +137,7 @@ TracedGraph Trace::finish(const Values& results, Captures captures) {
   }
 
   TracedGraph traced;
-  absl::flat_hash_map<const Node*, int> input_of_parameter;
+  absl::flat_hash_map<std::string, int> input_of_parameter;
   for (const auto& [snapshot, parameter] : captures_) {
     const Value last = read(snapshot.tensor);
     const bool varies = last != parameter || captures == Captures::inputs ||
@@ -153,7 +153,7 @@ TracedGraph Trace::finish(const Values& results, Captures captures) {
       traced.captured.push_back(snapshot.tensor);
     }
     const Value input = graph_.add_input(std::move(description), parameter.type());
-    input_of_parameter[parameter.node] = input.index;
+    input_of_parameter[graph_.signature().inputs.back().name] = input.index;
     if (last != parameter) update(input, last);
   }
   for (const auto& [state, snapshot] : watched_) traced.snapshots.push_back(snapshot);
@@ -161,7 +161,8 @@ TracedGraph Trace::finish(const Values& results, Captures captures) {
   traced.graph = rewrite(graph_,
                          [&](Graph& graph, const Node& node, const Values& /*operands*/,
                              const std::vector<Region>& /*regions*/) -> std::optional<Values> {
-                           auto found = input_of_parameter.find(&node);
+                           if (node.prim != Prim::parameter) return std::nullopt;
+                           auto found = input_of_parameter.find(node.attributes.text("name"));
                            if (found == input_of_parameter.end()) return std::nullopt;
                            return Values{graph.body().arguments[found->second]};
                          });

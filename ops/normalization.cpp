@@ -8,6 +8,7 @@
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
+#include "ops/hidden_writes.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -269,6 +270,21 @@ Statistics updated_statistics(Value x, const Statistics& running, const Operand&
   };
   return {blend(running.mean, measured.mean),
           blend(running.variance, measured.variance * count / (count - 1))};
+}
+
+std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
+                                            Arguments& arguments) {
+  if (schema.name != "batch_norm" && schema.name != "instance_norm") return {};
+  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining, kMomentum, kEps };
+  const Call bound(graph, schema, arguments);
+  if (!bound.get<bool>(kTraining) || !bound.get<OptionalValue>(kMean)) return {};
+  const Statistics updated = updated_statistics(
+      bound.get<Value>(kInput), {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
+      bound.get<Operand>(kMomentum), bound.get<double>(kEps),
+      schema.name == "batch_norm" ? Samples::batch : Samples::instance);
+  arguments[kMean] = arguments[kVariance] = {};
+  arguments[kMomentum] = {0.0};
+  return {{kMean, updated.mean}, {kVariance, updated.variance}};
 }
 
 Value instance_norm(Value x, OptionalValue weight, OptionalValue bias, double eps) {

@@ -4,7 +4,7 @@
 
 #include "frontend/aten/strides.h"
 #include "ir/builder.h"
-#include "ops/normalization.h"
+#include "ops/hidden_writes.h"
 #include "ops/registration.h"
 
 namespace tensmith::aten {
@@ -223,7 +223,10 @@ void BlockLowering::lower_operator(const Call& call) {
                         keywords);
   }
   ops::Arguments arguments = op.schema.bind(std::move(positional), keywords);
-  update_statistics(call, op.schema, arguments);
+  for (const auto& [position, value] : ops::take_hidden_writes(graph_, op.schema, arguments)) {
+    const std::string& name = op.schema.parameters[position].name;
+    tensors_.write(tensor(argument(call, position, name.c_str())), value);
+  }
   const Values results = call_bound(op, graph_, arguments);
   const Aliasing aliasing = aliasing_of(op.schema, arguments);
   // An in-place view, such as `unsqueeze_`, changes no element.
@@ -254,24 +257,6 @@ void BlockLowering::lower_operator(const Call& call) {
     }
     define_tensor(call.results[i], result);
   }
-}
-
-// In training, these two write to their running statistics, though their schemas do not say so.
-// What is left of the call needs none.
-void BlockLowering::update_statistics(const Call& call, const ops::Schema& schema,
-                                      ops::Arguments& arguments) {
-  if (schema.name != "batch_norm" && schema.name != "instance_norm") return;
-  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining, kMomentum, kEps };
-  const ops::Call bound(graph_, schema, arguments);
-  if (!bound.get<bool>(kTraining) || !bound.get<ops::OptionalValue>(kMean)) return;
-  const ops::Statistics updated = ops::updated_statistics(
-      bound.get<Value>(kInput), {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
-      bound.get<ops::Operand>(kMomentum), bound.get<double>(kEps),
-      schema.name == "batch_norm" ? ops::Samples::batch : ops::Samples::instance);
-  tensors_.write(tensor(argument(call, kMean, "running_mean")), updated.mean);
-  tensors_.write(tensor(argument(call, kVariance, "running_var")), updated.variance);
-  arguments[kMean] = arguments[kVariance] = {};
-  arguments[kMomentum] = {0.0};
 }
 
 void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,

@@ -56,7 +56,6 @@ class BlockLowering {
   void lower_call(const Call& call);
   void lower_operator(const Call& call);
   ops::Argument box(const Argument& argument);
-  void update_statistics(const Call& call, const ops::Schema& schema, ops::Arguments& arguments);
   void define_aliases(const Call& call, const ops::Operator& op, const ops::Arguments& arguments,
                       Aliasing aliasing, bool is_in_place, const Values& results);
   void write_results(const Call& call, const Argument::List& targets, const Values& results);

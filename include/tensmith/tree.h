@@ -71,7 +71,11 @@ void locate_fields(const std::tuple<Fields&...>& fields, Places& places) {
   constexpr size_t room = (((sizeof(Fields) + alignof(T) - 1) / alignof(T)) + ... +
                            (std::is_polymorphic_v<T> || std::is_empty_v<T> ? 1 : 0));
   static_assert(room * alignof(T) >= sizeof(T), "fields() must list every member of the struct");
-  std::apply([&](Fields&... field) { (detail::locate(field, places), ...); }, fields);
+  std::apply(
+      [&](Fields&... field) {
+        (detail::locate(const_cast<std::remove_const_t<Fields>&>(field), places), ...);
+      },
+      fields);
 }
 
 template <class T>

@@ -18,7 +18,7 @@ constexpr int64_t kWidth = 128;
 Tensor pointwise(const Tensor& x, const Tensor& w) {
   const Tensor a = tanh(x * w + 1) * sigmoid(x - w);
   const Tensor b = sqrt(abs(a) + 0.5) / (exp(-x) + 2);
-  return where(a > b, sin(a) * b, relu(b - a));
+  return where(a > b, sin(a) * b, relu(b - a)) + x;
 }
 
 Tensor mlp(const Tensor& x, const Tensor& w) {

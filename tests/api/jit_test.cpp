@@ -115,7 +115,7 @@ struct Layer {
   Tensor weight, bias;
   std::optional<Tensor> gate;
   int repeats = 1;
-  auto fields() { return std::tie(weight, bias, gate, repeats); }
+  auto fields() const { return std::tie(weight, bias, gate, repeats); }
 };
 
 TEST(Jit, TakesAndReturnsNestedContainers) {

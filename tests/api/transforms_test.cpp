@@ -1,5 +1,6 @@
 // Derivatives, batching, control flow and optimizers, against formulas worked out on paper.
 #include <cmath>
+#include <set>
 
 #include "api/testing.h"
 
@@ -140,6 +141,46 @@ TEST(Checkpoint, RepeatsTheSameDropout) {
   EXPECT_THAT(slopes, Holds(kept));
 }
 
+TEST(Transforms, ReadACaptureThatChangesFromWithinEachKindOfRegion) {
+  Tensor scale = tensor(2.0);
+  const auto times = [&](const Tensor& x) { return x * scale; };
+  const auto custom = custom_vjp(times, [&](const Tensor& /*x*/, const Tensor& /*y*/,
+                                            const Tensor& seed) { return times(seed); });
+  const auto function = value_and_grad([&](const Tensor& x) {
+    const Tensor y = custom(checkpoint(times)(x));
+    const Tensor z = cond(y > 0, [&] { return times(y); }, [&] { return -y; });
+    const auto step = [&](const Tensor& carried, const Tensor& /*slice*/) {
+      return std::pair(times(carried), std::tuple());
+    };
+    return vmap(times)(scan(step, z, arange(2)).first.unsqueeze(0)).sum();
+  });
+  const auto compiled = jit(function);
+  for (double value : {2.0, 3.0, 0.5}) {
+    scale.assign(tensor(value));
+    for (const auto& [result, slope] : {compiled(tensor(10.0)), function(tensor(10.0))}) {
+      EXPECT_THAT(result, Holds({10 * std::pow(value, 6)}));
+      EXPECT_THAT(slope, Holds({std::pow(value, 6)}));
+    }
+  }
+}
+
+TEST(BatchNorm, UpdatesItsRunningStatisticsUnderGrad) {
+  Tensor mean = tensor({0.0});
+  Tensor variance = tensor({1.0});
+  const auto loss = [&](const Tensor& weight, const Tensor& x, bool training) {
+    return batch_norm(x, weight, {}, mean, variance, training, 0.25, 0)[1][0];
+  };
+  const auto step = jit(grad(loss));
+  const Tensor x = tensor({1.0, 7.0}, {2, 1});  // of mean 4, and unbiased variance 18
+  EXPECT_THAT(step(tensor({1.0}), x, true), Holds({1}));
+  EXPECT_THAT(mean, Holds({1}));
+  EXPECT_THAT(variance, Holds({5.25}));
+  EXPECT_THAT(step(tensor({1.0}), x, false), Holds({6 / std::sqrt(5.25)}));
+  loss(tensor({1.0}), x, true);
+  EXPECT_THAT(mean, Holds({1.75}));
+  EXPECT_THAT(step(tensor({1.0}), x, false), Holds({5.25 / std::sqrt(8.4375)}));
+}
+
 TEST(ControlFlow, BranchesOnAValue) {
   const auto function = jit(value_and_grad([](const Tensor& x) {
     return cond(x > 0, [&] { return Line{cube(x), x}; }, [&] { return Line{-x, x}; }).slope;
@@ -187,6 +228,16 @@ TEST(ControlFlow, ScansASequenceOfAnyLength) {
   EXPECT_THAT(slope, Holds({6}));
   EXPECT_THAT(function(tensor(2.0), tensor({1.0, 0.0, 0.0, 0.0})).second, Holds({12}));
   EXPECT_FAILS(horner(tensor(2.0), tensor(1.0)), "cannot scan over f64[]");
+}
+
+TEST(ControlFlow, DrawsAnewInEachIteration) {
+  const auto step = [](const Tensor& count, const Tensor& /*slice*/) {
+    return std::pair(count + 1, rand({}, DType::f64));
+  };
+  const auto [count, draws] = scan(step, tensor(0), arange(20));
+  EXPECT_EQ(count.item<int>(), 20);
+  const Numbers values = draws.to_vector<double>();
+  EXPECT_EQ(std::set(values.begin(), values.end()).size(), 20U);
 }
 
 TEST(Optimizer, FollowsAdamWAsCaptureAsArgumentAndOutOfJit) {
