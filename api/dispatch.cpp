@@ -57,6 +57,15 @@ class Boxer {
   Trace& trace_;
 };
 
+// One integer fills all the places of an `int[2]`.
+Argument repeated(Argument argument, const ops::Parameter& parameter) {
+  auto* list = std::get_if<Argument::List>(&argument.value);
+  if (list == nullptr || list->size() != 1) return argument;
+  const char places = parameter.type[parameter.type.find('[') + 1];
+  if (places > '1' && places <= '9') list->resize(places - '0', Argument(list->front()));
+  return argument;
+}
+
 }  // namespace
 
 Tensors call_for_list(const char* target, std::initializer_list<Given> arguments) {
@@ -67,7 +76,8 @@ Tensors call_for_list(const char* target, std::initializer_list<Given> arguments
       ops::Arguments boxed;
       const Given* next = arguments.begin();
       for (const ops::Parameter& parameter : op->schema.parameters) {
-        boxed.push_back(parameter.is_hint() ? Argument() : Boxer(trace).box(*next++));
+        boxed.push_back(parameter.is_hint() ? Argument()
+                                            : repeated(Boxer(trace).box(*next++), parameter));
       }
       for (const auto& [position, value] :
            ops::take_hidden_writes(trace.graph(), op->schema, boxed)) {

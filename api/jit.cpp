@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "api/executable.h"
+#include "compiler/native_preparations.h"
 #include "ir/error.h"
 
 namespace tensmith::detail {
@@ -132,6 +133,10 @@ struct JitCache::State {
     const std::scoped_lock lock(tracing);
     found = compiled.find(key);
     if (found != nullptr && !found->is_stale()) return found;
+    if (!runs_here(find_target(options.target))) {
+      fail("this machine cannot run code for ", options.target,
+           "; such a function can only be saved");
+    }
     if (found != nullptr) captures = Captures::pristine_parameters;
     auto [traced, tree] = trace(types, function, captures);
     refuse_updates_of_captured_arguments(traced, arguments.tensors);

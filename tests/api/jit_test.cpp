@@ -80,16 +80,25 @@ TEST(Operators, ChooseTheOverloadThatPythonWould) {
                    conv2d(image, taps, Tensor(), 1, "same"),
                    x.split({1, 2}, 1)[1],
                    arange(1, 4),
+                   replication_pad1d(x.slice(0, 1), 1),
                    div(x[1], 4, "floor"),
                    upsample_nearest1d(x[0].view({1, 1, 3}), {}, {2.0})};
   })(matrix());
-  const std::vector<Numbers> expected = {{1, 13},       {2.0 / 3, 26.0 / 3},
-                                         {65.5 / 6},    {2, 26},
-                                         {27},          {3, 11},
-                                         {2, 2},        {1, 2, 3, 3, 3, 3},
-                                         {6, 21},       {3, 6, 5, 10, 21, 17},
-                                         {2, 3, 6, 11}, {1, 2, 3},
-                                         {1, 1, 2},     {1, 1, 2, 2, 3, 3}};
+  const std::vector<Numbers> expected = {{1, 13},
+                                         {2.0 / 3, 26.0 / 3},
+                                         {65.5 / 6},
+                                         {2, 26},
+                                         {27},
+                                         {3, 11},
+                                         {2, 2},
+                                         {1, 2, 3, 3, 3, 3},
+                                         {6, 21},
+                                         {3, 6, 5, 10, 21, 17},
+                                         {2, 3, 6, 11},
+                                         {1, 2, 3},
+                                         {4, 4, 6, 11, 11},
+                                         {1, 1, 2},
+                                         {1, 1, 2, 2, 3, 3}};
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_THAT(results[i], Holds(expected[i], 1e-5)) << i;
   }
@@ -312,6 +321,7 @@ TEST(Jit, SavesALibraryThatCRuns) {
   }
   tensmith_instance_destroy(instance);
   EXPECT_THAT(total, Holds({100}));
+  EXPECT_FAILS(jit([] {}, {.target = "cuda:sm_90"})(), "this machine cannot run code for cuda");
 }
 
 TEST(Random, DrawsAnewOnEachCallAndRepeatsFromASeed) {
