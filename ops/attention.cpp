@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/activations.h"
+#include "ops/arithmetic.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/logic.h"
@@ -88,6 +89,12 @@ struct Attention {
   }
 };
 
+Value pad_rows(Value x, const Expr& rows) {
+  const Exprs none(x.rank(), 0);
+  return prims::pad(x, zeros(x.graph(), {}, x.dtype()), none,
+                    with_size(none, x.rank() - 2, rows - x.size(-2)));
+}
+
 // Computes the weights again for one block of queries after another, so that memory stays linear in
 // the length. The last block is padded with queries whose cotangent is 0.
 Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligned, bool of_mask) {
@@ -95,18 +102,18 @@ Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligne
   const Expr length = whole.query.size(-2);
   const Expr blocks = ceil_div(length, kQueryBlock);
   const Expr block = length.is_constant() ? ceil_div(length, blocks) : min(length, kQueryBlock);
+  const Expr keys = whole.key.size(-2);
+  const bool skips_keys = whole.attributes.integer("causal") != 0 && !whole.mask;
   const auto split = [&](Value x) {
-    const Exprs none(x.rank(), 0);
-    x = prims::pad(x, zeros(graph, {}, x.dtype()), none,
-                   with_size(none, x.rank() - 2, blocks * block - length));
-    return movedim(unflatten(x, -2, {blocks, block}), {-3}, {0});
+    return movedim(unflatten(pad_rows(x, blocks * block), -2, {blocks, block}), {-3}, {0});
   };
   const auto rejoin = [&](Value x) {
     return restate_axis(flatten(movedim(x, {0}, {-3}), -3, -2), x.rank() - 3, length);
   };
   const bool mask_has_rows = whole.mask && whole.mask->size(-2) != 1;
   Values stacked = {split(whole.query), split(cotangent), split(aligned),
-                    prims::reshape(prims::iota(graph, blocks * block), {blocks, block})};
+                    prims::reshape(prims::iota(graph, blocks * block), {blocks, block}),
+                    prims::iota(graph, blocks)};
   if (mask_has_rows) stacked.push_back(split(*whole.mask));
   Values sums = {full_like(widen(whole.key), 0), full_like(widen(whole.value), 0)};
   if (whole.mask && of_mask && !mask_has_rows) {
@@ -118,8 +125,14 @@ Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligne
     Attention part = whole;
     part.query = state[summed];
     part.rows = state[summed + 3];
-    if (mask_has_rows) part.mask = state[summed + 4];
+    if (mask_has_rows) part.mask = state.back();
+    if (skips_keys) {
+      const Expr ends = prims::bind(state[summed + 4], {0, blocks.bounds().high}) + 1;
+      part.key = prims::slice_axis(part.key, part.key.rank() - 2, 0, min(ends * block, keys));
+      part.value = restate_axis(part.value, part.key.rank() - 2, part.key.size(-2));
+    }
     Values found = part.gradients(state[summed + 1], state[summed + 2], of_mask);
+    for (const size_t i : {1, 2}) found[i] = pad_rows(found[i], keys);
     std::rotate(found.begin(), found.begin() + 1, found.begin() + 1 + std::ssize(sums));
     for (size_t i = 0; i < summed; ++i) found[i] = state[i] + found[i];
     return found;

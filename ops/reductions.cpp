@@ -62,6 +62,13 @@ Value position_of_extreme(Prim prim, Value x, std::optional<int64_t> dim, bool k
   return reduce(Prim::amin, where(found, positions, highest(DType::i64)), {*dim}, keepdim);
 }
 
+// Unlike amax and amin, max and min of a whole tensor share their derivative among NaNs too.
+Value overall_extreme(Prim prim, Value x) {
+  const Value value = extreme(prim, x, {}, false);
+  const Value chosen = eq(x, value) | isnan(x);
+  return with_derivative_of(to(sum(where(chosen, x, 0)) / sum(chosen), x.dtype()), value);
+}
+
 // The first extreme alone has a derivative.
 Values extreme_and_position(Prim prim, Value x, int64_t dim, bool keepdim) {
   Value value = extreme(prim, x, {dim}, keepdim);
@@ -232,13 +239,13 @@ Value amax(Value x, const Ints& dims, bool keepdim) {
   return extreme(Prim::amax, x, dims, keepdim);
 }
 ATEN_OP(amax, "amax(Tensor self, int[1] dim=[], bool keepdim=False)");
-ATEN_OP([](Value x) { return amax(x); }, "max(Tensor self)");
+ATEN_OP([](Value x) { return overall_extreme(Prim::amax, x); }, "max(Tensor self)");
 
 Value amin(Value x, const Ints& dims, bool keepdim) {
   return extreme(Prim::amin, x, dims, keepdim);
 }
 ATEN_OP(amin, "amin(Tensor self, int[1] dim=[], bool keepdim=False)");
-ATEN_OP([](Value x) { return amin(x); }, "min(Tensor self)");
+ATEN_OP([](Value x) { return overall_extreme(Prim::amin, x); }, "min(Tensor self)");
 
 Value argmax(Value x, std::optional<int64_t> dim, bool keepdim) {
   return position_of_extreme(Prim::amax, x, dim, keepdim);

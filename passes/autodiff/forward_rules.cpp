@@ -1,5 +1,6 @@
 // The forward rule of each primitive. Where a derivative does not exist, it is PyTorch's choice.
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "ir/builder.h"
@@ -80,13 +81,15 @@ OptionalValue unary_rule(Prim prim, const Application& at, Value dx) {
       return dx * (2 * std::numbers::inv_sqrtpi * exp(-(x * x)));
     case Prim::prod: {
       const Ints axes = at.attributes.ints("axes");
-      return sum(dx * product_of_others(x, axes), axes, true);
+      // Unless it sees a zero, PyTorch divides the product by each element, finite or not.
+      const Value undefined = ~isfinite(x) & all(ne(x, 0));
+      return sum(dx * where(undefined, std::nan(""), product_of_others(x, axes)), axes, true);
     }
     case Prim::amax:
     case Prim::amin: {
       const Ints axes = at.attributes.ints("axes");
-      const Value chosen = eq(x, y) | isnan(x);
-      return sum(where(chosen, dx, 0), axes, true) / sum(chosen, axes, true, x.dtype());
+      const Value chosen = to(eq(x, y), x.dtype());
+      return sum(dx * chosen, axes, true) / sum(chosen, axes, true);
     }
     default:
       bug(name_of(prim), " has no forward rule");

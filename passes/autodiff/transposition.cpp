@@ -1,6 +1,8 @@
 // The transpose of each linear primitive.
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <utility>
 
 #include "ir/builder.h"
 #include "ir/error.h"
@@ -13,9 +15,13 @@ namespace {
 
 using namespace ops;
 using prims::Combine;
+using Geometry = prims::ConvolutionGeometry;
 
 // Windows that overlap more than this are summed by a reduction, not term by term.
 constexpr int64_t kMaxShiftedTerms = 4;
+
+// So many channels leave most of a vector empty.
+constexpr int64_t kNarrowChannels = 7;
 
 Value zero_of(Value x) { return prims::constant(x.graph(), x.dtype(), 0.0); }
 
@@ -119,17 +125,48 @@ Value transpose_matmul(Value cotangent, const Values& operands, size_t operand) 
   return flipped(prims::matmul(flipped(right), flipped(left)));
 }
 
-prims::ConvolutionGeometry geometry_of(const Attributes& attributes) {
+Geometry geometry_of(const Attributes& attributes) {
   return {attributes.ints("strides"), attributes.ints("dilations"), attributes.exprs("low"),
           attributes.exprs("high")};
 }
 
+// How much of a padded axis so many windows span.
+Expr covered(const Expr& windows, const Expr& taps, const Geometry& geometry, int64_t i) {
+  return (windows - 1) * geometry.strides[i] + (taps - 1) * geometry.dilations[i] + 1;
+}
+
+Value image_gradient(Value cotangent, const Shape& shape, Value weight, Geometry geometry);
+
+// Along an axis that is both strided and dilated, every `period`-th tap reads one phase of the
+// image, as a convolution of stride 1 would.
+Value image_gradient_by_taps(Value cotangent, const Shape& shape, Value weight, Geometry geometry,
+                             int64_t i) {
+  const int64_t axis = 1 + i;
+  const int64_t taps = weight.size(axis).constant();
+  const int64_t stride = std::exchange(geometry.strides[i], 1);
+  const int64_t dilation = geometry.dilations[i];
+  const int64_t period = stride / std::gcd(stride, dilation);
+  const Expr low = std::exchange(geometry.low[i], 0);
+  geometry.dilations[i] = dilation * period / stride;
+  OptionalValue total;
+  for (int64_t first = 0; first < std::min(period, taps); ++first) {
+    const Value some = slice(weight, axis, first, {}, period);
+    const Expr size = cotangent.size(axis) + (some.size(axis) - 1) * geometry.dilations[i];
+    const Value phase = image_gradient(cotangent, with_size(shape, axis, size), some, geometry);
+    total =
+        plus(total, place(spread(phase, axis, stride), axis, first * dilation, low + shape[axis]));
+  }
+  return prims::slice_axis(only({total}), axis, low, shape[axis]);
+}
+
 // A transposed convolution, which multiplies no zeros between the pixels.
-Value image_gradient(Value cotangent, Value x, Value weight, prims::ConvolutionGeometry geometry) {
-  for (int64_t i = 0; i + 2 < x.rank(); ++i) {
-    const Expr covered = (cotangent.size(1 + i) - 1) * geometry.strides[i] +
-                         (weight.size(1 + i) - 1) * geometry.dilations[i] + 1;
-    geometry.high[i] = covered - geometry.low[i] - x.size(1 + i);
+Value image_gradient(Value cotangent, const Shape& shape, Value weight, Geometry geometry) {
+  for (int64_t i = 0; i + 2 < cotangent.rank(); ++i) {
+    if (geometry.strides[i] > 1 && geometry.dilations[i] > 1 && weight.size(1 + i).is_constant()) {
+      return image_gradient_by_taps(cotangent, shape, weight, geometry, i);
+    }
+    geometry.high[i] = covered(cotangent.size(1 + i), weight.size(1 + i), geometry, i) -
+                       geometry.low[i] - shape[1 + i];
   }
   if (!weight.size(0).is_constant()) {
     fail("cannot differentiate a convolution whose number of groups is not fixed");
@@ -137,13 +174,27 @@ Value image_gradient(Value cotangent, Value x, Value weight, prims::ConvolutionG
   const Value taps = flatten(movedim(weight, {-1, -2}, {1, 2}), 0, 1);
   const Value image = convolve_transposed(movedim(cotangent, {-1}, {1}), taps, {}, geometry,
                                           weight.size(0).constant());
-  return restate(movedim(image, {1}, {-1}), x.shape());
+  return restate(movedim(image, {1}, {-1}), shape);
+}
+
+// With few input channels, the output channels fill the vectors better. So the padded image is
+// convolved with the cotangent, its channels standing for the batch and the batch for the channels.
+Value narrow_weight_gradient(Value cotangent, Value padded, const Shape& taps,
+                             const Geometry& geometry) {
+  const int64_t rank = std::ssize(taps);
+  for (int64_t i = 0; i < rank; ++i) {
+    padded = restate_axis(padded, 1 + i, covered(cotangent.size(1 + i), taps[i], geometry, i));
+  }
+  const Value sums =
+      prims::convolution(ops::transpose(padded, 0, -1), unsqueeze(movedim(cotangent, {0}, {-2}), 0),
+                         {geometry.dilations, geometry.strides, Exprs(rank), Exprs(rank)});
+  const Shape shape = join(join({padded.size(-1)}, taps), {cotangent.size(-1)});
+  return unsqueeze(movedim(restate(sums, shape), {0}, {-2}), 0);
 }
 
 // A product whose depth is all output pixels. The image's windows are its second operand, which is
 // copied into panels a block at a time, and so never stored whole.
-Value weight_gradient(Value cotangent, Value x, Value weight,
-                      const prims::ConvolutionGeometry& geometry) {
+Value weight_gradient(Value cotangent, Value x, Value weight, const Geometry& geometry) {
   const int64_t rank = x.rank() - 2;
   const Expr groups = weight.size(0);
   const Expr inputs = weight.size(-2);
@@ -152,6 +203,10 @@ Value weight_gradient(Value cotangent, Value x, Value weight,
   const Shape taps = sizes_between(weight, 1, rank + 1);
   x = prims::pad(x, zero_of(x), join(join({0}, geometry.low), {0}),
                  join(join({0}, geometry.high), {0}));
+  if (groups == 1 && provably_less_equal(inputs, kNarrowChannels) &&
+      provably_less_equal(inputs + 1, outputs)) {
+    return narrow_weight_gradient(cotangent, x, taps, geometry);
+  }
   x = prims::window(x, axis_range(1, rank + 1), taps, geometry.strides, geometry.dilations);
   // [pixels..., taps..., groups, inputs]
   x = unflatten(movedim(x, {rank + 1}, {-1}), -1, {groups, inputs});
@@ -215,7 +270,7 @@ Value transpose_operand(Prim prim, const Application& at, Value cotangent, size_
     case Prim::matmul:
       return transpose_matmul(cotangent, at.operands, operand);
     case Prim::convolution:
-      return operand == 0 ? image_gradient(to(cotangent, x.dtype()), x, at.operands[1],
+      return operand == 0 ? image_gradient(to(cotangent, x.dtype()), x.shape(), at.operands[1],
                                            geometry_of(at.attributes))
                           : weight_gradient(to(cotangent, x.dtype()), at.operands[0], x,
                                             geometry_of(at.attributes));

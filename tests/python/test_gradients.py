@@ -72,6 +72,12 @@ def reductions(x):
     yield lambda x: ((x * 50).softmax(1), (x * 50).log_softmax(0), F.normalize(x + 1))
 
 
+@family(torch.tensor([[1, math.nan, 2, math.nan], [1, math.inf, 3, 2]]))
+def not_finite(x):
+    yield from (torch.max, F.relu, F.relu6)
+    yield lambda x: (x.amax(1), x.prod(1))
+
+
 @family(randn(2, 3, 9, 8).round(), also=(randn(3, 3, 6, 11).round(),))
 def pools(x):
     yield lambda x: F.max_pool2d(x, 3, 2, 1)
@@ -95,6 +101,7 @@ def resampling(x):
 def convolutions(x, w):
     yield lambda x, w: F.conv2d(x, w, w[:, 0, 0, 0], padding=1)
     yield lambda x, w: F.conv2d(x, w, stride=2, padding=1)
+    yield lambda x, w: F.conv2d(x[:, :3], w[:, :3], stride=2, padding=1)
     yield lambda x, w: F.conv2d(x, w[:, :, :1, :1], stride=2)
     yield lambda x, w: F.conv2d(x, w[:, :4], dilation=2, padding=3, groups=2)
     yield lambda x, w: F.conv2d(x, w, stride=(2, 3), dilation=(3, 2), padding=3)
@@ -164,7 +171,7 @@ def test_family_matches_autograd(function, inputs, also):
         seeds, expected = autograd(together, tensors * len(members))
         got = model(*tensors * len(members), *seeds)
         for label, a, b in zip(labels, got, expected, strict=True):
-            torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4, msg=f"{label}: {a} != {b}")
+            torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4, equal_nan=True, msg=f"{label}: {a} != {b}")
 
 
 @pytest.mark.parametrize("dynamic", [None, [{2: Dim("length")}] * 3 + [{0: Dim("length")}]])

@@ -138,7 +138,8 @@ void add_sums(std::vector<Case>& cases, const Expr& n) {
                           {2, 1, 2, 3, 2, 1, 1, 1},
                           {3, 1, 1, 2, 1, 2, 0, 1},
                           {1, 1, 2, 3, 2, 2, 3, 0},
-                          {1, 2, 1, 3, 2, 3, 1, 4}}) {
+                          {1, 2, 1, 3, 2, 3, 1, 4},
+                          {1, 1, 1, 3, 4, 2, 1, 1}}) {
     const prims::ConvolutionGeometry geometry{{way[4], 1}, {way[5], 1}, {way[6], 0}, {way[7], 1}};
     cases.push_back(
         {concat("convolution_", cases.size()),
@@ -252,6 +253,9 @@ void add_operators(std::vector<Case>& cases, const Expr& n) {
   cases.push_back({"max_pool", {{2, n + 3, 5}}, [](const Values& v) {
                      return Values{max_pool(v[0], {{3, 2}, {2, 1}, {1, 2}, {1, 0}, {1, 1}}),
                                    max_pool(v[0], {{2}, {3}, {1}, {1}, {0}, true})};
+                   }});
+  cases.push_back({"causal_attention", {{n + 128, 1}, {n + 129, 1}}, [](const Values& v) {
+                     return Values{attention(v[0], v[1], sin(v[1]), {}, true, {}, false)};
                    }});
   // With fewer queries than a block, and with more.
   for (const Expr& queries : {n, n + 128}) {

@@ -205,6 +205,25 @@ TEST(Backward, OfPoolsScattersNothing) {
   EXPECT_EQ(count(graph_of(grad(pools), {{2, 8, 8}}), Prim::scatter), 0);
 }
 
+// Each weight meets each output pixel once, in both gradients.
+TEST(Backward, OfConvolutionsMultipliesNoInsertedZeros) {
+  for (const int64_t dilation : {1, 2, 3}) {
+    const Callable convolve = [&](const Values& v) {
+      return Values{sum(prims::convolution(v[0], v[1], {{2}, {dilation}, {0}, {0}}))};
+    };
+    const Graph graph = remove_dead_code(graph_of(grad(convolve), {{1, 200, 8}, {1, 3, 8, 8}}));
+    int64_t products = 0;
+    for (const Node* node : graph.body().nodes) {
+      if (!has_trait(node->prim, trait::contraction)) continue;
+      const Value factor = node->operands[1];
+      const Expr depth =
+          node->prim == Prim::matmul ? factor.size(-2) : factor.size(1) * factor.size(2);
+      products += (node->types[0].element_count() * depth).constant();
+    }
+    EXPECT_NEAR(static_cast<double>(products), 2 * 100 * 3 * 8 * 8, 1500) << dilation;
+  }
+}
+
 TEST(Backward, OfAttentionHasNoValueOfQuadraticSize) {
   constexpr int64_t kLength = 4096;
   const Callable attend = [](const Values& v) {
@@ -215,7 +234,7 @@ TEST(Backward, OfAttentionHasNoValueOfQuadraticSize) {
   const std::function<void(const Region&)> visit = [&](const Region& region) {
     for (const Node* node : region.nodes) {
       for (const Type& type : node->types)
-        largest = std::max(largest, type.element_count().constant());
+        largest = std::max(largest, type.element_count().bounds().high);
       // The forward pass is one row group, which keeps a block of its scores at a time.
       if (node->prim == Prim::scan) visit(node->regions[0]);
     }
