@@ -31,7 +31,7 @@ namespace {
 
 constexpr std::array kGraphPasses = {"expand_composites", "lower_random", "lower_scan",
                                      "fold_constants",    "simplify",     "layout",
-                                     "fold_batch_norm",   "simplify"};
+                                     "fold_batch_norm",   "simplify",     "split_reductions"};
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
   log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });

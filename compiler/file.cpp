@@ -2,8 +2,10 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -42,6 +44,30 @@ fs::path place_of_output(const fs::path& path) {
 fs::path hidden_name_beside(const fs::path& path) {
   std::random_device random;
   return path.parent_path() / concat(".tensmith-", absl::Hex(random()), absl::Hex(random()));
+}
+
+// A file in memory gets huge pages only on this request, which Linux has since 6.1. They are cheap
+// to make while the file is still empty. After a failure, the rest of it has small pages.
+void ask_for_huge_pages(int descriptor, int64_t bytes) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  struct statfs system{};
+  if (bytes < kHugePageBytes || fstatfs(descriptor, &system) != 0 || system.f_type != TMPFS_MAGIC ||
+      ftruncate(descriptor, bytes) != 0) {
+    return;
+  }
+  size_t room = 2 * kHugePageBytes;
+  void* const area = mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (area == MAP_FAILED) return;
+  const absl::Cleanup unmap = [&] { munmap(area, 2 * kHugePageBytes); };
+  void* page = area;
+  std::align(kHugePageBytes, kHugePageBytes, page, room);
+  for (int64_t offset = 0; offset + kHugePageBytes <= bytes; offset += kHugePageBytes) {
+    if (posix_fallocate(descriptor, offset, 1) != 0 ||
+        mmap(page, kHugePageBytes, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, offset) != page ||
+        madvise(page, kHugePageBytes, kCollapse) != 0) {
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -112,6 +138,7 @@ void File::write(int64_t offset, std::string_view bytes) const {
 }
 
 void File::reserve(int64_t bytes) const {
+  ask_for_huge_pages(descriptor_, bytes);
   int code = EINTR;
   while (code == EINTR) code = posix_fallocate(descriptor_, 0, bytes);
   if (code != 0) fail_to("write", name_, code);

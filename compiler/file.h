@@ -11,6 +11,8 @@
 
 namespace tensmith {
 
+inline constexpr int64_t kHugePageBytes = 2 << 20;
+
 class File {
  public:
   static File open(const std::filesystem::path& path);  // a regular file, for reading

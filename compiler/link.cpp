@@ -2,6 +2,7 @@
 
 #include "codegen/cpu/host.h"
 #include "compiler/embedded.h"
+#include "compiler/file.h"
 #include "compiler/lld_driver.h"
 #include "compiler/system_libraries.h"
 #include "ir/error.h"
@@ -9,7 +10,6 @@
 namespace tensmith {
 namespace {
 
-constexpr int64_t kHugePageBytes = 2 << 20;
 constexpr const char* kExports = "{ global: tensmith_model; tensmith_run_preparation; local: *; };";
 
 }  // namespace

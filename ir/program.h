@@ -37,6 +37,7 @@ struct Launch {
   std::vector<int> buffers;        // for the kernel's buffers, the local ones aside
   std::vector<OriginRef> origins;  // the nodes fused here; the first names the launch
   std::vector<OriginRef> faults;   // by fault number: the node whose index is out of range
+  bool joins_next = false;         // the next step is a launch that may run at the same time
 };
 
 // Provides the memory of an output or a temporary. It comes before the first use, in the same list

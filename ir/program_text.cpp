@@ -103,7 +103,8 @@ class FunctionPrinter {
   void print(const Launch& launch) {
     const bool named = !launch.origins.empty() && launch.origins.front();
     line(concat("k", launch.kernel, "(", join(launch.buffers, [&](int id) { return name(id); }),
-                ")", named ? "  # " + launch.origins.front()->node : ""));
+                launch.joins_next ? ") &" : ")",
+                named ? "  # " + launch.origins.front()->node : ""));
   }
   void print(const Allocate& allocate) {
     const Buffer& buffer = function_.buffers[allocate.buffer];

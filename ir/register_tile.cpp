@@ -29,8 +29,9 @@ int64_t panel_columns(const Target& target, DType dtype, const Expr& columns) {
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
     const int64_t width = vectors * lanes;
     const int64_t rows = tile_rows(target, vectors);
-    const int64_t padded =
-        columns.is_constant() ? round_up(columns, width).constant() : kTypicalColumns + width / 2;
+    const int64_t padded = columns.is_constant()
+                               ? round_up(columns, width).constant()
+                               : kTypicalColumns + (mod(columns, width) == 0 ? 0 : width / 2);
     // A load costs about half of what a multiply-add does, since the two mostly overlap.
     const double loads = static_cast<double>(vectors + rows) / static_cast<double>(vectors * rows);
     const double cost = static_cast<double>(padded) * (1 + loads / 2);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "passes/batch_launches.h"
 #include "passes/fusion/scheduler.h"
 
 namespace tensmith {
@@ -85,6 +86,10 @@ class ProgramBuilder final : public fusion::Catalog {
 
 }  // namespace
 
-Program fuse(const Graph& graph) { return ProgramBuilder().build(graph); }
+Program fuse(const Graph& graph) {
+  Program program = ProgramBuilder().build(graph);
+  for (Function& entry : program.entries) batch_launches(entry, program.kernels);
+  return program;
+}
 
 }  // namespace tensmith

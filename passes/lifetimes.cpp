@@ -37,9 +37,12 @@ class Walker {
   };
 
   void walk(const Steps& steps) {
+    bool joined = false;
     for (const Step& step : steps) {
-      ++now_;
+      if (!joined) ++now_;
       std::visit([this](const auto& action) { visit(action); }, step.action);
+      const auto* launch = std::get_if<Launch>(&step.action);
+      joined = launch != nullptr && launch->joins_next;
     }
   }
 

@@ -7,7 +7,7 @@
 
 namespace tensmith {
 
-// Times count the steps in the order in which they are written, and both ends are inclusive.
+// Times count the steps as they are written, with joined launches as one. Both ends are inclusive.
 // A buffer that is allocated outside a loop and used inside it lives through the whole loop.
 struct Lifetime {
   int buffer = 0;

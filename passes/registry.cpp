@@ -12,6 +12,7 @@
 #include "passes/lower_random.h"
 #include "passes/lower_scan.h"
 #include "passes/simplify.h"
+#include "passes/split_reductions.h"
 
 namespace tensmith {
 namespace {
@@ -27,6 +28,7 @@ constexpr std::array kPasses{
     Pass{"simplify", "apply algebraic identities and merge views", simplify},
     Pass{"layout", "keep convolutional networks channels last", choose_layout},
     Pass{"fold_batch_norm", "fold per-channel scales and shifts into weights", fold_batch_norm},
+    Pass{"split_reductions", "reduce long axes in parts", split_reductions},
 };
 
 }  // namespace

@@ -50,32 +50,77 @@ class DefaultFloatMode {
   uint64_t saved_;
 };
 
-struct Fault {
-  int64_t number_plus_one;
-  int64_t index;
-  int64_t extent;
-};
+// A launch this long gains nothing from company.
+constexpr int64_t solitary_cycles = 2'000'000;
 
-// One cache line, which workers only read unless they meet a fault.
-struct alignas(block_alignment) Launch {
-  KernelFunction kernel;
-  const int64_t* arguments;
-  char* scratch;
-  int64_t scratch_stride;
-  Fault fault;
-  bool faulted;
-};
+// The pool counts a batch in equal parts of its cycles. Gives the launch's task at such a position.
+int64_t task_at(const Batch& batch, const Batch::Launch& launch, int64_t cycles_before,
+                int64_t position) {
+  if (batch.count == 1) return position;
+  if (position == batch.tasks) return launch.tasks;
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  double cycles = (real(position) * real(batch.cycles) / real(batch.tasks)) - real(cycles_before);
+  if (cycles >= real(launch.cycles)) return launch.tasks;
+  auto halves = static_cast<int64_t>(2 * cycles * real(launch.tasks) / real(launch.cycles));
+  return cycles <= 0 ? 0 : (halves + 1) / 2;
+}
 
 void run_tasks(void* job, int64_t begin, int64_t end, int32_t thread) {
-  auto& launch = *static_cast<Launch*>(job);
-  __builtin_prefetch(launch.arguments);
-  int64_t fault[3] = {};
+  auto& batch = *static_cast<Batch*>(job);
+  __builtin_prefetch(batch.launches[0].arguments);
   DefaultFloatMode mode;
-  launch.kernel(launch.arguments, begin, end, launch.scratch + thread * launch.scratch_stride,
-                fault);
-  if (fault[0] != 0 && !__atomic_exchange_n(&launch.faulted, true, __ATOMIC_RELAXED)) {
-    launch.fault = {fault[0], fault[1], fault[2]};
+  int64_t cycles_before = 0;
+  for (int64_t i = 0; i < batch.count; cycles_before += batch.launches[i++].cycles) {
+    const Batch::Launch& launch = batch.launches[i];
+    int64_t first = task_at(batch, launch, cycles_before, begin);
+    int64_t last = task_at(batch, launch, cycles_before, end);
+    if (first == last) continue;
+    int64_t fault[3] = {};
+    launch.kernel(launch.arguments, first, last, batch.scratch + thread * batch.scratch_stride,
+                  fault);
+    const LaunchDescriptor* none = nullptr;
+    if (fault[0] != 0 && __atomic_compare_exchange_n(&batch.faulty, &none, launch.descriptor, false,
+                                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+      __builtin_memcpy(batch.fault, fault, sizeof fault);
+    }
   }
+}
+
+TensmithStatus add_to_batch(Call& call, Batch::Launch launch, int64_t scratch_bytes) {
+  Batch& batch = call.batch;
+  if (launch.cycles < 1) launch.cycles = 1;
+  batch.launches[batch.count++] = launch;
+  batch.tasks += launch.tasks;
+  batch.cycles += launch.cycles;
+  if (scratch_bytes == 0) return TENSMITH_OK;
+  // Prefetchers run ahead within a page, and would take lines from a neighbouring thread.
+  constexpr int64_t page = 4096;
+  int64_t threads = call.context.pool->threads;
+  int64_t all_scratch = -1;
+  if (scratch_bytes > 0 && scratch_bytes < INT64_MAX / 2 / threads) {
+    int64_t stride = round_up(scratch_bytes, page) + page;
+    if (stride > batch.scratch_stride) batch.scratch_stride = stride;
+    all_scratch = batch.scratch_stride * threads;
+  }
+  batch.scratch = reserve(call, call.temporaries->scratch, all_scratch);
+  return call.status;
+}
+
+TensmithStatus run_batch(Call& call) {
+  Batch& batch = call.batch;
+  if (batch.count == 0) return TENSMITH_OK;
+  const TensmithPool& pool = *call.context.pool;
+  pool.run(pool.self, run_tasks, &batch, batch.tasks, batch.cycles);
+  batch.count = batch.tasks = batch.cycles = batch.scratch_stride = 0;
+  if (!batch.faulty) return TENSMITH_OK;
+
+  auto [number_plus_one, index, extent] = batch.fault;
+  Failure failure(call.error, TENSMITH_INDEX_OUT_OF_RANGE);
+  failure << "index " << index << " is out of range for size " << extent;
+  const char* origin = batch.faulty->fault_origins[number_plus_one - 1];
+  if (*origin) failure << "\n  in " << origin;
+  call.status = failure;
+  return call.status;
 }
 
 }  // namespace
@@ -170,38 +215,25 @@ void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const 
 
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
                              int64_t tasks, int64_t scratch_bytes, int64_t cycles,
-                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes) {
-  if (tasks <= 0) return TENSMITH_OK;
+                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes,
+                             int64_t joins_next) {
   Call& call = as_call(frame);
-  const TensmithPool& pool = *call.context.pool;
-  Launch launch{.kernel = kernel, .arguments = arguments};
-  if (scratch_bytes != 0) {
-    // Prefetchers run ahead within a page, and would take lines from a neighbouring thread.
-    constexpr int64_t page = 4096;
-    int64_t all_scratch = -1;
-    if (scratch_bytes > 0 && scratch_bytes < INT64_MAX / 2 / pool.threads) {
-      launch.scratch_stride = round_up(scratch_bytes, page) + page;
-      all_scratch = launch.scratch_stride * pool.threads;
-    }
-    launch.scratch = reserve(call, call.temporaries->scratch, all_scratch);
-    if (!launch.scratch) return call.status;
+  if (tasks <= 0) return joins_next != 0 ? TENSMITH_OK : run_batch(call);
+  bool solitary = cycles >= solitary_cycles;
+  if (solitary && run_batch(call)) return call.status;
+  if (add_to_batch(call, {kernel, arguments, tasks, cycles, descriptor}, scratch_bytes)) {
+    return call.status;
   }
-  const TensmithObserver* observer = call.context.observer;
-  TensmithLaunchInfo info;
-  if (observer) {
-    info = {descriptor->kernel, descriptor->nodes, descriptor->node_count, flops, bytes};
+  if (const TensmithObserver* observer = call.context.observer) {
+    TensmithLaunchInfo info{descriptor->kernel, descriptor->nodes, descriptor->node_count, flops,
+                            bytes};
     observer->begin(observer->self, &info);
+    TensmithStatus status = run_batch(call);
+    observer->end(observer->self, &info);
+    return status;
   }
-  pool.run(pool.self, run_tasks, &launch, tasks, cycles);
-  if (observer) observer->end(observer->self, &info);
-  if (!launch.faulted) return TENSMITH_OK;
-
-  Failure failure(call.error, TENSMITH_INDEX_OUT_OF_RANGE);
-  failure << "index " << launch.fault.index << " is out of range for size " << launch.fault.extent;
-  const char* origin = descriptor->fault_origins[launch.fault.number_plus_one - 1];
-  if (*origin) failure << "\n  in " << origin;
-  call.status = failure;
-  return call.status;
+  bool waits = joins_next != 0 && !solitary && call.batch.count < Batch::capacity;
+  return waits ? TENSMITH_OK : run_batch(call);
 }
 
 void tensmith_host_fail(Frame* frame, int64_t status, const char* message, const int64_t* numbers,

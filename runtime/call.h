@@ -18,6 +18,29 @@ struct Temporaries {
   void clear();
 };
 
+// Launches that run as one piece of work for the pool. Workers only read it, unless they meet a
+// fault, and the part that a single launch needs is one cache line.
+struct alignas(block_alignment) Batch {
+  static constexpr int64_t capacity = 16;
+
+  struct Launch {
+    KernelFunction kernel;
+    const int64_t* arguments;
+    int64_t tasks;
+    int64_t cycles;
+    const LaunchDescriptor* descriptor;
+  };
+
+  int64_t count;
+  char* scratch;
+  int64_t scratch_stride;
+  Launch launches[capacity];
+  int64_t tasks;  // of all launches, like the next
+  int64_t cycles;
+  const LaunchDescriptor* faulty;  // null unless an index was out of range
+  int64_t fault[3];                // the fault's number plus one, the index and its extent
+};
+
 struct Call : Frame {
   Temporaries* temporaries;
   TensmithContext context;  // with a pool
@@ -26,6 +49,7 @@ struct Call : Frame {
   // Gives the memory of an output, or sets `status` and gives null.
   void* (*provide_output)(Call& call, int64_t position, const int64_t* sizes);
   void* owner;  // for `provide_output`
+  Batch batch;
 };
 
 // Checks a caller's context, which may be null, and fills in its defaults.

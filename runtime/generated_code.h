@@ -99,10 +99,12 @@ void* tensmith_host_workspace(Frame* frame, int64_t bytes);
 void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes);
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes);
 
-// Runs all tasks of a kernel, and returns 0 on success. The last two numbers are for an observer.
+// Runs all tasks of a kernel, and returns 0 on success. `flops` and `bytes` are for an observer.
+// With `joins_next`, the launch may wait, and run together with the next one.
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
                              int64_t tasks, int64_t scratch_bytes, int64_t cycles,
-                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes);
+                             const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes,
+                             int64_t joins_next);
 
 // Fails the call with a `TensmithStatus`.
 void tensmith_host_fail(Frame* frame, int64_t status, const char* message, const int64_t* numbers,

@@ -75,6 +75,13 @@ double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t l
   return cycles;
 }
 
+bool is_contiguous(const Body& body, const Expr& counter) {
+  return std::ranges::all_of(body, [&](const Op& op) {
+    const std::optional<Expr> stride = stride_along(op.index, counter);
+    return op.kind != Op::Kind::lookup && (stride == Expr(0) || stride == Expr(1));
+  });
+}
+
 bool wants_wide_vectors(const Body& body, const Expr& counter) {
   const auto is_polynomial = [](const Op& op) {
     constexpr std::array kPolynomials = {Prim::exp,   Prim::expm1, Prim::log,
@@ -82,11 +89,7 @@ bool wants_wide_vectors(const Body& body, const Expr& counter) {
     return op.kind == Op::Kind::compute && op.dtype == DType::f32 &&
            std::ranges::find(kPolynomials, op.prim) != kPolynomials.end();
   };
-  const auto is_plain = [&](const Op& op) {
-    const std::optional<Expr> stride = stride_along(op.index, counter);
-    return op.kind != Op::Kind::lookup && (stride == Expr(0) || stride == Expr(1));
-  };
-  return std::ranges::any_of(body, is_polynomial) && std::ranges::all_of(body, is_plain);
+  return std::ranges::any_of(body, is_polynomial) && is_contiguous(body, counter);
 }
 
 int64_t typical(const Expr& extent) {
@@ -94,20 +97,22 @@ int64_t typical(const Expr& extent) {
   return std::max<int64_t>(std::clamp(kTypicalExtent, bounds.low, bounds.high), 1);
 }
 
-VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
+double point_cycles(const Stage& stage, const VectorAxis& axis) {
   double depth = 1;
   for (const Expr& extent : extents_of(stage.serial)) depth *= static_cast<double>(typical(extent));
-  const auto cost = [&](const VectorAxis& axis) {
-    return axis.term_cycles * depth +
-           axis.epilogue_cycles * (stage.kind == Stage::Kind::ordered ? depth : 1);
-  };
+  return axis.term_cycles * depth +
+         axis.epilogue_cycles * (stage.kind == Stage::Kind::ordered ? depth : 1);
+}
+
+VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
   VectorAxis best{.term_cycles = cycles_of(stage.term, std::nullopt, 0),
                   .epilogue_cycles = cycles_of(stage.epilogue, std::nullopt, 0)};
   const int64_t lanes = lanes_for(stage, target);
   const auto consider = [&](const Exprs& dimensions, bool serial) {
     for (const Expr& counter : dimensions) {
       const VectorAxis axis = vectors_along(stage, counter, lanes, serial);
-      if (cost(axis) <= cost(best)) best = axis;  // a tie goes to the inner dimension
+      // A tie goes to the inner dimension.
+      if (point_cycles(stage, axis) <= point_cycles(stage, best)) best = axis;
     }
   };
   if (stage.kind == Stage::Kind::reduce) consider(stage.serial, true);

@@ -11,6 +11,9 @@ namespace tensmith::cpu {
 // One run of a body, with vectors along `counter`; scalar if there is none.
 double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t lanes);
 
+// Whether vectors along the counter need no gather, scatter or lookup.
+bool is_contiguous(const Body& body, const Expr& counter);
+
 // Whether the body is a long chain of dependent operations on contiguous vectors. It then runs
 // faster on vectors of several registers, whose instructions interleave.
 bool wants_wide_vectors(const Body& body, const Expr& counter);
@@ -24,6 +27,9 @@ struct VectorAxis {
   double term_cycles = 0;  // for each element, like the next
   double epilogue_cycles = 0;
 };
+
+// The cost of one point of the parallel dimensions.
+double point_cycles(const Stage& stage, const VectorAxis& axis);
 
 VectorAxis choose_vector_axis(const Stage& stage, const Target& target);
 

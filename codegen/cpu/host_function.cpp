@@ -124,20 +124,23 @@ class FunctionEmitter {
   }
 
   // Every call that takes an array takes the same one, on the stack.
-  llvm::Value* array(const Operands& values) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      ir_.CreateStore(values[i], ir_.CreateConstGEP1_64(ir_.getInt64Ty(), words_, i));
-    }
-    return words_;
+  llvm::Value* array(const Operands& values, size_t first = 0) {
+    const auto word = [&](size_t i) {
+      return ir_.CreateConstGEP1_64(ir_.getInt64Ty(), words_, first + i);
+    };
+    for (size_t i = 0; i < values.size(); ++i) ir_.CreateStore(values[i], word(i));
+    return word(0);
   }
 
   size_t most_words() const {
     size_t most = kMostNumbers;
     for (const Buffer& buffer : function_.buffers) most = std::max(most, buffer.type.shape.size());
+    size_t batch = 0;
     for_each_step(function_.steps, [&](const Step& step) {
       if (const auto* launch = std::get_if<Launch>(&step.action)) {
-        most = std::max(most,
-                        launch->buffers.size() + program_.kernels[launch->kernel].symbols.size());
+        batch += launch->buffers.size() + program_.kernels[launch->kernel].symbols.size();
+        most = std::max(most, batch);
+        if (!launch->joins_next) batch = 0;
       }
     });
     return most;
@@ -298,9 +301,11 @@ class FunctionEmitter {
     llvm::Value* flops = size(work.flops());
     llvm::Value* bytes = size(work.bytes(buffer_bytes));
     llvm::Value* code = declare(kernel.symbol, host_->getFunctionType()).getCallee();
-    return_if(ir_.CreateIsNotNull(call_runtime("tensmith_host_launch", ir_.getInt64Ty(),
-                                               {code, array(arguments), tasks, scratch_bytes,
-                                                cycles, descriptor_of(launch), flops, bytes})));
+    return_if(ir_.CreateIsNotNull(call_runtime(
+        "tensmith_host_launch", ir_.getInt64Ty(),
+        {code, array(arguments, waiting_words_), tasks, scratch_bytes, cycles,
+         descriptor_of(launch), flops, bytes, ir_.getInt64(launch.joins_next ? 1 : 0)})));
+    waiting_words_ = launch.joins_next ? waiting_words_ + arguments.size() : 0;
   }
 
   void emit(const Allocate& allocate) {
@@ -382,6 +387,7 @@ class FunctionEmitter {
   llvm::Function* host_ = nullptr;
   llvm::BasicBlock* exit_ = nullptr;
   llvm::Value* words_ = nullptr;
+  size_t waiting_words_ = 0;  // the arguments of launches that may not have run yet
   llvm::Value* workspace_ = nullptr;
 };
 

@@ -33,6 +33,21 @@ int64_t neighbours_of(const Stage& stage, const VectorAxis& axis) {
   return 1;
 }
 
+// A reduction down columns takes several vectors of them at once. It then reads whole cache lines,
+// and no addition waits for the one before.
+int64_t column_chains(const Stage& stage, const VectorAxis& axis) {
+  if (stage.kind != Stage::Kind::reduce || stage.parallel.empty() ||
+      axis.counter != stage.parallel.back() || !is_contiguous(stage.term, *axis.counter) ||
+      !is_contiguous(stage.epilogue, *axis.counter) ||
+      wants_wide_vectors(stage.epilogue, *axis.counter)) {
+    return 1;
+  }
+  for (const int64_t count : {4, 2}) {
+    if (mod(extent_of(*axis.counter), count * axis.lanes) == 0) return count;
+  }
+  return 1;
+}
+
 class StageEmitter {
  public:
   StageEmitter(Frame& frame, const Stage& stage)
@@ -40,7 +55,9 @@ class StageEmitter {
         stage_(stage),
         axis_(choose_vector_axis(stage, frame.target)),
         extents_(extents_of(stage.parallel)),
-        neighbours_(neighbours_of(stage, axis_)) {}
+        neighbours_(neighbours_of(stage, axis_)) {
+    if (neighbours_ == 1) axis_.lanes *= column_chains(stage, axis_);
+  }
 
   void emit_whole(const Point& point) { emit_from(0, whole_ranges(extents_), point); }
 
@@ -50,7 +67,8 @@ class StageEmitter {
       granules.push_back(counter == axis_.counter ? axis_.lanes : 1);
     }
     if (neighbours_ > 1) granules[granules.size() - 2] = neighbours_;
-    const Blocks blocks(extents_, static_cast<int64_t>(kTaskCycles / point_cycles()), granules);
+    const auto points = static_cast<int64_t>(kTaskCycles / point_cycles(stage_, axis_));
+    const Blocks blocks(extents_, points, granules);
     return frame_.run_tasks(blocks.grid(), cycles(),
                             [&](const Exprs& block) { emit_from(0, blocks.ranges_at(block), {}); });
   }
@@ -63,12 +81,6 @@ class StageEmitter {
   }
 
  private:
-  double point_cycles() const {
-    const auto depth = static_cast<double>(typical(product(extents_of(stage_.serial))));
-    return axis_.term_cycles * depth +
-           axis_.epilogue_cycles * (stage_.kind == Stage::Kind::ordered ? depth : 1);
-  }
-
   void emit_from(size_t axis, const Ranges& ranges, const Point& point) {
     if (axis == ranges.size()) return emit_at(point);
     const Expr& counter = stage_.parallel[axis];

@@ -19,6 +19,8 @@ constexpr int64_t kMultiplyAddsPerTrip = 24;
 // Independent sums that keep two multiply-add units busy. A smaller tile splits its depth.
 constexpr int64_t kBusySums = 8;
 constexpr int64_t kMaxChains = 4;
+// Below this depth, a tile's way through scratch memory costs over a percent of its time.
+constexpr int64_t kShallowDepth = 256;
 // An epilogue this cheap is unrolled across the panel.
 constexpr double kCheapEpilogueCycles = 8;
 
@@ -79,8 +81,11 @@ class ProductEmitter {
         Range rows = plan_.rows_of_tile(first_tile + tile);
         rows.begin = indices_.counter_for(rows.begin, plan_.rows);
         const Expr kept = depth_blocks_ == 1 ? 0 : tile * plan_.heights.back() * plan_.panel;
-        with_height(rows.count, 0,
-                    [&](int64_t height) { keep(multiply(rows, height, tile), kept, block); });
+        with_height(rows.count, 0, [&](int64_t height) {
+          const Vals sums = multiply(rows, height, tile);
+          finishes_in_registers() ? finish_in_registers(rows, sums) : keep(sums, kept, block);
+        });
+        if (finishes_in_registers()) return;
         frame_.b.when(indices_.holds({block + 1 - depth_blocks_}), [&] { finish(rows, kept); });
       });
     });
@@ -260,10 +265,34 @@ class ProductEmitter {
     frame_.b.branch(indices_.holds({-block}), [&] { write(false); }, [&] { write(true); });
   }
 
-  // A loop over the stored tile compiles faster than code for each register, and runs as fast.
+  bool unrolls_epilogue() const {
+    return whole_panels() &&
+           cycles_of(stage_.epilogue, plan_.column_dimension, plan_.lanes) <= kCheapEpilogueCycles;
+  }
+
+  bool finishes_in_registers() const {
+    return depth_blocks_ == 1 && unrolls_epilogue() &&
+           provably_less_equal(product(extents_of(stage_.serial)), kShallowDepth);
+  }
+
+  void finish_in_registers(const Range& rows, const Vals& sums) {
+    for (int64_t row = 0; row < std::ssize(sums) / vectors_; ++row) {
+      const bool exists = row == 0 || plan_.rows.is_constant();
+      frame_.b.when(exists ? Val() : indices_.holds({rows.count - 1 - row}), [&] {
+        const Point point = at_row(batch_, rows.begin + row);
+        for (int64_t vector = 0; vector < vectors_; ++vector) {
+          const Span span = indices_.span_at(vector, plan_.lanes);
+          emit_body(frame_, stage_.epilogue,
+                    point.across(plan_.column_dimension, columns_.begin, span, plan_.lanes),
+                    sums[(row * vectors_) + vector]);
+        }
+      });
+    }
+  }
+
+  // A loop over the stored tile compiles faster than code for each register.
   void finish(const Range& rows, const Expr& kept) {
-    const bool unrolled = whole_panels() && cycles_of(stage_.epilogue, plan_.column_dimension,
-                                                      plan_.lanes) <= kCheapEpilogueCycles;
+    const bool unrolled = unrolls_epilogue();
     const bool wide = whole_panels() && wants_wide_vectors(stage_.epilogue, plan_.column_dimension);
     const int64_t lanes = wide ? plan_.panel : plan_.lanes;
     indices_.loop(rows.count, [&](const Expr& row) {

@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/blocks.h"
 #include "codegen/cpu/loop_kernel.h"
+#include "codegen/cpu/masked_columns.h"
 #include "codegen/cpu/product_kernel.h"
 
 namespace tensmith::cpu {
@@ -108,6 +109,7 @@ KernelInterface emit_row_kernel(mlir::ModuleOp module, Kernel kernel, const Targ
   const bool even = rows.is_constant() && (shape.back() == 1 || mod(rows, size) == 0);
   const Expr count = even ? min(rows, size) : Expr::symbol("#rows", {.low = 0, .high = size});
   const Expr row = Expr::counter("#row", count);
+  const std::optional<MaskedColumns> masked = MaskedColumns::cut_from(kernel, target);
   block_rows(kernel, row, size);
 
   Frame frame(module, kernel, target, symbol);
@@ -117,11 +119,13 @@ KernelInterface emit_row_kernel(mlir::ModuleOp module, Kernel kernel, const Targ
     cycles = cycles + stages[at].cycles * (is_product(kernel.stages[at]) ? 1 : count);
   }
   if (!even) cycles = substitute(cycles, {{count, min(rows, size)}});
+  if (masked) cycles = substitute(cycles, masked->without_masking());
   return frame.run_tasks(shape, product(shape) * cycles, [&](Exprs task) {
     const Range range = blocks.ranges_at({&task.back(), 1})[0];
     if (!even) frame.indices.bind(count, frame.indices.value_of(range.count));
     task.back() = range.begin;
     const Point block = Point().with(kernel.outer, task);
+    if (masked) masked->bind_count(frame, block, kernel.outer.back(), count);
     size_t begin = 0;
     for (const size_t end : run_ends(kernel)) {
       if (is_product(kernel.stages[begin])) {

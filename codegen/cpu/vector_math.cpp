@@ -22,6 +22,7 @@ constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 constexpr double kPiHigh = 0x1.921fb544p+1;
 constexpr double kPiLow = 0x1.0b4611a626331p-33;
 constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
 
 bool is_double(Val x) { return x.element_type().isF64(); }
 Val as_bits(Val x) { return bit_cast(x, x.builder->ops().getIntegerType(is_double(x) ? 64 : 32)); }
@@ -29,6 +30,8 @@ Val magnitude(Val x) { return x.builder->make<mlir::math::AbsFOp>(x.value); }
 Val shift_signed(Val x, int bits) { return binary<arith::ShRSIOp>(x, x.bits(bits)); }
 Val scale_add(Val a, double scale, Val b) { return multiply_add(a, a.constant(scale), b); }
 Val at_most(Val x, double high) { return select(x.constant(high) < x, x.constant(high), x); }
+
+Val at_least(Val x, double low) { return select(x < x.constant(low), x.constant(low), x); }
 
 Val polynomial(Val x, Coefficients coefficients) {
   Val sum;
@@ -54,22 +57,22 @@ Val call_libm(const std::string& double_name, Vals operands) {
   return result;
 }
 
-// x = power * ln 2 + rest, with |rest| <= 0.3467.
+// x = n ln 2 + rest, with |rest| <= 0.3467. The low bits of `power` are n plus the bias.
 struct Logarithmic {
   Val power;
   Val rest;
 };
 
-Logarithmic split_by_ln2(Val x) {
-  const Val shifter = x.constant(0x1.8p23);  // adding it rounds to a whole number, in the low bits
+Logarithmic split_by_ln2(Val x, int bias) {
+  const Val shifter = x.constant(0x1.8p23 + bias);  // adding it rounds to a whole number
   const Val shifted = scale_add(x, std::numbers::log2e, shifter);
   const Val whole = shifted - shifter;
-  return {as_bits(shifted) - as_bits(shifter),
-          scale_add(whole, -kLn2Low, scale_add(whole, -kLn2High, x))};
+  return {as_bits(shifted), scale_add(whole, -kLn2Low, scale_add(whole, -kLn2High, x))};
 }
 
-Val two_to_the(Val power) {
-  return bit_cast((power + power.bits(127)) << kMantissaBits, power.builder->ops().getF32Type());
+// The power of two whose exponent field is the low bits.
+Val with_exponent(Val bits) {
+  return bit_cast(bits << kMantissaBits, bits.builder->ops().getF32Type());
 }
 
 // sin(x + quarter_turns * pi / 2), for 0 or 1 quarter turns. Float64 keeps the reduction exact.
@@ -103,24 +106,23 @@ Val saturating(Val x, double limit, Coefficients p, Coefficients q) {
 
 Val exp(Val x) {
   if (is_double(x)) return call_libm("exp", {x});
-  // Lanes that round to zero do not get to underflow, which is slow on some processors.
-  const Val vanishes = x < x.constant(-104);
-  const auto [power, r] = split_by_ln2(select(vanishes, x.constant(0), at_most(x, 89)));
+  // Two factors reach both denormals and infinity. At the lower limit they are zeros, so a masked
+  // score does not underflow, which is slow on some processors.
+  const auto [exponents, r] = split_by_ln2(at_least(at_most(x, 89), -176), 2 * kExponentBias);
   const Val series =
       polynomial(r, {1, 1, 0.5, 0.166665778, 0.0416668542, 0.00836316217, 0.00139012828});
-  const Val half = shift_signed(power, 1);  // two factors reach both denormals and infinity
-  return select(vanishes, x.constant(0), series * two_to_the(half) * two_to_the(power - half));
+  const Val half = exponents >> 1;
+  return series * with_exponent(half) * with_exponent(exponents - half);
 }
 
 Val expm1(Val x) {
   if (is_double(x)) return call_libm("expm1", {x});
-  const Val low = x.constant(-20);
-  const auto [power, r] = split_by_ln2(select(x < low, low, at_most(x, 89)));
+  const auto [exponent, r] = split_by_ln2(at_least(at_most(x, 89), -20), kExponentBias - 1);
   const Val series = multiply_add(
       r * r,
       polynomial(r, {0.5, 0.166666672, 0.0416664667, 0.00833336078, 0.001393363, 0.000198578113}),
       r);
-  const Val half_scale = two_to_the(power - power.bits(1));
+  const Val half_scale = with_exponent(exponent);
   const Val half = multiply_add(half_scale, series, half_scale - x.constant(0.5));
   return select(magnitude(x) < x.constant(0x1p-25), x, half + half);
 }

@@ -107,7 +107,11 @@ class NestBuilder {
 
   void add(Stage stage, bool by_rows, bool chains = false) {
     context_.origins.push_back(root_.origin);
-    by_rows = by_rows && is_whole() && extents_of(stage.parallel) == root_.types[0].shape;
+    // A product may have joined the rows of its batch.
+    const Shape shape = extents_of(stage.parallel);
+    by_rows = by_rows && is_whole() &&
+              (shape == root_.types[0].shape ||
+               (chains && part_.rank() > 0 && shape.back() == part_.size(-1)));
     nests_.push_back({std::move(stage), buffer_, by_rows, chains,
                       std::exchange(context_.origins, {}), std::exchange(context_.faults, {})});
   }

@@ -32,6 +32,32 @@ bool makes_good_tasks(const Nest& nest, size_t depth) {
   return !work.is_constant() && rows != 1 && depth + 1 == nest.stage.parallel.size();
 }
 
+// The nest with the leader's row dimensions, if it has as many rows but splits them otherwise.
+std::optional<Nest> with_rows_of(const Nest& leader, const Nest& nest) {
+  if (nest.stage.parallel.empty()) return std::nullopt;
+  const Exprs ours(leader.stage.parallel.begin(), leader.stage.parallel.end() - 1);
+  const Exprs theirs(nest.stage.parallel.begin(), nest.stage.parallel.end() - 1);
+  if (ours == theirs || product(extents_of(ours)) != product(extents_of(theirs))) {
+    return std::nullopt;
+  }
+  Nest renumbered = nest;
+  Stage& stage = renumbered.stage;
+  const Exprs row = unflatten(flatten(ours, extents_of(ours)), extents_of(theirs));
+  const Expr column = Expr::counter(concat("i", ours.size()), extent_of(stage.parallel.back()));
+  Substitution replacements;
+  for (size_t axis = 0; axis <= theirs.size(); ++axis) {
+    const Expr& counter = stage.parallel[axis];
+    if (!counter.is_constant()) replacements[counter] = axis < theirs.size() ? row[axis] : column;
+  }
+  substitute_in(stage, replacements);
+  stage.parallel = ours;
+  stage.parallel.push_back(column);
+  const bool factor_moves = std::ranges::any_of(stage.factor, [&](const Op& op) {
+    return !ours.back().is_constant() && depends_on(op.index, ours.back());
+  });
+  return factor_moves ? std::nullopt : std::optional(std::move(renumbered));
+}
+
 // The size symbols of a kernel, in order of appearance.
 Exprs size_symbols(const Kernel& kernel) {
   Exprs symbols;
@@ -94,6 +120,11 @@ bool RowGroup::conflicts_with(const Nest& nest) const {
 }
 
 bool RowGroup::try_add(Nest& nest) {
+  std::optional<Nest> renumbered = awaits_product() ? with_rows_of(nests_[0], nest) : std::nullopt;
+  return try_add_as_it_is(renumbered ? *renumbered : nest);
+}
+
+bool RowGroup::try_add_as_it_is(Nest& nest) {
   const Exprs& ours = nests_[0].stage.parallel;
   const Exprs& theirs = nest.stage.parallel;
   // Nothing follows a second product, so that one may write its results in any order.

@@ -32,6 +32,7 @@ class RowGroup {
   std::pair<Kernel, Launch> finish(absl::FunctionRef<bool(int)> is_private) const;
 
  private:
+  bool try_add_as_it_is(Nest& nest);
   bool reads_own_rows(const Nest& nest, size_t depth) const;
   const Nest* writer_of(int buffer) const;
 

@@ -1,0 +1,95 @@
+#include "passes/batch_launches.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+namespace tensmith {
+namespace {
+
+// The buffers of a batch are alive together, so a longer one would cost memory for little gain.
+constexpr size_t kMaxLaunches = 16;
+
+class Batcher {
+ public:
+  Batcher(const Function& function, const std::vector<Kernel>& kernels)
+      : function_(function), kernels_(kernels) {}
+
+  // An allocation goes ahead of the open batch, whose launches then follow one another.
+  Steps run(Steps steps) {
+    for (Step& step : steps) {
+      if (auto* launch = std::get_if<Launch>(&step.action)) {
+        add(std::move(*launch));
+        continue;
+      }
+      if (!std::holds_alternative<Allocate>(step.action)) close();
+      if (auto* branch = std::get_if<Branch>(&step.action)) {
+        descend(branch->then);
+        descend(branch->otherwise);
+      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
+        descend(loop->test);
+        descend(loop->body);
+      }
+      done_.push_back(std::move(step));
+    }
+    close();
+    return std::move(done_);
+  }
+
+ private:
+  void descend(Steps& steps) const { steps = Batcher(function_, kernels_).run(std::move(steps)); }
+
+  std::vector<int> written_by(const Launch& launch) const {
+    std::vector<int> written;
+    for (const Stage& stage : kernels_[launch.kernel].stages) {
+      for (const Op& op : stage.epilogue) {
+        if (op.kind == Op::Kind::store && op.buffer < std::ssize(launch.buffers)) {
+          written.push_back(launch.buffers[op.buffer]);
+        }
+      }
+    }
+    return written;
+  }
+
+  void add(Launch launch) {
+    const std::vector<int> written = written_by(launch);
+    const auto awaits_write = [&](int buffer) { return written_.contains(buffer); };
+    // An input changes only once nothing can fail any more.
+    const auto awaits_use = [&](int buffer) {
+      return used_.contains(buffer) ||
+             (may_fail_ && function_.buffers[buffer].home == Buffer::Home::input);
+    };
+    if (open_.size() == kMaxLaunches || std::ranges::any_of(launch.buffers, awaits_write) ||
+        std::ranges::any_of(written, awaits_use)) {
+      close();
+    }
+    used_.insert(launch.buffers.begin(), launch.buffers.end());
+    written_.insert(written.begin(), written.end());
+    may_fail_ |= !launch.faults.empty();
+    if (!open_.empty()) open_.back().joins_next = true;
+    open_.push_back(std::move(launch));
+  }
+
+  void close() {
+    for (Launch& launch : std::exchange(open_, {})) done_.push_back({std::move(launch)});
+    used_.clear();
+    written_.clear();
+    may_fail_ = false;
+  }
+
+  const Function& function_;
+  const std::vector<Kernel>& kernels_;
+  Steps done_;
+  std::vector<Launch> open_;
+  absl::flat_hash_set<int> used_;  // by the open batch, like the next two
+  absl::flat_hash_set<int> written_;
+  bool may_fail_ = false;
+};
+
+}  // namespace
+
+void batch_launches(Function& function, const std::vector<Kernel>& kernels) {
+  function.steps = Batcher(function, kernels).run(std::move(function.steps));
+}
+
+}  // namespace tensmith
