@@ -8,6 +8,7 @@ namespace {
 // Each row may need an address of its own, and more would not fit the integer registers.
 constexpr int64_t kMaxRows = 10;
 constexpr int64_t kMaxVectors = 4;
+constexpr int64_t kMinVectorBytes = 16;
 
 }  // namespace
 
@@ -22,6 +23,9 @@ int64_t tile_rows(const Target& target, int64_t vectors) {
 
 int64_t panel_columns(const Target& target, DType dtype, const Expr& columns) {
   const int64_t lanes = vector_lanes(target, dtype);
+  for (int64_t part = lanes * kMinVectorBytes / target.vector_bytes; part < lanes; part *= 2) {
+    if (provably_less_equal(columns, part)) return part;
+  }
   // An unknown count wastes half a panel on average, of what is taken to be a few hundred columns.
   constexpr int64_t kTypicalColumns = 256;
   int64_t best = lanes;

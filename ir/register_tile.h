@@ -13,7 +13,8 @@ int64_t vector_lanes(const Target& target, DType dtype);
 // The most rows that fit the registers beside one row of a panel of `vectors` vectors.
 int64_t tile_rows(const Target& target, int64_t vectors);
 
-// The tile's width, a whole number of vectors, that serves a product with that many columns best.
+// The tile's width that serves a product with that many columns best: a whole number of vectors,
+// or one narrower vector.
 int64_t panel_columns(const Target& target, DType dtype, const Expr& columns);
 
 }  // namespace tensmith

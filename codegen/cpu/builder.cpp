@@ -141,6 +141,12 @@ void Builder::store(Val address, Val value, Val mask) {
   }
 }
 
+Val Builder::first_lanes(int64_t count, int64_t lanes) {
+  llvm::SmallVector<bool> on(count, true);
+  on.resize(lanes);
+  return constant(ops_.getBoolVectorAttr(on));
+}
+
 void Builder::prefetch(Val address) {
   emit<LLVM::Prefetch>(address.value, /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }
@@ -307,6 +313,14 @@ Val multiply_add(Val a, Val b, Val c) {
 }
 
 Val bit_cast(Val a, mlir::Type element) { return cast<arith::BitcastOp>(a, element); }
+
+std::optional<int64_t> known_lanes(Val mask) {
+  auto constant = mask ? mask.value.getDefiningOp<arith::ConstantOp>() : nullptr;
+  const auto bits =
+      constant ? mlir::dyn_cast<mlir::DenseElementsAttr>(constant.getValue()) : nullptr;
+  if (!bits) return std::nullopt;
+  return llvm::count(bits.getValues<bool>(), true);
+}
 
 Val any_lane(Val mask) {
   if (mask.lanes() == 0) return mask;

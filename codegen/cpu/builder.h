@@ -6,6 +6,7 @@
 #include <mlir/IR/Builders.h>
 #include <mlir/IR/BuiltinOps.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,7 +56,8 @@ class Builder {
   Val constant(mlir::TypedAttr attribute);
   Val integer(int64_t number, mlir::Type type = {});  // i64 by default
   Val real(double number, mlir::Type type);
-  Val lane_numbers(int64_t lanes);  // the i64 vector 0, 1, 2, ...
+  Val lane_numbers(int64_t lanes);                // the i64 vector 0, 1, 2, ...
+  Val first_lanes(int64_t count, int64_t lanes);  // a constant mask
 
   // Memory. Masks are vectors of i1; lanes that are off are not accessed, and load as zero.
   struct Access {
@@ -120,6 +122,7 @@ Val select(Val condition, Val then, Val otherwise);
 Val multiply_add(Val a, Val b, Val c);  // fused where the target can
 Val bit_cast(Val a, mlir::Type element);
 Val any_lane(Val mask);
+std::optional<int64_t> known_lanes(Val mask);  // the count, if `first_lanes` made it
 
 // A two-operand MLIR operation.
 template <class Op>

@@ -138,33 +138,42 @@ Vals Indices::fold(const Expr& count, const Vals& initial,
   });
 }
 
-void Indices::vector_loop(const Expr& count, int64_t lanes, bool whole,
+void Indices::vector_loop(const Expr& count, int64_t lanes, const Expr& extent,
                           absl::FunctionRef<void(const Span&)> body) {
   loop(floor_div(count, lanes), [&](const Expr& number) { body(span_at(number, lanes)); });
-  if (whole) return;
-  fold_tail(count, lanes, {}, [&](const Span& span) {
-    body(span);
-    return Vals();
-  });
+  const Expr known = mod(extent, lanes);
+  const Expr rest = mod(count, lanes);
+  if (known == 0 || rest == 0) return;
+  b_.when(holds({rest - 1}),
+          [&] { body(tail_of(count, lanes, known.is_constant() ? known : rest)); });
 }
 
 Span Indices::span_at(const Expr& vector_number, int64_t lanes) {
   return {.first = vector_number * lanes, .position = vector_number * lanes + lane(lanes)};
 }
 
-Vals Indices::fold_tail(const Expr& count, int64_t lanes, const Vals& otherwise,
-                        absl::FunctionRef<Vals(const Span&)> body) {
-  const Expr rest = mod(count, lanes);
-  if (rest == 0) return otherwise;
+Span Indices::tail_of(const Expr& count, int64_t lanes, const Expr& rest) {
   Span span = span_at(counter_for(floor_div(count, lanes), ceil_div(count, lanes)), lanes);
+  if (rest.is_constant()) {
+    span.mask = b_.first_lanes(rest.constant(), lanes);
+    return span;
+  }
   const Val left = value_of(rest);
   span.mask = b_.hoist({left}, [&] {
     const mlir::Type narrow = b_.ops().getI32Type();
     return cast<arith::TruncIOp>(b_.lane_numbers(lanes), narrow) <
            cast<arith::TruncIOp>(left, narrow);
   });
-  if (rest.is_constant()) return body(span);
-  return b_.choose(left != left.bits(0), [&] { return body(span); }, otherwise);
+  return span;
+}
+
+Vals Indices::fold_tail(const Expr& count, int64_t lanes, const Vals& otherwise,
+                        absl::FunctionRef<Vals(const Span&)> body) {
+  const Expr rest = mod(count, lanes);
+  if (rest == 0) return otherwise;
+  const Span span = tail_of(count, lanes, rest);
+  const Val exists = holds({rest - 1});
+  return exists ? b_.choose(exists, [&] { return body(span); }, otherwise) : body(span);
 }
 
 }  // namespace tensmith::cpu

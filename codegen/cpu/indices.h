@@ -41,8 +41,10 @@ class Indices {
   Vals fold(const Expr& count, const Vals& initial,
             absl::FunctionRef<Vals(const Expr&, const Vals&)> body);
 
-  // Covers [0, count) with whole vectors, then, unless `whole` says that they fit, a masked one.
-  void vector_loop(const Expr& count, int64_t lanes, bool whole,
+  // Covers [0, count) with whole vectors, and then a masked one. That is a part of [0, extent)
+  // which
+  // is whole vectors, or else the last part.
+  void vector_loop(const Expr& count, int64_t lanes, const Expr& extent,
                    absl::FunctionRef<void(const Span&)> body);
   Span span_at(const Expr& vector_number, int64_t lanes);
   // Calls `body` for the positions of [0, count) that whole vectors leave over, if there are any.
@@ -50,6 +52,7 @@ class Indices {
                  absl::FunctionRef<Vals(const Span&)> body);
 
  private:
+  Span tail_of(const Expr& count, int64_t lanes, const Expr& rest);
   Val compute(const Expr& expr);
   Val accumulate(const Expr& expr);
   Val divide(const Expr& expr);

@@ -86,8 +86,7 @@ class StageEmitter {
     const Expr& counter = stage_.parallel[axis];
     const Range& range = ranges[axis];
     if (counter == axis_.counter) {
-      const bool whole = mod(extents_[axis], axis_.lanes) == 0;
-      frame_.indices.vector_loop(range.count, axis_.lanes, whole, [&](const Span& span) {
+      frame_.indices.vector_loop(range.count, axis_.lanes, extents_[axis], [&](const Span& span) {
         emit_from(axis + 1, ranges, point.across(counter, range.begin, span, axis_.lanes));
       });
     } else {

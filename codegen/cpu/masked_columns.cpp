@@ -203,13 +203,14 @@ std::optional<MaskedColumns> MaskedColumns::cut_from(Kernel& kernel, const Targe
   cut.visible_ = VisibilityTest(scores.epilogue).build();
   if (cut.visible_.empty()) return std::nullopt;
 
-  // Whole units need no code for partial vectors.
-  if (mod(length, 2 * cut.lanes_) == 0) cut.unit_ = 2 * cut.lanes_;
-  const Bounds bounds = floor_div(length, cut.unit_).bounds();
+  // Dropping whole units leaves a known partial vector, or none.
+  if (length.is_constant()) cut.unit_ = 2 * cut.lanes_;
+  const Expr rest = mod(length, cut.unit_);
+  const int64_t fewest = rest == 0 && provably_less_equal(1, length) ? 1 : 0;
   cut.units_ =
-      Expr::symbol("#columns", {.low = std::clamp<int64_t>(bounds.low, 0, 1), .high = bounds.high});
+      Expr::symbol("#columns", {.low = fewest, .high = floor_div(length, cut.unit_).bounds().high});
   for (const auto& [stage, dimension] : dimensions) {
-    const Expr shorter = Expr::counter(dimension->name(), cut.units_ * cut.unit_);
+    const Expr shorter = Expr::counter(dimension->name(), cut.units_ * cut.unit_ + rest);
     substitute_in(*stage, {{std::exchange(*dimension, shorter), shorter}});
   }
   return cut;
@@ -238,7 +239,7 @@ void MaskedColumns::bind_count(Frame& frame, const Point& block, const Expr& row
     const Span span = indices.span_at(indices.counter_for(vectors - 1 - back, vectors), lanes_);
     return frame.b.choose(found[0] == none, [&] { return probe(span); }, found);
   })[0];
-  const Val units = end / end.bits(unit_) + end.bits(1);
+  const Val units = (end + indices.value_of(unit_ - mod(length, unit_))) / end.bits(unit_);
   indices.bind(units_, apply(Prim::minimum, DType::i64,
                              {units, indices.value_of(floor_div(length, unit_))}));
 }

@@ -27,7 +27,7 @@ class MaskedColumns {
   Body visible_;  // a boolean, which does not depend on the accumulator
   Expr column_;
   int64_t lanes_ = 0;
-  int64_t unit_ = 1;  // the count is `units_ * unit_`
+  int64_t unit_ = 1;  // the count is `units_` of these, plus the remainder that the length has
   Expr units_;
 };
 

@@ -1,6 +1,9 @@
 #include "codegen/cpu/memory.h"
 
+#include <bit>
+
 #include "codegen/cpu/conversions.h"
+#include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -67,6 +70,17 @@ Val lane_addresses(Frame& frame, const Place& place, const Pattern& pattern) {
                          frame.indices.value_of(pattern.offsets));
 }
 
+// A few narrow stores take a tenth of the time of a masked one on some processors.
+void store_first(Val address, Val vector, int64_t count) {
+  Builder& b = *vector.builder;
+  for (int64_t done = 0; done < count;) {
+    const auto width = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(count - done)));
+    b.store(b.advance(address, vector.element_type(), b.integer(done)),
+            lanes_of(vector, done, width));
+    done += width;
+  }
+}
+
 }  // namespace
 
 Val address_of(Frame& frame, int buffer, DType dtype, const Expr& index) {
@@ -107,7 +121,11 @@ void store(Frame& frame, const Place& place, Val value) {
     address =
         frame.b.advance(address, stored.element_type(), splat(frame.b.integer(0), place.lanes));
   }
-  frame.b.when(uniform, [&] { frame.b.store(address, stored, mask); });
+  const bool splits = address.lanes() == 0 && !frame.target.has_masked_memory;
+  const std::optional<int64_t> count = splits ? known_lanes(mask) : std::nullopt;
+  frame.b.when(uniform, [&] {
+    count ? store_first(address, stored, *count) : frame.b.store(address, stored, mask);
+  });
 }
 
 }  // namespace tensmith::cpu

@@ -130,7 +130,7 @@ class ProductEmitter {
   }
 
   void for_each_vector(absl::FunctionRef<void(const Span&)> body) {
-    indices_.vector_loop(columns_.count, plan_.lanes, mod(plan_.columns, plan_.lanes) == 0, body);
+    indices_.vector_loop(columns_.count, plan_.lanes, plan_.columns, body);
   }
 
   Place scratch(int buffer, const Expr& index) const {
@@ -165,21 +165,24 @@ class ProductEmitter {
                 ? column
                 : indices_.counter_for(min(column, plan_.columns - 1), plan_.columns));
       }
-      const bool whole = mod(extents_of(stage_.serial)[0], lanes) == 0;
-      indices_.vector_loop(depth_[0].count, lanes, whole, [&](const Span& span) {
-        const Point point = batch_.across(stage_.serial[0], depth_[0].begin, span, lanes);
-        Vals square;
-        for (const Expr& column : columns) {
-          square.push_back(splat(
-              emit_body(frame_, stage_.factor, point.with(plan_.column_dimension, column)).back(),
-              lanes));
-        }
-        square = transpose(square);
-        for (int64_t row = 0; row < lanes; ++row) {
-          const Expr position = indices_.span_at(vector, lanes).position;
-          store(frame_, scratch(copy_, (span.first + row) * plan_.panel + position), square[row]);
-        }
-      });
+
+      indices_.vector_loop(
+          depth_[0].count, lanes, extent_of(stage_.serial[0]), [&](const Span& span) {
+            const Point point = batch_.across(stage_.serial[0], depth_[0].begin, span, lanes);
+            Vals square;
+            for (const Expr& column : columns) {
+              square.push_back(
+                  splat(emit_body(frame_, stage_.factor, point.with(plan_.column_dimension, column))
+                            .back(),
+                        lanes));
+            }
+            square = transpose(square);
+            for (int64_t row = 0; row < lanes; ++row) {
+              const Expr position = indices_.span_at(vector, lanes).position;
+              store(frame_, scratch(copy_, (span.first + row) * plan_.panel + position),
+                    square[row]);
+            }
+          });
     });
   }
 

@@ -61,7 +61,7 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target)
       column_dimension(stage.parallel.back()),
       rows(product(extents_of(row_dimensions))),
       columns(extents_of(stage.parallel).back()),
-      lanes(vector_lanes(target, dtype)),
+      lanes(std::min(vector_lanes(target, dtype), panel_of(stage, target))),
       panel(panel_of(stage, target)),
       panels(ceil_div(columns, panel)),
       heights(tile_heights(rows, tile_rows(target, panel / lanes))),

@@ -8,18 +8,19 @@
 
 namespace tensmith::cpu {
 
+Val lanes_of(Val vector, int64_t first, int64_t count) {
+  std::vector<int64_t> lanes(count);
+  std::iota(lanes.begin(), lanes.end(), first);
+  return vector.builder->make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
+}
+
 Val fold_lanes(Prim combiner, DType dtype, Val vector) {
   Builder& b = *vector.builder;
-  const auto part = [&](int64_t first, int64_t count) {
-    std::vector<int64_t> lanes(count);
-    std::iota(lanes.begin(), lanes.end(), first);
-    return b.make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
-  };
   const auto lane = [&](int64_t number) {
     return b.make<mlir::vector::ExtractOp>(vector.value, number);
   };
   for (int64_t half = vector.lanes() / 2; half > 1; half /= 2) {
-    vector = apply(combiner, dtype, {part(0, half), part(half, half)});
+    vector = apply(combiner, dtype, {lanes_of(vector, 0, half), lanes_of(vector, half, half)});
   }
   return apply(combiner, dtype, {lane(0), lane(1)});
 }

@@ -7,6 +7,8 @@
 
 namespace tensmith::cpu {
 
+Val lanes_of(Val vector, int64_t first, int64_t count);
+
 // Folds the lanes of a vector into a scalar with add, mul, maximum or minimum.
 Val fold_lanes(Prim combiner, DType dtype, Val vector);
 

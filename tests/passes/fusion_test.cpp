@@ -41,6 +41,17 @@ std::string linear(std::string_view result, std::string_view x, std::string_view
 
 constexpr std::string_view kRows = "symbol n input %x: f32[n, 40]\n";
 
+TEST(Fusion, SiblingProductsRunTogether) {
+  const Program program =
+      fused(concat(kRows, linear("%a", "%x", "a"), linear("%b", "%x", "b"), linear("%c", "%a", "c"),
+                   R"(output "b" = %b output "c" = %c)"));
+  std::vector<bool> joins;
+  for (const Step& step : program.entries[0].steps) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) joins.push_back(launch->joins_next);
+  }
+  EXPECT_EQ(joins, (std::vector{true, false, false}));
+}
+
 TEST(Fusion, ViewsAndPointwiseWorkAreOneLoop) {
   const Program program = fused(concat(kRows, R"(
       %a = exp %x  %b = mul %a, %x

@@ -51,6 +51,29 @@ TEST(LowerScan, GivesOneLoopForAnyLength) {
   EXPECT_EQ(count(graph, Prim::mul), 1);
 }
 
+int reductions_after_splitting(const std::string& type, const std::string& prim,
+                               const std::string& axes) {
+  const Graph graph =
+      run({"split_reductions"}, concat("symbol n input %x: ", type, " %y = ", prim,
+                                       " %x {axes = ", axes, "} output \"y\" = %y"));
+  return count(graph, Prim::sum) + count(graph, Prim::amax) + count(graph, Prim::amin);
+}
+
+TEST(SplitReductions, CutsLongReductionsWithFewRows) {
+  EXPECT_EQ(reductions_after_splitting("i32[40000]", "sum", "[0]"), 2);
+  EXPECT_EQ(reductions_after_splitting("f32[40009]", "amax", "[0]"), 3);  // a prime leaves a tail
+  EXPECT_EQ(reductions_after_splitting("f32[n]", "amin", "[0]"), 3);
+  EXPECT_EQ(reductions_after_splitting("f64[n, 5000]", "sum", "[0, 1]"), 2);
+  EXPECT_EQ(reductions_after_splitting("f64[2, 700, 48]", "sum", "[1]"), 2);
+  EXPECT_EQ(reductions_after_splitting("f64[6, 20, 20, 16]", "sum", "[0, 1, 2]"), 2);
+}
+
+TEST(SplitReductions, LeavesShortOnesAndThoseWithManyRows) {
+  EXPECT_EQ(reductions_after_splitting("f64[5000]", "sum", "[0]"), 1);
+  EXPECT_EQ(reductions_after_splitting("f64[16, 5000]", "sum", "[1]"), 1);
+  EXPECT_EQ(reductions_after_splitting("f64[n, 64]", "sum", "[0]"), 1);
+}
+
 std::string folded(const std::string& text) {
   return outline(run({"fold_constants"}, text + "\noutput \"y\" = %y"));
 }

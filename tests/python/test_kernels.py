@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.export import Dim
 
+import tensmith
 from torch_models import assert_relative_error, compile_program, randn
 
 
@@ -103,6 +104,93 @@ def test_attention_needs_no_memory_for_its_scores(causal):
     assert model.report["entries"][0]["workspace_bytes"] == 0
     for batch, length in [(1, 1), (2, 72), (3, 73), (1, 1100)]:
         check(model, attend, *operands(batch, length))
+
+
+@pytest.mark.parametrize(("heads", "key_heads"), [(1, 1), (4, 1), (4, 2)])
+def test_attention_with_shared_heads_needs_no_memory_for_its_scores(heads, key_heads):
+    def attend(q, k, v):
+        return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    inputs = [
+        randn(1, count, 650, 8, seed=seed)
+        for seed, count in enumerate((heads, key_heads, key_heads))
+    ]
+    model = compile_program(attend, *inputs)
+    assert model.report["entries"][0]["workspace_bytes"] < 650 * 650
+    check(model, attend, *inputs)
+
+
+def by_hand(mask_scores):
+    return lambda q, k, v, mask: mask_scores(q @ k.mT / 4, mask).softmax(-1) @ v
+
+
+MASKINGS = {
+    "boolean": nn.functional.scaled_dot_product_attention,
+    "filled": by_hand(lambda scores, mask: scores.masked_fill(~mask, -torch.inf)),
+    "added": by_hand(lambda scores, mask: scores + torch.where(mask, 0.0, -torch.inf)),
+}
+
+
+@pytest.mark.parametrize("length", [160, 203, None])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_skips_the_keys_that_no_query_sees(masking, length):
+    def operands(keys):
+        return randn(4, 2, 150, 16), randn(4, 2, keys, 16, seed=1), randn(4, 2, keys, 16, seed=2)
+
+    attend = MASKINGS[masking]
+    keys = length or 171
+    axis = Dim("keys")
+    dynamic = None if length else [None, {2: axis}, {2: axis}, {3: axis}]
+    q, k, v = operands(keys)
+    mask = torch.ones(4, 1, 150, keys, dtype=torch.bool)
+    model = compile_program(attend, q, k, v, mask, dynamic=dynamic)
+    mask[0] = mask[0].tril()
+    mask[1, :, :, 37:] = False
+    mask[2, :, :, 1:] = False
+    mask[2, :, 100, -1] = True
+    mask[3, :, :80] = False  # these rows are zeros or NaN, as the formula has it
+    want = attend(q, k, v, mask)
+    torch.testing.assert_close(model(q, k, v, mask)[0], want, equal_nan=True)
+    v[1, :, 100:] = torch.nan  # would spread if these keys were read
+    torch.testing.assert_close(model(q, k, v, mask)[0], want, equal_nan=True)
+
+
+def test_attention_keeps_the_weights_that_it_returns():
+    def attend(q, k, v, mask):
+        scores = (q @ k.mT).masked_fill(~mask, -torch.inf)
+        weights = scores.softmax(-1)
+        return weights @ v, weights
+
+    inputs = *(randn(8, 150, 16, seed=seed) for seed in range(3)), torch.ones(150, 150).tril() > 0
+    torch.testing.assert_close(compile_program(attend, *inputs)(*inputs), attend(*inputs))
+
+
+class Siblings(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(200, 8 + 13 * i) for i in range(20))
+        self.tables = nn.ModuleList(nn.Embedding(size, 64) for size in (9, 5))
+
+    def forward(self, x, ids):
+        return *(layer(x) for layer in self.layers), *(table(ids) for table in self.tables)
+
+
+def test_launches_that_run_together_keep_their_results_and_errors():
+    network = Siblings().requires_grad_(False)
+    ids = torch.arange(500) % 5
+    model = compile_program(network, randn(7, 200), ids, dynamic=[{0: Dim.DYNAMIC}, None])
+    for rows in (1, 7, 900):
+        inputs = randn(rows, 200), ids
+        torch.testing.assert_close(model(*inputs), network(*inputs))
+    with pytest.raises(tensmith.Error, match=r"index 5 is out of range for size 5\n.*embedding_1"):
+        model(randn(7, 200), ids + 1)
+
+
+@pytest.mark.parametrize("outputs", [2, 4, 7, 11])
+def test_convolutions_with_narrow_groups(outputs):
+    network = nn.Conv2d(12, 3 * outputs, 3, padding=1, groups=3)
+    x = randn(2, 12, 9, 10)
+    check(compile_program(network, x), network, x)
 
 
 def test_denormal_weights_are_packed_as_zeros():
