@@ -1,7 +1,10 @@
 #include "passes/winograd.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "ir/builder.h"
 #include "ir/kernel.h"
@@ -124,36 +127,63 @@ Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t ti
   return prims::transpose(prims::reshape(x, flat), {1, 0, 2});
 }
 
-// The distance in memory between neighbours along an axis of a chain of views, if it is a number.
-std::optional<int64_t> stride_of(Value value, int64_t axis) {
-  Exprs index = fusion::counters_over(value.shape(), "i");
-  const Expr counter = index[axis];
-  if (counter.is_constant()) return std::nullopt;
-  for (; has_trait(value.node->prim, trait::view); value = value.node->operands[0]) {
-    index = fusion::operand_index(*value.node, index);
-  }
-  const std::optional<Expr> stride = stride_along(flatten(index, value.shape()), counter);
-  if (!stride || !stride->is_constant()) return std::nullopt;
-  return std::abs(stride->constant());
-}
+// Where the elements of a chain of views lie in the value behind it.
+struct Placement {
+  Value base;
+  Exprs counters;
+  Expr position;
 
-// Gives [position, input, output]. Weights that each call transforms are taken in the order in
-// which they lie in memory.
-Value transform_weights(Value weight, const Basis& basis, bool is_fixed) {
-  const Expr positions = std::ssize(basis.weight) * std::ssize(basis.weight);
-  if (is_fixed) {
-    return prims::reshape(tile_transform(weight, 1, basis.weight),
-                          {positions, weight.size(3), weight.size(4)});
+  explicit Placement(Value view) : base(view), counters(fusion::counters_over(view.shape(), "i")) {
+    Exprs index = counters;
+    for (; has_trait(base.node->prim, trait::view); base = base.node->operands[0]) {
+      index = fusion::operand_index(*base.node, index);
+    }
+    position = flatten(index, base.shape());
   }
-  const bool inputs_last = stride_of(weight, 3) < stride_of(weight, 4);
-  weight = prims::transpose(weight, inputs_last ? Ints{0, 4, 1, 2, 3} : Ints{0, 3, 1, 2, 4});
-  weight = prims::reshape(tile_transform(weight, 2, basis.weight),
-                          {weight.size(1), positions, weight.size(4)});
-  return prims::transpose(weight, inputs_last ? Ints{1, 2, 0} : Ints{1, 0, 2});
-}
+
+  int64_t stride(int64_t axis) const {  // 0 unless it is a number
+    if (counters[axis].is_constant()) return 0;
+    const std::optional<Expr> step = stride_along(position, counters[axis]);
+    return step && step->is_constant() ? step->constant() : 0;
+  }
+};
+
+// Transforms weights that change from call to call, in the order in which they lie in memory. An
+// input gradient convolves with the forward pass's weights, flipped and transposed, so the two then
+// share one transform.
+class ChangingWeights {
+ public:
+  // Gives [position, input, output], and may change the basis's other matrices.
+  Value transform(Value weight, Basis& basis) {
+    const Placement given(weight);
+    if (given.stride(1) < 0 && given.stride(2) < 0) {
+      // Flipping the taps is the same as flipping each tile of inputs and of outputs.
+      weight =
+          prims::slice(weight, {0, kTaps - 1, kTaps - 1, 0, 0}, {1, -1, -1, 1, 1}, weight.shape());
+      for (std::vector<double>& row : basis.input) std::ranges::reverse(row);
+      std::ranges::reverse(basis.output);
+    }
+    const bool inputs_last = std::abs(given.stride(3)) < std::abs(given.stride(4));
+    weight = prims::transpose(weight, inputs_last ? Ints{0, 4, 1, 2, 3} : Ints{0, 3, 1, 2, 4});
+
+    const Placement place(weight);
+    const Shape shape = {weight.size(1), std::ssize(basis.weight) * std::ssize(basis.weight),
+                         weight.size(4)};
+    const auto key = std::tuple(place.base, place.position, shape);
+    const auto known = transformed_.find(key);
+    const Value result = known != transformed_.end()
+                             ? known->second
+                             : prims::reshape(tile_transform(weight, 2, basis.weight), shape);
+    if (!weight.graph().in_region()) transformed_.emplace(key, result);
+    return prims::transpose(result, inputs_last ? Ints{1, 2, 0} : Ints{1, 0, 2});
+  }
+
+ private:
+  absl::flat_hash_map<std::tuple<Value, Expr, Shape>, Value> transformed_;
+};
 
 std::optional<Value> convolve(const Node& node, Value x, Value weight, const Preparable& preparable,
-                              const Target& target) {
+                              ChangingWeights& changing, const Target& target) {
   const Shape& shape = node.types[0].shape;
   const bool is_fixed = preparable.is_fixed(node.operands[1]);
   const Ints ones = {1, 1};
@@ -165,13 +195,15 @@ std::optional<Value> convolve(const Node& node, Value x, Value weight, const Pre
   }
   const int64_t tile = choose_tile(shape, x.size(-1), is_fixed, target);
   if (tile == 0) return std::nullopt;
-  const Basis basis = basis_for(tile);
+  Basis basis = basis_for(tile);
   const int64_t side = tile + kTaps - 1;
   const Expr down = ceil_div(shape[1], tile);
   const Expr across = ceil_div(shape[2], tile);
 
+  weight = is_fixed ? prims::reshape(tile_transform(weight, 1, basis.weight),
+                                     {side * side, x.size(-1), shape[3]})
+                    : changing.transform(weight, basis);
   x = transform_tiles(x, node.attributes.exprs("low"), shape, tile, basis.input);
-  weight = transform_weights(weight, basis, is_fixed);
   Value y = prims::clone(prims::transpose(prims::matmul(x, weight), {1, 0, 2}));
   y = tile_transform(prims::reshape(y, {shape[0], down, across, side, side, shape[3]}), 3,
                      basis.output);
@@ -227,12 +259,14 @@ std::optional<Value> correlate(const Node& node, Value rows, Value patches, cons
 
 Graph use_winograd(const Graph& graph, const Target& target) {
   const Preparable preparable(graph);
+  ChangingWeights changing;
   return rewrite(graph,
                  [&](Graph&, const Node& node, const Values& operands,
                      const std::vector<Region>&) -> std::optional<Values> {
                    std::optional<Value> result;
                    if (node.prim == Prim::convolution) {
-                     result = convolve(node, operands[0], operands[1], preparable, target);
+                     result =
+                         convolve(node, operands[0], operands[1], preparable, changing, target);
                    } else if (node.prim == Prim::matmul) {
                      result = correlate(node, operands[0], operands[1], target);
                    }
