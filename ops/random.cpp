@@ -96,10 +96,12 @@ Value randint(Graph& graph, const Expr& low, const Expr& high, const Shape& shap
                                on_bits(Prim::sub, as_bits(high), as_bits(low)));
   return to(prims::convert(offset, DType::i64) + low, dtype.value_or(DType::i64));
 }
-ATEN_OP(randint, "randint.low(SymInt low, SymInt high, SymInt[] size, " TENSOR_OPTIONS ")");
+#define INTEGER_OPTIONS \
+  "*, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+ATEN_OP(randint, "randint.low(SymInt low, SymInt high, SymInt[] size, " INTEGER_OPTIONS ")");
 ATEN_OP([](Graph& graph, const Expr& high, const Shape& shape,
            OptionalDType dtype) { return randint(graph, 0, high, shape, dtype); },
-        "randint(SymInt high, SymInt[] size, " TENSOR_OPTIONS ")");
+        "randint(SymInt high, SymInt[] size, " INTEGER_OPTIONS ")");
 
 ATEN_OP(
     [](Value probabilities) {

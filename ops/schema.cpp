@@ -54,6 +54,7 @@ bool parse_number(std::string_view text, Number& number) {
 Argument parse_default(std::string_view text) {
   if (text.empty()) bug("a schema has an empty default");
   if (text == "None") return {};
+  if (text == "long") return {DType::i64};
   if (text == "True" || text == "False") return {text == "True"};
   if (text.starts_with('\'') || text.starts_with('"')) return {std::string(inside(text))};
   if (text.starts_with('[')) {

@@ -260,7 +260,7 @@ TEST_F(Files, OpeningRefusesWhatIsNoWholeArtifact) {
 
 TEST_F(Files, TheDumpHasEachStageAndItsTime) {
   compile_text(kProduct, {.dump = folder});
-  EXPECT_THAT(listing(), testing::IsSupersetOf({"04-simplify.ir", "host.ll", "times.txt"}));
+  EXPECT_THAT(listing(), testing::IsSupersetOf({"05-simplify.ir", "host.ll", "times.txt"}));
   EXPECT_THAT(contents_of(folder / "times.txt"), testing::ContainsRegex("link +[0-9.]+ ms"));
 }
 

@@ -4,6 +4,7 @@
 
 #include "compiler/running.h"
 #include "ir/builder.h"
+#include "ops/random.h"
 
 namespace tensmith {
 namespace {
@@ -133,6 +134,54 @@ TEST(State, EachInstanceStartsFromTheInitialValue) {
   EXPECT_EQ(first({integers({2}, {1, 2})}), integers({2}, {0, 0}));
   EXPECT_EQ(first({integers({2}, {1, 2})}), integers({2}, {1, 2}));
   EXPECT_EQ(Running(artifact)({integers({2}, {1, 2})}), integers({2}, {0, 0}));
+}
+
+// Every update sees the old values, whether it is written in place or not.
+TEST(State, UpdatesDoNotSeeEachOther) {
+  Running model(compile_text(R"(
+    state %a: f32[2, 2] = [1, 2, 3, 4]  state %b: f32[2, 2] = [10, 20, 30, 40]
+    state %c: f32[2, 2] = [5, 6, 7, 8]  state %d: f32[2, 2] = [0, 0, 0, 0]
+    state %e: f32[2, 2] = [1, 1, 1, 1]
+    %all = cat %a, %b, %c, %d, %e {axis = 0}
+    %sum = add %a, %b  %difference = sub %sum, %a
+    %turned = transpose %c {axes = [1, 0]}  %skew = sub %c, %turned
+    %more = add %e, %e
+    output "a" = %sum updates %a  output "b" = %difference updates %b
+    output "c" = %skew updates %c  output "d" = %a updates %d  output "e" = %more updates %e
+    output "all" = %all)"));
+  model({});
+  EXPECT_EQ(model({}),
+            floats({10, 2}, {11, 22, 33, 44, 10, 20, 30, 40, 0, -1, 1, 0, 1, 2, 3, 4, 2, 2, 2, 2}));
+}
+
+TEST(State, ALibraryFromBeforeCheckpointsSaysSo) {
+  const TensmithApi first_version = {.version = 1};
+  TensmithInstance instance = {&first_version};
+  TensmithError error;
+  EXPECT_EQ(tensmith_state_load(&instance, "state", nullptr), TENSMITH_INVALID_ARGUMENT);
+  ASSERT_EQ(tensmith_state_save(&instance, "state", &error), TENSMITH_INVALID_ARGUMENT);
+  EXPECT_THAT(error.message, HasSubstr("compile the model again"));
+}
+
+// The known answers that the generator's authors publish for 13 rounds.
+TEST(Random, ThreefryGivesItsKnownAnswers) {
+  const auto words = [](const Ints& values) {
+    return TensorData::of(DType::u32, {3}, std::vector<Element>(values.begin(), values.end()));
+  };
+  Graph graph;
+  Values inputs;
+  for (const char* name : {"key0", "key1", "counter0", "counter1"}) {
+    inputs.push_back(graph.add_input({name}, {DType::u32, {3}}));
+  }
+  const auto [first, second] = ops::threefry({inputs[0], inputs[1]}, {inputs[2], inputs[3]});
+  graph.add_output({"first"}, first);
+  graph.add_output({"second"}, second);
+  const Outcome outcome =
+      Running(compile(graph))
+          .call({words({0, 0xffffffff, 0x13198a2e}), words({0, 0xffffffff, 0x03707344}),
+                 words({0, 0xffffffff, 0x243f6a88}), words({0, 0xffffffff, 0x85a308d3})});
+  EXPECT_EQ(outcome.outputs, (std::vector{words({0x9d1c5ec6, 0xfd36d048, 0xba3e4725}),
+                                          words({0x8bd50731, 0x2d17272c, 0xf27d669e})}));
 }
 
 TEST(ControlFlow, ALoopHoldsABranch) {
