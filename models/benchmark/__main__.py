@@ -17,18 +17,18 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache" / "benchmark"
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m models.benchmark", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", help="names from zoo.py; all by default")
+    add("models", nargs="*", help="names from zoo.py or training.py; all by default")
+    add("--training", action="store_true", help="times training steps in place of inference")
     add(
         "--engines",
         type=lambda names: names.split(","),
-        default=[engine for engine in ENGINES if engine != "aotinductor"],
-        help=f"some of {','.join(ENGINES)}; all but the last by default",
+        help=f"some of {','.join(ENGINES)}; all but aotinductor by default",
     )
     add("--aotinductor", action="store_true", help="adds AOTInductor, which compiles slowly")
     add("--threads", type=int, default=machine.core_count(), help="all logical CPUs by default")
     add("--turns", type=int, default=5, help="for each engine and model")
     add("--seconds", type=float, default=0.25, help="the length of a turn")
-    add("--json", type=Path, default=CACHE / "results.json", help="where the figures are kept")
+    add("--json", type=Path, help="where the figures are kept")
     add("--reuse", action="store_true", help="reads the figures from there, and times nothing")
     add("--page", type=Path, help="a page whose marked section receives the figures")
     return parser
@@ -42,12 +42,15 @@ def choose(kind: str, names: Collection[str], known: Collection[str]) -> list[st
 
 
 def run(options: argparse.Namespace) -> Results:
-    from .zoo import MODELS
+    from . import training, zoo
 
     if min(options.threads, options.turns, options.seconds) <= 0:
         raise ValueError("--threads, --turns and --seconds must be positive")
-    names = choose("model", options.models or MODELS, MODELS)
-    engines = choose("engine", options.engines + ["aotinductor"] * options.aotinductor, ENGINES)
+    models = training.MODELS if options.training else zoo.MODELS
+    names = choose("model", options.models or models, models)
+    known = [name for name, engine in ENGINES.items() if engine.trains == options.training]
+    wanted = options.engines or [engine for engine in known if engine != "aotinductor"]
+    engines = choose("engine", wanted + ["aotinductor"] * options.aotinductor, known)
     results = Results(
         date=datetime.date.today().isoformat(),
         machine=machine.describe(),
@@ -56,7 +59,8 @@ def run(options: argparse.Namespace) -> Results:
         turns=options.turns,
         turn_seconds=options.seconds,
     )
-    exported = [exports.cached(name, CACHE / "exports") for name in names]
+    folder = CACHE / ("steps" if options.training else "exports")
+    exported = [exports.cached(name, folder, options.training) for name in names]
     with Contest(engines, options.threads, options.turns, options.seconds) as contest:
         for export in exported:
             row = results.models[export.name] = contest.measure(export)
@@ -68,11 +72,12 @@ def run(options: argparse.Namespace) -> Results:
 
 def main() -> None:
     options = make_parser().parse_args()
+    options.json = options.json or CACHE / ("training.json" if options.training else "results.json")
     try:
         results = Results.load(options.json) if options.reuse else run(options)
         print(report.render(results))
         if options.page:
-            report.update_page(options.page, results)
+            report.update_page(options.page, results, with_chart=not options.training)
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     for row in results.models.values():

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .exports import Export
 
 
@@ -90,11 +92,48 @@ def prepare_aotinductor(export: Export, threads: int, scratch: Path) -> Prepared
     return Prepared(lambda: runner.run(inputs), time.perf_counter() - start)
 
 
+def prepare_tensmith_step(export: Export, threads: int, scratch: Path) -> Prepared:
+    os.environ["TENSMITH_NUM_THREADS"] = str(threads)
+    import tensmith
+
+    from .training import LEARNING_RATE
+
+    inputs = [*export.inputs(), np.array(LEARNING_RATE, np.float32)]
+    start = time.perf_counter()
+    step = tensmith.compile(export.pt2, train="adamw")
+    return Prepared(lambda: step(*inputs), time.perf_counter() - start)
+
+
+def prepare_eager_step(export: Export, threads: int, scratch: Path) -> Prepared:
+    import torch
+
+    from . import training
+
+    torch.set_num_threads(threads)
+    return Prepared(training.pytorch_step(export.name, compiled=False), None)
+
+
+def prepare_inductor_step(export: Export, threads: int, scratch: Path) -> Prepared:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)  # empty, so nothing is precompiled
+    import torch
+
+    from . import training
+
+    torch.set_num_threads(threads)
+    torch.compiler.reset()  # else the next model would count as this one with dynamic sizes
+    first_step = training.pytorch_step(export.name, compiled=True)
+    start = time.perf_counter()
+    first_step()
+    seconds = time.perf_counter() - start
+    return Prepared(training.pytorch_step(export.name, compiled=True), seconds)
+
+
 @dataclass(frozen=True)
 class Engine:
     title: str
     package: str
     prepare: Callable[[Export, int, Path], Prepared]
+    trains: bool = False
 
 
 ENGINES = {
@@ -112,4 +151,7 @@ ENGINES = {
     "openvino": Engine("OpenVINO", "openvino", prepare_openvino),
     "eager": Engine("eager PyTorch", "torch", prepare_eager),
     "aotinductor": Engine("AOTInductor", "torch", prepare_aotinductor),
+    "tensmith-step": Engine("tensmith", "tensmith", prepare_tensmith_step, trains=True),
+    "eager-step": Engine("eager PyTorch", "torch", prepare_eager_step, trains=True),
+    "inductor-step": Engine("Inductor", "torch", prepare_inductor_step, trains=True),
 }

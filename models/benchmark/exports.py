@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.generic]
 EXPORTING_PACKAGES = ("torch", "torchvision", "transformers", "onnxscript")
+CHECKED_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Export:
 def recipe() -> str:
     """Changes whenever the exports might."""
     versions = " ".join(map(metadata.version, EXPORTING_PACKAGES))
-    source = Path(__file__).with_name("zoo.py").read_text()
+    source = "".join(Path(__file__).with_name(f).read_text() for f in ("zoo.py", "training.py"))
     return hashlib.sha256((versions + source).encode()).hexdigest()[:12]
 
 
@@ -55,7 +56,20 @@ def write(name: str, folder: Path) -> None:
     np.save(folder / "expected.npy", network(*inputs).numpy())
 
 
-def cached(name: str, cache: Path) -> Export:
+def write_training(name: str, folder: Path) -> None:
+    """What is expected of a training step is the losses of its first calls."""
+    import torch
+
+    from . import training
+
+    network, inputs = training.build(name)
+    torch.export.save(torch.export.export(network, inputs), Export(name, folder).pt2)
+    np.savez(folder / "inputs.npz", *(tensor.numpy() for tensor in inputs))
+    step = training.pytorch_step(name, compiled=False)
+    np.save(folder / "expected.npy", [step()[0].numpy() for _ in range(CHECKED_STEPS)])
+
+
+def cached(name: str, cache: Path, training: bool = False) -> Export:
     """Exports the model unless the cache has it, and then removes its outdated exports."""
     folder = cache / name / recipe()
     if not folder.exists():
@@ -63,6 +77,6 @@ def cached(name: str, cache: Path) -> Export:
         shutil.rmtree(folder.parent, ignore_errors=True)
         folder.parent.mkdir(parents=True)
         unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
-        write(name, unfinished)
+        (write_training if training else write)(name, unfinished)
         unfinished.rename(folder)
     return Export(name, folder)

@@ -74,13 +74,15 @@ def render(results: Results) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def update_page(page: Path, results: Results) -> None:
+def update_page(page: Path, results: Results, with_chart: bool = True) -> None:
     """Replaces what lies between the page's marks, and writes the chart beside the page."""
     before, _, rest = page.read_text().partition(BEGIN)
     _, end, after = rest.partition(END)
     if not end:
         raise ValueError(f"{page} lacks the marks {BEGIN} and {END}")
-    picture = page.with_suffix(".svg")
-    section = f"![Speed-up by model]({picture.name})\n\n{render(results)}"
-    picture.write_text(chart.draw(results.speedups()))
+    section = render(results)
+    if with_chart:
+        picture = page.with_suffix(".svg")
+        section = f"![Speed-up by model]({picture.name})\n\n{section}"
+        picture.write_text(chart.draw(results.speedups()))
     page.write_text(f"{before}{BEGIN}\n\n{section}\n\n{END}{after}")

@@ -20,8 +20,11 @@ def prepare(engine: str, export: Export, threads: int, scratch: Path) -> tuple[f
     """Loads and checks a model. Gives the seconds of compiling, and the relative error."""
     global _prepared
     _prepared = ENGINES[engine].prepare(export, threads, scratch)
-    (output,) = map(np.asarray, _prepared.call())
     expected = export.expected()
+    if ENGINES[engine].trains:
+        output = np.array([_prepared.call()[0] for _ in expected])
+    else:
+        (output,) = map(np.asarray, _prepared.call())
     if (output.dtype, output.shape) != (expected.dtype, expected.shape):
         raise ValueError(f"wrong output: {output.dtype}{list(output.shape)}")
     error = float(np.abs(output - expected).max() / np.abs(expected).max())
