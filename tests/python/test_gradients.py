@@ -171,7 +171,9 @@ def test_family_matches_autograd(function, inputs, also):
         seeds, expected = autograd(together, tensors * len(members))
         got = model(*tensors * len(members), *seeds)
         for label, a, b in zip(labels, got, expected, strict=True):
-            torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4, equal_nan=True, msg=f"{label}: {a} != {b}")
+            torch.testing.assert_close(
+                a, b, rtol=1e-4, atol=1e-4, equal_nan=True, msg=f"{label}: {a} != {b}"
+            )
 
 
 @pytest.mark.parametrize("dynamic", [None, [{2: Dim("length")}] * 3 + [{0: Dim("length")}]])
