@@ -66,7 +66,7 @@ Point Point::across(const Expr& counter, const Expr& begin, const Span& span, in
   return point;
 }
 
-Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator) {
+Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator, const Vals& loaded) {
   Vals values;
   for (const Op& op : body) {
     Vals operands;
@@ -89,7 +89,8 @@ Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator) {
         }
         break;
       case Op::Kind::load:
-        value = load(frame, place_of(op, point));
+        value = !loaded.empty() && loaded[values.size()] ? loaded[values.size()]
+                                                         : load(frame, place_of(op, point));
         break;
       case Op::Kind::store:
         store(frame, place_of(op, point), operands[0]);

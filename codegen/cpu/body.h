@@ -17,7 +17,8 @@ struct Point {
   Point across(const Expr& counter, const Expr& begin, const Span& span, int64_t count) const;
 };
 
-// Gives the value of each operation.
-Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator = {});
+// Gives the value of each operation. `loaded` may hold some of the loads' values already.
+Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator = {},
+               const Vals& loaded = {});
 
 }  // namespace tensmith::cpu

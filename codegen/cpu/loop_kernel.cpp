@@ -6,6 +6,8 @@
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/reduction.h"
+#include "codegen/cpu/shuffles.h"
+#include "ir/register_tile.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -13,24 +15,60 @@ namespace {
 // Long enough to hide the divisions that locate a task.
 constexpr double kTaskCycles = 2000;
 
-// How many neighbours along the dimension before the vectors' are reduced together. They then share
-// what does not depend on that dimension, such as a filter, and the overlap of their windows.
-int64_t neighbours_of(const Stage& stage, const VectorAxis& axis) {
+// A transposing map is unrolled over a square of points, so its body must be short.
+constexpr size_t kMaxTurnedOps = 24;
+
+// Points that follow one another along a dimension other than the vectors', and run together.
+struct Neighbours {
+  size_t axis = 0;
+  int64_t count = 1;
+};
+
+// Reduced together, they share what does not depend on the dimension, such as a filter, and the
+// overlap of their windows.
+Neighbours sharing_neighbours(const Stage& stage, const Expr& vector_counter) {
   const size_t rank = stage.parallel.size();
-  if (stage.kind != Stage::Kind::reduce || stage.serial.empty() || rank < 2 ||
-      axis.counter != stage.parallel.back())
-    return 1;
+  if (stage.serial.empty() || rank < 2 || vector_counter != stage.parallel.back()) return {};
   const Expr& across = stage.parallel[rank - 2];
   const bool shares = std::ranges::any_of(stage.term, [&](const Op& op) {
-    return op.kind == Op::Kind::load && depends_on(op.index, *axis.counter) &&
+    return op.kind == Op::Kind::load && depends_on(op.index, vector_counter) &&
            !depends_on(op.index, across);
   });
   const bool looks_up = std::ranges::count(stage.term, Op::Kind::lookup, &Op::kind) != 0;
-  if (!shares || looks_up) return 1;
+  if (!shares || looks_up) return {};
   for (const int64_t count : {4, 3, 2}) {
-    if (mod(extent_of(across), count) == 0) return count;
+    if (mod(extent_of(across), count) == 0) return {rank - 2, count};
   }
-  return 1;
+  return {};
+}
+
+// In a map that transposes, they are loaded as vectors and turned in registers, which saves the
+// gathers.
+Neighbours turned_neighbours(const Stage& stage, const VectorAxis& axis, const Target& target) {
+  if (stage.epilogue.size() > kMaxTurnedOps || axis.lanes > vector_lanes(target, DType::f32))
+    return {};
+  for (size_t across = 0; across < stage.parallel.size(); ++across) {
+    const Expr& counter = stage.parallel[across];
+    const auto is_served = [&](const Op& op) {
+      return is_contiguous({op}, *axis.counter) ||
+             (op.kind == Op::Kind::load && op.guard.empty() && is_float(op.dtype) &&
+              stride_along(op.index, counter) == Expr(1));
+    };
+    if (is_contiguous(stage.epilogue, *axis.counter) ||
+        !std::ranges::all_of(stage.epilogue, is_served) ||
+        provably_less_equal(extent_of(counter), axis.lanes - 1)) {
+      continue;
+    }
+    const int64_t line = std::max(axis.lanes, target.cache_line_bytes / 4);
+    return {across, mod(extent_of(counter), line) == 0 ? line : axis.lanes};
+  }
+  return {};
+}
+
+Neighbours neighbours_of(const Stage& stage, const VectorAxis& axis, const Target& target) {
+  if (!axis.counter || stage.kind == Stage::Kind::ordered) return {};
+  return stage.kind == Stage::Kind::map ? turned_neighbours(stage, axis, target)
+                                        : sharing_neighbours(stage, *axis.counter);
 }
 
 // A reduction down columns takes several vectors of them at once. It then reads whole cache lines,
@@ -55,8 +93,8 @@ class StageEmitter {
         stage_(stage),
         axis_(choose_vector_axis(stage, frame.target)),
         extents_(extents_of(stage.parallel)),
-        neighbours_(neighbours_of(stage, axis_)) {
-    if (neighbours_ == 1) axis_.lanes *= column_chains(stage, axis_);
+        neighbours_(neighbours_of(stage, axis_, frame.target)) {
+    if (neighbours_.count == 1) axis_.lanes *= column_chains(stage, axis_);
   }
 
   void emit_whole(const Point& point) { emit_from(0, whole_ranges(extents_), point); }
@@ -66,7 +104,7 @@ class StageEmitter {
     for (const Expr& counter : stage_.parallel) {
       granules.push_back(counter == axis_.counter ? axis_.lanes : 1);
     }
-    if (neighbours_ > 1) granules[granules.size() - 2] = neighbours_;
+    if (neighbours_.count > 1) granules[neighbours_.axis] = neighbours_.count;
     const auto points = static_cast<int64_t>(kTaskCycles / point_cycles(stage_, axis_));
     const Blocks blocks(extents_, points, granules);
     return frame_.run_tasks(blocks.grid(), cycles(),
@@ -81,33 +119,74 @@ class StageEmitter {
   }
 
  private:
-  void emit_from(size_t axis, const Ranges& ranges, const Point& point) {
-    if (axis == ranges.size()) return emit_at(point);
+  // `together` is how many neighbours the point stands for.
+  void emit_from(size_t axis, const Ranges& ranges, const Point& point, int64_t together = 1) {
+    if (axis == ranges.size()) return emit_at(point, together);
+    Indices& indices = frame_.indices;
     const Expr& counter = stage_.parallel[axis];
     const Range& range = ranges[axis];
     if (counter == axis_.counter) {
-      frame_.indices.vector_loop(range.count, axis_.lanes, extents_[axis], [&](const Span& span) {
-        emit_from(axis + 1, ranges, point.across(counter, range.begin, span, axis_.lanes));
-      });
-    } else {
-      const int64_t step = axis + 2 == ranges.size() ? neighbours_ : 1;
-      frame_.indices.loop(floor_div(range.count, step), [&](const Expr& at) {
-        emit_from(axis + 1, ranges, point.with(counter, range.begin + at * step));
+      return indices.vector_loop(range.count, axis_.lanes, extents_[axis], [&](const Span& span) {
+        emit_from(axis + 1, ranges, point.across(counter, range.begin, span, axis_.lanes),
+                  together);
       });
     }
+    const int64_t step = axis == neighbours_.axis ? neighbours_.count : 1;
+    const Expr groups = floor_div(range.count, step);
+    indices.loop(groups, [&](const Expr& at) {
+      emit_from(axis + 1, ranges, point.with(counter, range.begin + at * step), together * step);
+    });
+    if (mod(extents_[axis], step) == 0) return;
+    indices.loop(mod(range.count, step), [&](const Expr& at) {
+      emit_from(axis + 1, ranges, point.with(counter, range.begin + groups * step + at));
+    });
   }
 
-  void emit_at(const Point& point) {
+  void emit_at(const Point& point, int64_t together) {
     if (stage_.kind == Stage::Kind::ordered) return emit_in_order(point);
     std::vector<Point> points = {point};
-    for (int64_t next = 1; next < neighbours_; ++next) {
-      const Expr& across = stage_.parallel[stage_.parallel.size() - 2];
+    for (int64_t next = 1; next < together; ++next) {
+      const Expr& across = stage_.parallel[neighbours_.axis];
       points.push_back(point.with(across, point.counters.at(across) + next));
     }
+    if (stage_.kind == Stage::Kind::map && together > 1) return emit_turned(points);
     const bool reduces = stage_.kind == Stage::Kind::reduce;
     const Vals results = reduces ? emit_reduction(frame_, stage_, axis_, points) : Vals(1);
     for (size_t at = 0; at < points.size(); ++at)
       emit_body(frame_, stage_.epilogue, points[at], results[at]);
+  }
+
+  void emit_turned(const std::vector<Point>& points) {
+    const Body& body = stage_.epilogue;
+    for (size_t first = 0; first < points.size(); first += axis_.lanes) {
+      std::vector<Vals> loaded(axis_.lanes, Vals(body.size()));
+      for (size_t op = 0; op < body.size(); ++op) {
+        if (is_contiguous({body[op]}, *axis_.counter)) continue;
+        const Vals square = transpose(load_across(body[op], points[first]));
+        for (int64_t row = 0; row < axis_.lanes; ++row) loaded[row][op] = square[row];
+      }
+      for (int64_t row = 0; row < axis_.lanes; ++row) {
+        emit_body(frame_, body, points[first + row], {}, loaded[row]);
+      }
+    }
+  }
+
+  // For each lane of the point, a vector over its neighbours. Lanes that are off repeat the last.
+  Vals load_across(const Op& load, const Point& point) {
+    Indices& indices = frame_.indices;
+    const Expr& across = stage_.parallel[neighbours_.axis];
+    const Expr extent = extent_of(*axis_.counter);
+    Vals square;
+    for (int64_t lane = 0; lane < axis_.lanes; ++lane) {
+      Expr position =
+          substitute(point.counters.at(*axis_.counter), {{indices.lane(axis_.lanes), lane}});
+      if (point.mask) position = indices.counter_for(min(position, extent - 1), extent);
+      const Point row = point.with(*axis_.counter, position)
+                            .across(across, point.counters.at(across),
+                                    indices.span_at(0, axis_.lanes), axis_.lanes);
+      square.push_back(emit_body(frame_, {load}, row)[0]);
+    }
+    return square;
   }
 
   // A running fold cannot be blocked, so floats get their accuracy from float64.
@@ -145,7 +224,7 @@ class StageEmitter {
   const Stage& stage_;
   VectorAxis axis_;
   Shape extents_;
-  int64_t neighbours_;
+  Neighbours neighbours_;
 };
 
 }  // namespace

@@ -46,6 +46,17 @@ bool has_many_row_blocks(const Stage& stage) {
   return !provably_less_equal(product(blocks), kManyBlocks - 1);
 }
 
+// Each block of rows copies the factor anew. For a layer's weights that costs more than it saves;
+// attention has narrow heads, or rows so long that they must not be stored.
+bool is_layer(const Node& matmul) {
+  constexpr int64_t kWide = 192;
+  constexpr int64_t kLong = 4096;
+  const Shape& factor = matmul.operands[1].shape();
+  return factor.size() == 2 && std::ranges::all_of(factor, [](const Expr& size) {
+           return provably_less_equal(kWide, size) && provably_less_equal(size, kLong);
+         });
+}
+
 // Where a product reads its operands, and which result element that is for.
 struct ProductIndices {
   Exprs term, guard, factor, result;
@@ -194,7 +205,8 @@ class NestBuilder {
       index = contraction(node, stage);
     }
     const bool chains = stage.kind == Stage::Kind::product && node.prim == Prim::matmul &&
-                        stage.panel == 0 && is_whole() && has_many_row_blocks(stage);
+                        stage.panel == 0 && is_whole() && has_many_row_blocks(stage) &&
+                        !is_layer(node);
     const bool by_rows = (stage.kind == Stage::Kind::reduce || chains) &&
                          std::ranges::none_of(anchor.views, [](const Node* view) {
                            return view->prim == Prim::transpose;

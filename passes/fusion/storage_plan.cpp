@@ -48,6 +48,14 @@ std::optional<Expr> last_axis_stride(Value value) {
   return stride_along(flatten(index, value.shape()), last);
 }
 
+// Read in place, a transposed term takes a new cache line at each step, and does so for each panel.
+bool is_worth_turning(const Node& matmul, const Expr& stride) {
+  constexpr int64_t kFarElements = 64;
+  constexpr int64_t kManyColumns = 192;
+  return provably_less_equal(kFarElements, stride) &&
+         provably_less_equal(kManyColumns, matmul.operands[1].size(-1));
+}
+
 }  // namespace
 
 StoragePlan::StoragePlan(const Region& body, const Preparable* preparable)
@@ -208,7 +216,8 @@ void StoragePlan::reach_contraction_operands(const Node& node, const Facts& fact
   const Facts fresh;  // the operands are read by bodies of their own
   // A tile walks along the term's rows, and stands a row of zeros in for a convolution's padding.
   const std::optional<Expr> stride = last_axis_stride(term);
-  if (!stride || (node.prim == Prim::convolution && *stride != 1)) {
+  if (!stride ||
+      (*stride != 1 && (node.prim == Prim::convolution || is_worth_turning(node, *stride)))) {
     require(term);
   } else {
     require(without_views(term));

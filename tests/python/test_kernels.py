@@ -193,6 +193,31 @@ def test_convolutions_with_narrow_groups(outputs):
     check(compile_program(network, x), network, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_maps_that_transpose(dtype):
+    def turn(a, b):
+        return (a.mT + b).contiguous()
+
+    def operands(rows, columns):
+        return randn(2, rows, columns).to(dtype), randn(2, columns, rows, seed=1).to(dtype)
+
+    sizes = {1: Dim.DYNAMIC, 2: Dim.DYNAMIC}
+    dynamic = compile_program(turn, *operands(5, 6), dynamic=[sizes, sizes])
+    for inputs in (operands(48, 64), operands(203, 37)):
+        assert torch.equal(compile_program(turn, *inputs)(*inputs)[0], turn(*inputs))
+        assert torch.equal(dynamic(*inputs)[0], turn(*inputs))
+
+
+def test_a_transposed_term_is_stored_for_a_wide_product():
+    def multiply(a, b):
+        return a.mT @ b
+
+    inputs = randn(70, 130), randn(70, 200, seed=1)
+    model = compile_program(multiply, *inputs)
+    assert kinds(model) == ["map", "product"]
+    check(model, multiply, *inputs)
+
+
 def test_denormal_weights_are_packed_as_zeros():
     layer = nn.Linear(2, 2, bias=False)
     layer.weight.data = torch.tensor([[1e-39, -1e-45], [2e-38, 0]])
