@@ -8,6 +8,12 @@ OriginScope::OriginScope(Graph& graph, const Node& node) : graph_(graph), outer_
   if (node.origin != nullptr) graph.set_origin(node.origin);
 }
 
+Replay Replay::nested() const {
+  Replay inner(graph_);
+  inner.outer_ = this;
+  return inner;
+}
+
 void Replay::define(const Values& originals, const Values& copies) {
   for (size_t i = 0; i < originals.size(); ++i) copies_[originals[i]] = copies.at(i);
 }
@@ -67,8 +73,7 @@ Values Replay::copy(const Node& node) {
 
 Values Replay::call(const Region& region, const Values& arguments, const Values& replaced,
                     const Values& replacements) const {
-  Replay inner(graph_);
-  inner.outer_ = this;
+  Replay inner = nested();
   inner.define(region.arguments, arguments);
   inner.define(replaced, replacements);
   for (const Node* node : region.nodes) inner.copy(*node);

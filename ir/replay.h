@@ -27,6 +27,9 @@ class Replay {
 
   Graph& graph() const { return graph_; }
 
+  // One that sees this one's copies, and keeps its own to itself.
+  Replay nested() const;
+
   void define(const Values& originals, const Values& copies);
   // What stands for a value now. One that has no copy stands for itself.
   Value operator()(Value original) const;

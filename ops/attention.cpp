@@ -76,11 +76,13 @@ struct Attention {
 
   Value result() const { return to(prims::matmul(weights(), widen(value)), query.dtype()); }
 
-  // Of the query, the key, the value and the mask if it is wanted, in the compute type. `aligned`
-  // is each row of the result times its cotangent, which the softmax's gradient subtracts.
-  Values gradients(Value cotangent, Value aligned, bool of_mask) const {
+  // Of the query, the key, the value and the mask if it is wanted, in the compute type. The row
+  // sums could come from the result, but in 16 bits its rounding would swamp a peaked row's
+  // gradient.
+  Values gradients(Value cotangent, bool of_mask) const {
     const Value shares = weights();
-    const Value scores = shares * (prims::matmul(cotangent, flipped(widen(value))) - aligned);
+    const Value pulls = prims::matmul(cotangent, flipped(widen(value)));
+    const Value scores = shares * (pulls - sum(shares * pulls, {-1}, true));
     Values all = {scaled(prims::matmul(scores, widen(key))),
                   scaled(prims::matmul(flipped(scores), widen(query))),
                   prims::matmul(flipped(shares), cotangent)};
@@ -97,7 +99,7 @@ Value pad_rows(Value x, const Expr& rows) {
 
 // Computes the weights again for one block of queries after another, so that memory stays linear in
 // the length. The last block is padded with queries whose cotangent is 0.
-Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligned, bool of_mask) {
+Values gradients_by_blocks(const Attention& whole, Value cotangent, bool of_mask) {
   Graph& graph = cotangent.graph();
   const Expr length = whole.query.size(-2);
   const Expr blocks = ceil_div(length, kQueryBlock);
@@ -111,7 +113,7 @@ Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligne
     return restate_axis(flatten(movedim(x, {0}, {-3}), -3, -2), x.rank() - 3, length);
   };
   const bool mask_has_rows = whole.mask && whole.mask->size(-2) != 1;
-  Values stacked = {split(whole.query), split(cotangent), split(aligned),
+  Values stacked = {split(whole.query), split(cotangent),
                     prims::reshape(prims::iota(graph, blocks * block), {blocks, block}),
                     prims::iota(graph, blocks)};
   if (mask_has_rows) stacked.push_back(split(*whole.mask));
@@ -124,14 +126,14 @@ Values gradients_by_blocks(const Attention& whole, Value cotangent, Value aligne
   const Values results = prims::scan(graph, blocks, sums, stacked, [&](const Values& state) {
     Attention part = whole;
     part.query = state[summed];
-    part.rows = state[summed + 3];
+    part.rows = state[summed + 2];
     if (mask_has_rows) part.mask = state.back();
     if (skips_keys) {
-      const Expr ends = prims::bind(state[summed + 4], {0, blocks.bounds().high}) + 1;
+      const Expr ends = prims::bind(state[summed + 3], {0, blocks.bounds().high}) + 1;
       part.key = prims::slice_axis(part.key, part.key.rank() - 2, 0, min(ends * block, keys));
       part.value = restate_axis(part.value, part.key.rank() - 2, part.key.size(-2));
     }
-    Values found = part.gradients(state[summed + 1], state[summed + 2], of_mask);
+    Values found = part.gradients(state[summed + 1], of_mask);
     for (const size_t i : {1, 2}) found[i] = pad_rows(found[i], keys);
     std::rotate(found.begin(), found.begin() + 1, found.begin() + 1 + std::ssize(sums));
     for (size_t i = 0; i < summed; ++i) found[i] = state[i] + found[i];
@@ -147,11 +149,10 @@ Tangents attention_backward(const Application& at, const Tangents& cotangents,
                             const std::vector<bool>& wanted) {
   const Attention whole(at.attributes, at.operands);
   const Value cotangent = widen(only(cotangents));
-  const Value aligned = sum(cotangent * widen(at.results[0]), {-1}, true);
   const bool of_mask = wanted.size() > 3 && wanted[3];
   const Values found = provably_less_equal(whole.query.size(-2), kQueryBlock)
-                           ? whole.gradients(cotangent, aligned, of_mask)
-                           : gradients_by_blocks(whole, cotangent, aligned, of_mask);
+                           ? whole.gradients(cotangent, of_mask)
+                           : gradients_by_blocks(whole, cotangent, of_mask);
   Tangents gradients(wanted.size());
   for (size_t i = 0; i < found.size(); ++i) gradients[i] = to(found[i], at.operands[i].dtype());
   return gradients;

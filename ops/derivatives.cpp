@@ -11,6 +11,8 @@
 namespace tensmith::ops {
 namespace {
 
+constexpr const char* kDetach = "detach";
+
 std::map<std::string_view, Derivative>& derivatives() {
   static std::map<std::string_view, Derivative> table;
   return table;
@@ -61,6 +63,10 @@ Values or_zeros(const Tangents& tangents, const Values& like) {
 OptionalValue plus(const OptionalValue& a, const OptionalValue& b) {
   if (a && b) return prims::apply(Prim::add, {*a, *b});
   return a ? a : b;
+}
+
+bool is_detach(const Node& node) {
+  return node.prim == Prim::composite && node.attributes.text("name") == kDetach;
 }
 
 Value detach(Value x) { return is_float(x.dtype()) && !splat_value(x) ? first_of({x}) : x; }

@@ -61,8 +61,8 @@ Values or_zeros(const Tangents& tangents, const Values& like);
 // The sum of two tangents.
 OptionalValue plus(const OptionalValue& a, const OptionalValue& b);
 
-// The composite whose value is its first operand, and whose derivative is that of the second, or 0.
-inline constexpr const char* kDetach = "detach";
+// Whether the node's value is its first operand, and its derivative that of the second, or 0.
+bool is_detach(const Node& node);
 // The same value, as a constant to every differentiation.
 Value detach(Value x);
 // The value, with the derivative of the `model`, which has its type and is computed only for that.

@@ -21,10 +21,6 @@ Value take(const Chain& chain, Value value) {
 
 Value flatten(Value x) { return prims::reshape(x, {x.type().element_count()}); }
 
-bool is_detach(const Node& node) {
-  return node.prim == Prim::composite && node.attributes.text("name") == ops::kDetach;
-}
-
 // Works for any view: taken of the base's positions, it says where each element belongs.
 Value scatter_through(const Chain& chain, Value base, Value update) {
   const Value positions = prims::iota(base.graph(), base.type().element_count());
@@ -44,7 +40,7 @@ std::optional<std::vector<const Node*>> reversible_steps(const Chain& chain, con
   for (Value value = take(chain, input); value != input; value = value.node->operands[0]) {
     const Prim prim = value.node->prim;
     if (prim != Prim::reshape && prim != Prim::transpose && prim != Prim::slice &&
-        !is_detach(*value.node)) {
+        !ops::is_detach(*value.node)) {
       return std::nullopt;
     }
     steps.push_back(value.node);
@@ -68,7 +64,7 @@ Value undo_slice(const Node& slice, int64_t axis, Value whole, Value part) {
 
 // The step's operand, once its result has become `result`.
 Value undo(const Node& step, Value operand, Value result) {
-  if (is_detach(step)) return ops::with_derivative_of(operand, result);
+  if (ops::is_detach(step)) return ops::with_derivative_of(operand, result);
   if (step.prim == Prim::reshape) return prims::reshape(result, operand.shape());
   if (step.prim == Prim::slice) return undo_slice(step, 0, operand, result);
   const Ints axes = step.attributes.ints("axes");
@@ -81,7 +77,8 @@ Value undo_all(const std::vector<const Node*>& steps, Value base, Value update) 
   Values operands = {base};
   for (const Node* step : steps) {
     const Value x = operands.back();
-    operands.push_back(is_detach(*step) ? x : x.graph().emit(step->prim, {x}, step->attributes)[0]);
+    operands.push_back(
+        ops::is_detach(*step) ? x : x.graph().emit(step->prim, {x}, step->attributes)[0]);
   }
   for (size_t i = steps.size(); i-- > 0;) update = undo(*steps[i], operands[i], update);
   return update;
@@ -125,7 +122,7 @@ Value Tensors::read(Tensor tensor) {
 }
 
 void Tensors::require_restridable(Tensor tensor, Value value) {
-  if (is_detach(*value.node) && value != read(tensor)) value = value.node->operands[0];
+  if (ops::is_detach(*value.node) && value != read(tensor)) value = value.node->operands[0];
   if (entries_[tensor.id].access == Access::lasting && value != read(tensor)) {
     fail(
         "cannot change the shape or strides of an input or a buffer in place; use the operator "

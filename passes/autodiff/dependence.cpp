@@ -71,7 +71,7 @@ void Dependence::visit(const Node& node) {
   } else if (node.prim == Prim::composite && depends) {
     mark(node.regions[0].arguments, node.operands, node.operands.size());
     visit(node.regions[0]);
-    if (kind_ == Kind::derivative && node.attributes.text("name") == ops::kDetach) {
+    if (kind_ == Kind::derivative && ops::is_detach(node)) {
       depends = contains_any(part(node.operands, 1));
     }
   }

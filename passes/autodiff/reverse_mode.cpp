@@ -9,6 +9,7 @@
 #include "ops/movement.h"
 #include "ops/shapes.h"
 #include "passes/autodiff/dependence.h"
+#include "passes/autodiff/recomputation.h"
 #include "passes/autodiff/rules.h"
 
 namespace tensmith::autodiff {
@@ -85,6 +86,16 @@ class Sum {
   std::vector<Band> bands_;
 };
 
+// None if a size is bound in the region, since a value of that size could not leave it.
+Values products_of(const Region& region) {
+  Values products;
+  for (const Node* node : region.nodes) {
+    if (node->prim == Prim::bind) return {};
+    if (has_trait(node->prim, trait::contraction)) products.push_back(node->result());
+  }
+  return products;
+}
+
 Values reversed(Values stacks) {
   for (Value& stack : stacks) stack = ops::flip(stack, {0});
   return stacks;
@@ -112,6 +123,7 @@ class Tape {
       : region_(trace(function, inputs)),
         active_(region_, chosen(region_.arguments, wanted),
                 kind == Kind::linear ? Dependence::Kind::any : Dependence::Kind::derivative),
+        formulas_(region_, active_),
         replay_(inputs[0].graph()),
         kind_(kind) {
     replay_.define(region_.arguments, inputs);
@@ -138,6 +150,18 @@ class Tape {
       }
       return totals;
     };
+    Replay again = replay_.nested();
+    absl::flat_hash_set<Value> recomputed;
+    const auto values_for = [&](const Node& node) -> const Replay& {
+      const std::optional<Value> source = formulas_.source_of(node);
+      if (!source) return replay_;
+      if (recomputed.insert(*source).second) {
+        const Region& formula = formulas_.formula_of(*source);
+        again.define(formula.results,
+                     replay_.call(formula, {}, {*source}, {ops::barrier(replay_(*source))}));
+      }
+      return again;
+    };
     contribute(region_.results, seeds);
     for (size_t i = region_.nodes.size(); i-- > 0;) {
       const Node& node = *region_.nodes[i];
@@ -145,7 +169,8 @@ class Tape {
       const Tangents cotangents = collect(node.results());
       if (std::ranges::none_of(cotangents, &OptionalValue::has_value)) continue;
       const Values captured = active_.among(captured_values(node));
-      contribute(joined(node.operands, captured), pull_node(node, captured, cotangents));
+      contribute(joined(node.operands, captured),
+                 pull_node(node, values_for(node), captured, cotangents));
     }
     return collect(region_.arguments);
   }
@@ -159,11 +184,23 @@ class Tape {
     return wanted;
   }
 
-  // A tape of an inner region, whose inputs are its arguments and then the captured values.
-  Tape inner_tape(const Region& region, const Values& arguments, const Values& captured) const {
+  // A tape of an inner region, whose inputs are its arguments and then the captured values. It may
+  // be given the values of the region's products.
+  Tape inner_tape(const Region& region, const Values& arguments, const Values& captured,
+                  const Values& products = {}) const {
     const Values slots = joined(region.arguments, captured);
-    return {[&](const Values& inputs) { return replay_.call(region, inputs, slots, inputs); },
-            joined(arguments, replay_(captured)), activity_of(slots), kind_};
+    const auto function = [&](const Values& inputs) {
+      Replay inner = replay_.nested();
+      inner.define(slots, inputs);
+      auto product = products.begin();
+      for (const Node* node : region.nodes) {
+        const Values results = inner.copy(*node);
+        if (product == products.end() || !has_trait(node->prim, trait::contraction)) continue;
+        inner.define(node->results(), {ops::with_derivative_of(results[0], *product++)});
+      }
+      return inner(region.results);
+    };
+    return {function, joined(arguments, replay_(captured)), activity_of(slots), kind_};
   }
 
   bool is_seen_through(const Node& node) const {
@@ -198,21 +235,25 @@ class Tape {
     }
   }
 
-  // Keeps what each step started from. The backward scan computes the step's other values again.
+  // Keeps what each step started from, and its products. The backward scan computes the rest again.
   void record_scan(const Node& node) {
     const size_t carried = node.attributes.integer("carried");
     const Values operands = replay_(node.operands);
-    const Values results =
-        prims::scan(graph(), replay_.renamed(node.attributes).expr("length"),
-                    part(operands, 0, carried), part(operands, carried), [&](const Values& step) {
-                      return joined(replay_.call(node.regions[0], step), part(step, 0, carried));
-                    });
+    Region body = node.regions[0];
+    body.results =
+        joined(joined(body.results, part(body.arguments, 0, carried)), products_of(body));
+    const Values results = prims::scan(
+        graph(), replay_.renamed(node.attributes).expr("length"), part(operands, 0, carried),
+        part(operands, carried), [&](const Values& step) { return replay_.call(body, step); });
     replay_.define(node.results(), results);
-    steps_[&node] = joined(part(results, node.types.size()), part(operands, carried));
+    const Values kept = part(results, node.types.size());
+    steps_[&node] =
+        joined(joined(part(kept, 0, carried), part(operands, carried)), part(kept, carried));
   }
 
   // Gives the cotangents of the operands, and then of the captured values.
-  Tangents pull_node(const Node& node, const Values& captured, const Tangents& cotangents) const {
+  Tangents pull_node(const Node& node, const Replay& forward, const Values& captured,
+                     const Tangents& cotangents) const {
     const Wanted wanted = activity_of(node.operands);
     switch (node.prim) {
       case Prim::cond:
@@ -225,16 +266,16 @@ class Tape {
              to_string(graph().origin()));
       case Prim::composite:
         if (is_seen_through(node)) return composites_.at(&node)->pull(cotangents);
-        return pull_composite(*replay_(node.result()).node, cotangents, wanted);
+        return pull_composite(*forward(node.result()).node, cotangents, wanted);
       default:
-        return pull_primitive(node, cotangents, wanted);
+        return pull_primitive(node, forward, cotangents, wanted);
     }
   }
 
-  Tangents pull_primitive(const Node& node, const Tangents& cotangents,
-                          const Wanted& wanted) const {
-    const Attributes attributes = replay_.renamed(node.attributes);
-    const Application at{attributes, replay_(node.operands), replay_(node.results())};
+  static Tangents pull_primitive(const Node& node, const Replay& forward,
+                                 const Tangents& cotangents, const Wanted& wanted) {
+    const Attributes attributes = forward.renamed(node.attributes);
+    const Application at{attributes, forward(node.operands), forward(node.results())};
     if (is_linear_in(node.prim, wanted)) {
       return transpose_rule(node.prim, at, ops::only(cotangents), wanted);
     }
@@ -270,10 +311,10 @@ class Tape {
     const Values stacked = joined(steps_.at(&node), chosen(part(seeds, carried), seeded));
     const auto step = [&](const Values& state) {
       const Values at = part(state, initial.size(), initial.size() + arguments);
+      const size_t kept = initial.size() + steps_.at(&node).size();
       const Tangents found =
-          inner_tape(body, at, captured)
-              .pull(joined(spread_out(state, carries),
-                           spread_out(part(state, initial.size() + arguments), seeded)));
+          inner_tape(body, at, captured, part(state, initial.size() + arguments, kept))
+              .pull(joined(spread_out(state, carries), spread_out(part(state, kept), seeded)));
       const Values gradients = or_zeros(found, at);
       Values next = chosen(gradients, carries);
       for (size_t i = 0; i < captured.size(); ++i) {
@@ -291,11 +332,12 @@ class Tape {
 
   Region region_;
   Dependence active_;
+  Formulas formulas_;
   Replay replay_;
   Kind kind_;
   Values outputs_;
   absl::flat_hash_map<const Node*, std::unique_ptr<const Tape>> composites_;
-  absl::flat_hash_map<const Node*, Values> steps_;  // of a scan: its body's arguments, stacked
+  absl::flat_hash_map<const Node*, Values> steps_;  // of a scan: arguments and products, stacked
 };
 
 Tangents pull_back(Function function, const Values& inputs, const Wanted& wanted,

@@ -197,6 +197,15 @@ def test_attention_by_blocks_and_with_fully_masked_rows(dynamic):
             assert_relative_error(got, want)
 
 
+def test_peaked_attention_in_bfloat16():
+    q, k, v = (4 * randn(2, 6, 8, seed=i).bfloat16() for i in range(3))
+    model = compile_program(F.scaled_dot_product_attention, q, k, v, vjp=["inputs_0"])
+    seed = randn(2, 6, 8).bfloat16()
+    wide = q.float().requires_grad_()
+    F.scaled_dot_product_attention(wide, k.float(), v.float()).backward(seed.float())
+    torch.testing.assert_close(model(q, k, v, seed)[1].float(), wide.grad, rtol=1e-2, atol=1e-3)
+
+
 def test_the_memory_of_attention_is_linear_in_the_length():
     def workspace(length):
         x = torch.zeros(1, 2, length, 16)

@@ -166,6 +166,13 @@ void add_control(std::vector<Case>& cases, const Expr& n) {
                                          s[3] + 1, s[0] * s[4] * s[3], full_like(s[0], 3)};
                          });
                    }});
+  cases.push_back({"recurrent", {{n, 1, 2}, {2, 2}}, [](const Values& v) {
+                     const auto step = [&](const Values& s) {
+                       const Value next = tanh(matmul(s[0], v[1]) + s[1]);
+                       return Values{next, matmul(next, v[1] * s[1])};
+                     };
+                     return prims::scan(v[0].graph(), v[0].size(0), {sum(v[0], {0})}, {v[0]}, step);
+                   }});
   cases.push_back({"nested", {{n, 2}, {}}, [](const Values& v) {
                      Graph& graph = v[0].graph();
                      const auto element = [&](const Values& s) {

@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "passes/autodiff/dependence.h"
 #include "passes/autodiff/whole_graph.h"
 #include "passes/expand_composites.h"
 
@@ -128,19 +129,44 @@ TEST(CustomRules, RefuseWhatTheyDoNotCover) {
               HasSubstr("the rule's gradient of input 0 must be f64[3], but is f64[]"));
 }
 
+Graph with_value(const Callable& function, const std::vector<Shape>& shapes) {
+  return graph_of(
+      [&](const Values& v) {
+        const Gradients both = value_and_grad(function, v);
+        return joined(both.outputs, both.gradients);
+      },
+      shapes);
+}
+
 TEST(Checkpoint, ComputesItsValuesAgain) {
-  const Callable function = [](const Values& v) { return Values{exp(exp(v[0]))}; };
-  const auto with_value = [](const Callable& inner) {
-    return graph_of(
-        [&](const Values& v) {
-          const Gradients both = value_and_grad(inner, v);
-          return Values{both.outputs[0], both.gradients[0]};
-        },
-        {{}});
+  const Callable function = [](const Values& v) { return Values{exp(sum(exp(v[0])))}; };
+  const Callable marked = [&](const Values& v) { return checkpoint(function, v); };
+  EXPECT_EQ(count(with_value(function, {{3}}), Prim::exp), 2);
+  EXPECT_EQ(count(with_value(marked, {{3}}), Prim::exp), 4);
+}
+
+TEST(Backward, ComputesAFormulaAgainIfItWouldKeepSeveralValues) {
+  const auto uses = [](Prim prim, Value (*formula)(Value)) {
+    return count(with_value([&](const Values& v) { return Values{sum(formula(v[0]))}; }, {{3}}),
+                 prim);
   };
-  EXPECT_EQ(count(with_value(function), Prim::exp), 2);
-  EXPECT_EQ(count(with_value([&](const Values& v) { return checkpoint(function, v); }), Prim::exp),
-            4);
+  EXPECT_EQ(uses(Prim::tanh, [](Value x) { return x * (1 + tanh(x * x)); }), 2);
+  EXPECT_EQ(uses(Prim::tanh, [](Value x) { return 2 * tanh(x + 1); }), 1);
+  EXPECT_EQ(uses(Prim::maximum, [](Value x) { return hardtanh(x, 0, 6); }), 1);
+}
+
+TEST(Backward, OfAScanDoesNotMultiplyAgain) {
+  const Callable recurrent = [](const Values& v) {
+    const auto step = [&](const Values& s) { return Values{tanh(matmul(s[0], v[0]))}; };
+    return Values{sum(prims::scan(v[0].graph(), 5, v, {}, step)[0])};
+  };
+  const Graph graph = expand_composites(with_value(recurrent, {{2, 2}}));
+  Ints products;
+  for (const Node* node : graph.body().nodes) {
+    if (node->prim != Prim::scan) continue;
+    products.push_back(std::ranges::count(node->regions[0].nodes, Prim::matmul, &Node::prim));
+  }
+  EXPECT_EQ(products, Ints({1, 2}));
 }
 
 Values doubled_until_large(const Values& v) {
@@ -178,13 +204,14 @@ TEST(Arguments, AreChecked) {
 
 TEST(Backward, KeepsOrigins) {
   const Graph graph = remove_dead_code(with_gradients(
-      parse_graph(R"(input %x: f32[2] %a = sin %x @"first" %b = exp %a @"second" output y = %b)"),
+      parse_graph(
+          R"(input %x: f32[2] %a = sin %x @"first" %b = sum %a {axes = [0]} @"second" output y = %b)"),
       {"x"}));
   std::string trail;
   for (const Node* node : graph.body().nodes) {
     trail += concat(name_of(node->prim), ":", node->origin->node, " ");
   }
-  EXPECT_EQ(trail, "sin:first exp:second mul:second cos:first mul:first ");
+  EXPECT_EQ(trail, "sin:first sum:second broadcast:second cos:first mul:first ");
 }
 
 TEST(Backward, JoinsThePartsOfASplit) {
