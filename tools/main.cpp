@@ -1,4 +1,5 @@
 // The command line: its flags, its help and its exit statuses.
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <sysexits.h>
 
@@ -131,7 +132,11 @@ void add_run(CLI::App& parent) {
   add_call_options(app, command.inputs);
   app.add_option("--seed", command.seed, "Of the random numbers, such as dropout's (0)")
       ->type_name("N")
-      ->check(CLI::NonNegativeNumber.description(""));
+      ->check([](const std::string& text) {
+        uint64_t seed = 0;
+        return absl::SimpleAtoi(text, &seed) ? ""
+                                             : concat("expected 0 to 2^64 - 1, got '", text, "'");
+      });
   app.add_flag("--json", command.json, "List the files as JSON");
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .exports import Export
+from .exports import LEARNING_RATE, Export
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,6 @@ def prepare_aotinductor(export: Export, threads: int, scratch: Path) -> Prepared
 def prepare_tensmith_step(export: Export, threads: int, scratch: Path) -> Prepared:
     os.environ["TENSMITH_NUM_THREADS"] = str(threads)
     import tensmith
-
-    from .training import LEARNING_RATE
 
     inputs = [*export.inputs(), np.array(LEARNING_RATE, np.float32)]
     start = time.perf_counter()

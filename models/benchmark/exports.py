@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.generic]
 EXPORTING_PACKAGES = ("torch", "torchvision", "transformers", "onnxscript")
 CHECKED_STEPS = 8
+LEARNING_RATE = 1e-5  # small, so that thousands of steps on one batch leave ordinary gradients
 
 
 @dataclass(frozen=True)

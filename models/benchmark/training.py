@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from .exports import LEARNING_RATE
 from .zoo import Example, Field
-
-LEARNING_RATE = 1e-5  # small, so that thousands of steps on one batch leave ordinary gradients
 
 
 class Classifier(nn.Module):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from models.benchmark import report
-from models.benchmark.exports import Export
+from models.benchmark.exports import Export, cached
 from models.benchmark.results import Measurement, Results
 from models.benchmark.timing import Contest
 
@@ -31,6 +31,17 @@ def test_engines_are_timed_only_if_their_output_is_right(tmp_path):
         assert right[engine].ms > 0 and right[engine].compile_seconds > 0
         assert "wrong output" in wrong[engine].failure
         assert wrong[engine].turns_ms == []
+
+
+def test_a_training_step_is_timed_only_if_its_losses_fall_as_they_should(tmp_path):
+    export = cached("mlp", tmp_path, training=True)
+    with Contest(["tensmith-step"], threads=1, turns=1, seconds=0.01) as contest:
+        (right,) = contest.measure(export).values()
+        losses = export.expected()
+        np.save(export.folder / "expected.npy", np.full_like(losses, losses[0]))
+        (wrong,) = contest.measure(export).values()
+    assert right.failure is None and right.ms > 0
+    assert "wrong output" in wrong.failure
 
 
 @pytest.fixture

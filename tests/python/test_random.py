@@ -1,7 +1,6 @@
 """Dropout and the other random operators: their distributions, independence and repeatability."""
 
 import math
-import os
 
 import numpy as np
 import pytest
@@ -64,9 +63,10 @@ def test_a_seed_and_a_counter_repeat_a_draw(twice, cli, tmp_path):
     np.save(tmp_path / "x.npy", x)
     for threads in (1, 3):
         flags = ["--seed", 7, "--threads", threads, "-i", "inputs_0=x.npy", "-o", "out"]
-        cli("run", "model.so", *flags, cwd=tmp_path, env=os.environ)
+        cli("run", "model.so", *flags, cwd=tmp_path)
         assert np.array_equal(np.load(tmp_path / "out" / f"{twice.outputs[0].name}.npy"), first)
-    assert "--seed" in cli("run", "model.so", "-o", "out", "--seed", "-1", status=2).stderr
+    for seed in (-1, 2**64):
+        assert "expected 0 to" in cli("run", "model.so", "-o", "o", "--seed", seed, status=2).stderr
 
 
 def test_each_iteration_of_a_loop_draws_anew():
