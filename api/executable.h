@@ -52,7 +52,7 @@ class Cache {
   }
 
  private:
-  // A loaded library takes about 5 of the 65,530 mappings that Linux gives a process by default.
+  // A loaded library takes about 7 of the 65,530 mappings that Linux gives a process by default.
   static constexpr size_t kCapacity = 1024;
   struct Slot {
     std::shared_ptr<const Item> item;
