@@ -34,16 +34,19 @@ Value sigmoid_tangent(Value /*x*/, Value y, Value dx) { return dx * (y * (1 - y)
 DERIVATIVE("sigmoid", unary<sigmoid_tangent>);
 
 // These start again from the input, so that no intermediate value of the forward pass is stored.
+// The outer barrier, once transposed, keeps them out of a product's epilogue, where they run
+// slower.
 Value silu_tangent(Value x, Value /*y*/, Value dx) {
   x = barrier(x);
   Value gate = sigmoid(x);
-  return dx * (gate * (1 + x * (1 - gate)));
+  return barrier(dx * (gate * (1 + x * (1 - gate))));
 }
 DERIVATIVE("silu", unary<silu_tangent>);
 
 Value gelu_tangent(Value x, Value /*y*/, Value dx) {
   x = barrier(x);
-  return dx * (0.5 * (1 + erf(x * (1 / sqrt2))) + x * (inv_sqrtpi / sqrt2) * exp(-0.5 * x * x));
+  return barrier(dx *
+                 (0.5 * (1 + erf(x * (1 / sqrt2))) + x * (inv_sqrtpi / sqrt2) * exp(-0.5 * x * x)));
 }
 DERIVATIVE("gelu", unary<gelu_tangent>);
 
@@ -53,7 +56,7 @@ Value gelu_tanh_tangent(Value x, Value /*y*/, Value dx) {
   x = barrier(x);
   Value gate = gelu_gate(x);
   Value inner = sqrt2 * inv_sqrtpi * (1 + 3 * kGeluCubic * (x * x));
-  return dx * (0.5 * (1 + gate + x * (1 - gate * gate) * inner));
+  return barrier(dx * (0.5 * (1 + gate + x * (1 - gate * gate) * inner)));
 }
 DERIVATIVE("gelu_tanh", unary<gelu_tanh_tangent>);
 

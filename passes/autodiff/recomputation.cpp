@@ -16,6 +16,12 @@ bool is_elementwise(const Node& node) {
          });
 }
 
+bool is_costly(const Node& node) {
+  if (node.regions.empty()) return has_trait(node.prim, trait::costly) && node.prim != Prim::div;
+  return std::ranges::any_of(node.regions[0].nodes,
+                             [](const Node* inner) { return is_costly(*inner); });
+}
+
 // How many values of the forward pass the node's derivative reads.
 int values_needed(const Node& node, const Dependence& active) {
   Wanted varied;
@@ -35,8 +41,8 @@ Formulas::Formulas(const Region& region, const Dependence& active) {
     formula.region.nodes.push_back(node);
     formula.region.results =
         joined(std::move(formula.region.results), joined(node->results(), node->operands));
-    // These two are calls of libm.
-    formula.is_cheap &= node->prim != Prim::pow && node->prim != Prim::fmod;
+    formula.calls_libm |= node->prim == Prim::pow || node->prim == Prim::fmod;
+    formula.is_costly |= is_costly(*node);
   }
 
   absl::flat_hash_set<Value> pulled(region.results.begin(), region.results.end());
@@ -57,8 +63,13 @@ std::optional<Value> Formulas::source_of(const Node& node) const {
   const auto found = sources_.find(&node);
   if (found == sources_.end()) return std::nullopt;
   const Formula& formula = formulas_.at(found->second);
-  if (!formula.is_cheap || formula.values_needed < 2) return std::nullopt;
+  if (formula.calls_libm || formula.values_needed < 2) return std::nullopt;
   return found->second;
+}
+
+bool Formulas::ends_costly_formula(const Node& node) const {
+  const std::optional<Value> source = source_of(node);
+  return source && formulas_.at(*source).is_costly && formula_of(*source).nodes.back() == &node;
 }
 
 std::optional<Value> Formulas::only_source(const Node& node) const {

@@ -15,6 +15,8 @@ class Formulas {
 
   // The tensor, if the node is part of such a formula.
   std::optional<Value> source_of(const Node& node) const;
+  // Whether it is the last node of one that has a function such as exp or tanh.
+  bool ends_costly_formula(const Node& node) const;
   // The formula's nodes. The results are all their operands and results.
   const Region& formula_of(Value source) const { return formulas_.at(source).region; }
 
@@ -22,7 +24,8 @@ class Formulas {
   struct Formula {
     Region region;
     int values_needed = 0;
-    bool is_cheap = true;
+    bool calls_libm = false;
+    bool is_costly = false;
   };
 
   std::optional<Value> only_source(const Node& node) const;

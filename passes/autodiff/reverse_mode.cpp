@@ -166,8 +166,10 @@ class Tape {
     for (size_t i = region_.nodes.size(); i-- > 0;) {
       const Node& node = *region_.nodes[i];
       const OriginScope origin(graph(), node);
-      const Tangents cotangents = collect(node.results());
+      Tangents cotangents = collect(node.results());
       if (std::ranges::none_of(cotangents, &OptionalValue::has_value)) continue;
+      // As the epilogue of the product that gives the cotangent, it would take three times as long.
+      if (formulas_.ends_costly_formula(node)) cotangents = {ops::barrier(ops::only(cotangents))};
       const Values captured = active_.among(captured_values(node));
       contribute(joined(node.operands, captured),
                  pull_node(node, values_for(node), captured, cotangents));

@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/derivatives.h"
 #include "ops/ops.h"
 #include "passes/autodiff/dependence.h"
 #include "passes/autodiff/rules.h"
@@ -230,8 +231,9 @@ Value transpose_operand(Prim prim, const Application& at, Value cotangent, size_
     case Prim::convert:
     case Prim::add:
     case Prim::clone:
-    case Prim::barrier:
       return cotangent;
+    case Prim::barrier:
+      return barrier(cotangent);
     case Prim::neg:
       return -cotangent;
     case Prim::sub:
