@@ -16,7 +16,7 @@ namespace arith = mlir::arith;
 constexpr int64_t kBiasDifference = int64_t{127 - 15} << 23;
 constexpr int kDroppedBits = 23 - 10;
 
-Val as_bits(Val real) { return bit_cast(real, real.builder->ops().getI32Type()); }
+Val bits_of(Val real) { return bit_cast(real, real.builder->ops().getI32Type()); }
 Val as_float(Val bits) { return bit_cast(bits, bits.builder->ops().getF32Type()); }
 
 // Drops low bits, rounding to the nearest, ties to even.
@@ -30,26 +30,26 @@ Val from_half(Val half) {
   const Val normal = (magnitude << kDroppedBits) + half.bits(kBiasDifference);
   const Val special = normal + half.bits(kBiasDifference);
   const Val units = cast<arith::SIToFPOp>(magnitude, half.builder->ops().getF32Type());
-  const Val denormal = as_bits(units * units.constant(0x1p-24));
+  const Val denormal = bits_of(units * units.constant(0x1p-24));
   const Val bits = select(magnitude < half.bits(0x0400), denormal,
                           select(magnitude < half.bits(0x7c00), normal, special));
   return as_float(bits | ((half ^ magnitude) << 16));
 }
 
 Val to_half(Val value) {
-  const Val bits = as_bits(value);
+  const Val bits = bits_of(value);
   const Val magnitude = bits & bits.bits(0x7fffffff);
   const Val size = as_float(magnitude);
   const Val normal = shift_rounding(magnitude - bits.bits(kBiasDifference), kDroppedBits);
   // Adding 0.5, whose last place is 2^-24, rounds to a float16 denormal's last place.
-  const Val denormal = as_bits(size + size.constant(0.5)) - as_bits(size.constant(0.5));
+  const Val denormal = bits_of(size + size.constant(0.5)) - bits_of(size.constant(0.5));
   const Val finite = select(size < size.constant(0x1p-14), denormal, normal);
   const Val special = select(value != value, bits.bits(0x7e00), bits.bits(0x7c00));
   return select(size < size.constant(65536), finite, special) | ((bits ^ magnitude) >> 16);
 }
 
 Val to_brain_float(Val value) {
-  const Val bits = as_bits(value);
+  const Val bits = bits_of(value);
   return select(value != value, bits.bits(0x7fc0), shift_rounding(bits, 16));
 }
 

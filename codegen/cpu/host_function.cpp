@@ -16,7 +16,6 @@
 namespace tensmith::cpu {
 namespace {
 
-using runtime::Frame;
 using Operands = std::vector<llvm::Value*>;
 
 // In a message, stands for a number that is known only at run time.
@@ -177,9 +176,9 @@ class FunctionEmitter {
     const Buffer& buffer = function_.buffers[position];
     switch (buffer.home) {
       case Buffer::Home::input:
-        return frame_pointer(offsetof(Frame, inputs), buffer.slot);
+        return frame_pointer(offsetof(runtime::Frame, inputs), buffer.slot);
       case Buffer::Home::stored:
-        return frame_pointer(offsetof(Frame, stored), buffer.slot);
+        return frame_pointer(offsetof(runtime::Frame, stored), buffer.slot);
       case Buffer::Home::workspace:
         return ir_.CreatePtrAdd(workspace_, size(buffer.offset));
       default:
@@ -204,7 +203,8 @@ class FunctionEmitter {
   // Inputs
 
   llvm::Value* input_size(int input, int axis) {
-    return load_word(ir_.getInt64Ty(), frame_pointer(offsetof(Frame, input_sizes), input), axis);
+    return load_word(ir_.getInt64Ty(), frame_pointer(offsetof(runtime::Frame, input_sizes), input),
+                     axis);
   }
 
   std::string input_name(int input) const {

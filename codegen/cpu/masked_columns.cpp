@@ -39,7 +39,7 @@ class VisibilityTest {
  private:
   // Notes the mask that the operation applies, and gives the score before it.
   std::optional<int> unmask(int at) {
-    const Op op = body_[at];
+    const Op op = body_[at];  // a copy, since the body grows
     if (op.kind != Op::Kind::compute) return std::nullopt;
     const std::vector<int>& operands = op.operands;
     if (op.prim == Prim::convert && is_float(op.dtype)) return operands[0];
@@ -70,8 +70,8 @@ class VisibilityTest {
                    .operands = std::move(operands)});
   }
 
-  int append(Op op) {
-    body_.push_back(std::move(op));
+  int append(const Op& op) {
+    body_.push_back(op);
     return static_cast<int>(body_.size()) - 1;
   }
 
