@@ -18,15 +18,33 @@ struct Specialization {
   Tensors captured;
   std::vector<api::Snapshot> snapshots;
   std::shared_ptr<const void> tree;
+  std::vector<std::pair<std::string, int>> updated_inputs;  // by name and position
+  absl::flat_hash_set<const TensorState*> all_captures;     // be they inputs or compiled in
 
   Specialization(api::TracedGraph traced, const CompileOptions& options,
                  std::shared_ptr<const void> returned)
       : executable(traced.graph, options),
         captured(std::move(traced.captured)),
         snapshots(std::move(traced.snapshots)),
-        tree(std::move(returned)) {}
+        tree(std::move(returned)) {
+    for (const Output& output : traced.graph.signature().outputs) {
+      if (output.updates_input) updated_inputs.emplace_back(output.name, *output.updates_input);
+    }
+    for (const Tensor& tensor : captured) all_captures.insert(&Access::state(tensor));
+    for (const api::Snapshot& each : snapshots) all_captures.insert(&Access::state(each.tensor));
+  }
 
   bool is_stale() const { return std::ranges::any_of(snapshots, &api::Snapshot::is_stale); }
+
+  // Inside the function the two would be separate values, and only one would see the update.
+  void refuse_updates_of_captures(const Tensors& arguments) const {
+    for (const auto& [name, position] : updated_inputs) {
+      if (position >= std::ssize(arguments)) continue;
+      if (!all_captures.contains(&Access::state(arguments[position]))) continue;
+      fail("the function assigns to its argument '", name,
+           "', and also captures that tensor; use it in only one of the two ways");
+    }
+  }
 };
 
 struct DynamicAxis {
@@ -90,20 +108,6 @@ void require_concrete(const Tensors& tensors) {
   }
 }
 
-// Inside the function the two would be separate values, and only one would see the update.
-void refuse_updates_of_captured_arguments(const api::TracedGraph& traced,
-                                          const Tensors& arguments) {
-  absl::flat_hash_set<const TensorState*> captured;
-  for (const Tensor& tensor : traced.captured) captured.insert(&Access::state(tensor));
-  for (const api::Snapshot& each : traced.snapshots) captured.insert(&Access::state(each.tensor));
-  for (const Output& output : traced.graph.signature().outputs) {
-    if (!output.updates_input || *output.updates_input >= std::ssize(arguments)) continue;
-    if (!captured.contains(&Access::state(arguments[*output.updates_input]))) continue;
-    fail("the function assigns to its argument '", output.name,
-         "', and also captures that tensor; use it in only one of the two ways");
-  }
-}
-
 }  // namespace
 
 struct JitCache::State {
@@ -139,7 +143,6 @@ struct JitCache::State {
     }
     if (found != nullptr) captures = Captures::pristine_parameters;
     auto [traced, tree] = trace(types, function, captures);
-    refuse_updates_of_captured_arguments(traced, arguments.tensors);
     found = std::make_shared<const Specialization>(std::move(traced), options, std::move(tree));
     compiled.store(key, found);
     return found;
@@ -152,9 +155,14 @@ JitCache::JitCache(const JitOptions& options) : state_(std::make_shared<State>()
 }
 
 JitResult JitCache::call(const Flat& arguments, Traceable function) const {
-  if (Trace::current() != nullptr) return function(arguments.tensors);
+  if (Trace* trace = Trace::current()) {
+    // As outside a trace, writing to a result leaves the arguments and the captures alone.
+    const JitResult result = function(arguments.tensors);
+    return {trace->wrap(trace->read(result.tensors)), result.tree};
+  }
   require_concrete(arguments.tensors);
   const std::shared_ptr<const Specialization> found = state_->specialize(arguments, function);
+  found->refuse_updates_of_captures(arguments.tensors);
   Tensors inputs = arguments.tensors;
   inputs.insert(inputs.end(), found->captured.begin(), found->captured.end());
   return {found->executable.run(inputs), found->tree};

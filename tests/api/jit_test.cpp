@@ -207,7 +207,23 @@ TEST(Jit, UpdatesArgumentsAndCapturesInPlace) {
   EXPECT_FAILS(calls /= 2, "f32 cannot be stored in a tensor of type i32");
   EXPECT_FAILS(a.assign(matrix()), "[2, 3]");
   EXPECT_FAILS(jit([](Tensor& x) { x = x + 1; })(a), "write it in place with `assign`");
-  EXPECT_FAILS(jit([&](Tensor& x) { x += a; })(a), "also captures that tensor");
+  const auto add_a = jit([&](Tensor& x) { x += a; });
+  EXPECT_FAILS(add_a(a), "also captures that tensor");
+  add_a(b);
+  EXPECT_THAT(b, Holds({16, 26}));
+  EXPECT_FAILS(add_a(a), "also captures that tensor");  // once it is compiled, too
+}
+
+TEST(Jit, GivesNewTensorsInsideAnotherTrace) {
+  const auto identity = jit([](const Tensor& x) { return x; });
+  const auto plus_one = jit([&](const Tensor& x) {
+    Tensor result = identity(x);
+    result += 1;
+    return result;
+  });
+  const Tensor x = tensor(1.F);
+  EXPECT_THAT(plus_one(x), Holds({2}));
+  EXPECT_THAT(x, Holds({1}));
 }
 
 TEST(Jit, SeesWhatIsAssignedToItsCaptures) {
