@@ -33,6 +33,7 @@ def test_engines_are_timed_only_if_their_output_is_right(tmp_path):
         assert wrong[engine].turns_ms == []
 
 
+@pytest.mark.slow
 def test_a_training_step_is_timed_only_if_its_losses_fall_as_they_should(tmp_path):
     export = cached("mlp", tmp_path, training=True)
     with Contest(["tensmith-step"], threads=1, turns=1, seconds=0.01) as contest:

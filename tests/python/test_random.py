@@ -86,7 +86,9 @@ def test_each_iteration_of_a_loop_draws_anew():
     assert_independent(*(rows != 0), *(bits & bit != 0 for bit in (1, 2, 4)))
 
 
-@pytest.mark.parametrize("is_core", [False, True], ids=["aten", "core_aten"])
+@pytest.mark.parametrize(
+    "is_core", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["aten", "core_aten"]
+)
 def test_kinds_of_dropout(is_core):
     def function(x):
         return (
@@ -116,9 +118,15 @@ def test_kinds_of_dropout(is_core):
         assert_rate(dropped[..., 0, 0], 0.3)
 
 
-def test_the_backward_pass_sees_the_same_mask():
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_the_backward_pass_sees_the_same_mask(in_a_loop):
+    def function(x):
+        if not in_a_loop:
+            return F.dropout(x, 0.4)
+        return scan(lambda carry, row: (carry + 1, F.dropout(row, 0.4)), torch.zeros(1), x)[1]
+
     x = torch.ones(50, 40)
-    y, gradient = compile_program(lambda x: F.dropout(x, 0.4), x, vjp=["inputs_0"])(x, x)
+    y, gradient = compile_program(function, x, vjp=["inputs_0"])(x, x)
     assert_rate(y == 0, 0.4)
     assert gradient.equal(y)
 

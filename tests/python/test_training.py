@@ -137,7 +137,10 @@ def test_a_transformer_follows_pytorch(transformer, name, lr, hyper):
 
 @pytest.mark.parametrize(
     ("name", "lr", "hyper", "is_core"),
-    [("sgd", 0.1, {"momentum": 0.9}, False), ("adamw", 0.01, {}, True)],
+    [
+        ("sgd", 0.1, {"momentum": 0.9}, False),
+        pytest.param("adamw", 0.01, {}, True, marks=pytest.mark.slow),
+    ],
     ids=["sgd", "adamw_core_aten"],
 )
 def test_a_cnn_with_batch_norm_follows_pytorch(name, lr, hyper, is_core):
