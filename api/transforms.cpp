@@ -4,6 +4,7 @@
 #include "api/executable.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "ops/creation.h"
 #include "ops/promotion.h"
 #include "ops/shapes.h"
@@ -16,21 +17,10 @@ namespace {
 using api::perform;
 using api::Trace;
 
-template <class List>
-List joined(List first, const List& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-template <class List>
-List part(const List& list, size_t begin, size_t count) {
-  return {list.begin() + begin, list.begin() + begin + count};
-}
-
 // Of outputs and then `count` derivatives.
 Derived split(const Tensors& tensors, size_t count) {
   const size_t outputs = tensors.size() - count;
-  return {part(tensors, 0, outputs), part(tensors, outputs, count)};
+  return {part(tensors, 0, outputs), part(tensors, outputs)};
 }
 
 Values read_inputs(Trace& trace, const Tensors& inputs, std::string_view transform) {
@@ -219,8 +209,9 @@ Tensors with_rule(Mode mode, Body function, Rule rule, const Tensors& inputs) {
     const auto derivative = [&](const Values& arguments, const Values& outputs,
                                 const Values& seeds) {
       const auto call_rule = [&](const Tensors& all) {
-        return rule(part(all, 0, arguments.size()), part(all, arguments.size(), outputs.size()),
-                    part(all, arguments.size() + outputs.size(), seeds.size()));
+        const size_t first_seed = arguments.size() + outputs.size();
+        return rule(part(all, 0, arguments.size()), part(all, arguments.size(), first_seed),
+                    part(all, first_seed, first_seed + seeds.size()));
       };
       const Values results =
           run_pure(trace, name, call_rule, joined(joined(arguments, outputs), seeds));

@@ -6,6 +6,7 @@
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/known_values.h"
+#include "ir/lists.h"
 #include "ir/rewrite.h"
 
 namespace tensmith::prims {
@@ -19,11 +20,6 @@ Graph& graph_of(std::string_view what, const Values& operands) {
 Value emit_one(Prim prim, Values operands, Attributes attributes = {}) {
   Graph& graph = graph_of(name_of(prim), operands);
   return graph.emit(prim, std::move(operands), std::move(attributes))[0];
-}
-
-Values joined(Values first, const Values& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 void require_axis(const Shape& shape, int64_t axis) {

@@ -306,8 +306,8 @@ static inline void tensmith_seed(TensmithInstance* instance, uint64_t seed, uint
   instance->api->seed(instance, seed, counter);
 }
 
-/* What a function gives for a library that is older than it. */
-static inline TensmithStatus tensmith_library_too_old(TensmithError* error) {
+/* Not for callers: what a function gives for a library that is older than it. */
+static inline TensmithStatus tensmith_detail_too_old(TensmithError* error) {
   static const char text[] = "this library was made by an older tensmith; compile the model again";
   size_t i;
   for (i = 0; error && i < sizeof text; ++i) error->message[i] = text[i];
@@ -318,7 +318,7 @@ static inline TensmithStatus tensmith_library_too_old(TensmithError* error) {
  * at all; after a failure, one that was there before is unchanged. */
 static inline TensmithStatus tensmith_state_save(const TensmithInstance* instance, const char* path,
                                                  TensmithError* error) {
-  if (instance->api->version < 2) return tensmith_library_too_old(error);
+  if (instance->api->version < 2) return tensmith_detail_too_old(error);
   return instance->api->state_save(instance, path, error);
 }
 
@@ -326,7 +326,7 @@ static inline TensmithStatus tensmith_state_save(const TensmithInstance* instanc
  * and no other tensor. After a failure, the state is unchanged. */
 static inline TensmithStatus tensmith_state_load(TensmithInstance* instance, const char* path,
                                                  TensmithError* error) {
-  if (instance->api->version < 2) return tensmith_library_too_old(error);
+  if (instance->api->version < 2) return tensmith_detail_too_old(error);
   return instance->api->state_load(instance, path, error);
 }
 

@@ -24,8 +24,8 @@ bool is_small(const Type& type) {
 }
 
 bool is_foldable(const Node& node) {
-  if (node.prim == Prim::arguments || node.prim == Prim::parameter || !node.regions.empty() ||
-      !is_small(node.types.front())) {
+  if (node.prim == Prim::arguments || node.prim == Prim::parameter ||
+      node.prim == Prim::random_state || !node.regions.empty() || !is_small(node.types.front())) {
     return false;
   }
   return std::ranges::all_of(node.attributes.entries(), [](const Attributes::Entry& entry) {

@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/lists.h"
 #include "passes/autodiff/autodiff.h"
 
 namespace tensmith::autodiff {
@@ -33,25 +34,12 @@ class Dependence {
 };
 
 template <class Items>
-Items joined(Items first, const Items& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-template <class Items>
 Items chosen(const Items& items, const std::vector<bool>& wanted) {
   Items kept;
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i]) kept.push_back(items[i]);
   }
   return kept;
-}
-
-// The items from `begin` to `end`, or to the last.
-template <class Items>
-Items part(const Items& items, size_t begin, std::optional<size_t> end = {}) {
-  return {items.begin() + static_cast<ptrdiff_t>(begin),
-          items.begin() + static_cast<ptrdiff_t>(end.value_or(items.size()))};
 }
 
 }  // namespace tensmith::autodiff
