@@ -270,6 +270,21 @@ def test_a_network_from_the_command_line(form, cli, tmp_path):
         assert_relative_error(got, want)
 
 
+def test_sizes_of_zero_and_one():
+    def function(x, w):
+        image = F.max_pool1d(F.conv1d(x, w, stride=2, padding=1), 2, 1)
+        tokens = F.layer_norm(image, image.shape[-1:]).transpose(0, 1)[None]
+        return F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
+
+    w, dynamic = randn(4, 3, 3), [{0: Dim.DYNAMIC}, {}]
+    program = export(function, randn(5, 3, 9), w, dynamic=dynamic)
+    model = tensmith.compile(program, vjp="inputs_0,inputs_1")
+    for x in (randn(0, 3, 9), randn(1, 3, 9)):
+        seeds, expected = autograd(function, (x, w))
+        for got, want in zip(model(x, w, *seeds), expected, strict=True):
+            torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
 def test_a_mutated_input_is_updated_and_takes_no_cotangent():
     model = compile_program(lambda x, n: x * n.add_(1), randn(3), randn(3), vjp="inputs_0")
     count = torch.ones(3)

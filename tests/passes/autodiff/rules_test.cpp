@@ -423,16 +423,12 @@ TEST_P(Rules, Batching) {
   }
   expect_like_a_loop(tested.function);
   expect_like_a_loop(derivative_of(tested.function, tested.forward_only));
-}
-
-// The first input is mapped, and the others are shared.
-TEST_P(Rules, DerivativesOfBatches) {
-  if (!GetParam().mappable) return;
-  expect_derivatives([](Values v) {
+  // The other way round: the derivatives of a map over the first input.
+  expect_derivatives([&](Values v) {
     std::vector<std::optional<int64_t>> axes(v.size());
     axes[0] = -1;
     v[0] = stack({v[0], v[0] * 0.9}, -1);
-    return vmap(GetParam().function, v, axes);
+    return vmap(tested.function, v, axes);
   });
 }
 
