@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "passes/combiner.h"
 
 namespace tensmith {
 namespace {
@@ -18,12 +19,6 @@ constexpr int64_t kPartElements = 4 << 10;
 constexpr int64_t kMinPartLength = 32;
 // How far a part's length may be from the wanted one, as a factor.
 constexpr int64_t kSlack = 2;
-
-Prim combiner_of(Prim reduction) {
-  if (reduction == Prim::sum) return Prim::add;
-  if (reduction == Prim::prod) return Prim::mul;
-  return reduction == Prim::amax ? Prim::maximum : Prim::minimum;
-}
 
 // Reduces the axes from number `inner` on, and then the others.
 Value in_two_steps(Prim prim, Value x, const Ints& axes, ptrdiff_t inner) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "passes/combiner.h"
 #include "passes/fusion/body_builder.h"
 #include "passes/fusion/contraction.h"
 #include "passes/fusion/unrolled_tile.h"
@@ -11,19 +12,6 @@
 
 namespace tensmith::fusion {
 namespace {
-
-Prim combiner_of(Prim reduction) {
-  switch (reduction) {
-    case Prim::prod:
-      return Prim::mul;
-    case Prim::amax:
-      return Prim::maximum;
-    case Prim::amin:
-      return Prim::minimum;
-    default:
-      return Prim::add;
-  }
-}
 
 bool is_empty(Value value) { return value.type().element_count() == 0; }
 
