@@ -12,7 +12,7 @@
 namespace tensmith::api {
 namespace {
 
-static_assert(static_cast<int>(DType::f64) + TENSMITH_BOOL == TENSMITH_F64);
+static_assert(static_cast<int>(DType::c128) + TENSMITH_BOOL == TENSMITH_C128);
 
 // Not the runtime's allocator, which maps each large block anew: malloc reuses them.
 constexpr TensmithAllocator kAllocator = {sizeof kAllocator, nullptr,

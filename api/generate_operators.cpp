@@ -43,6 +43,7 @@ std::string cpp_type(const Parameter& parameter) {
       {"int?", "std::optional<int64_t>"},
       {"float", "double"},
       {"float?", "std::optional<double>"},
+      {"float[]", "const std::vector<double>&"},
       {"float[]?", "const std::vector<double>&"},
       {"bool", "Flag"},
       {"bool?", "std::optional<Flag>"},
@@ -122,6 +123,12 @@ bool settle_defaults(CppFunction& function, std::set<std::string>& calls) {
   return true;
 }
 
+// PyTorch's private operators, and those that only its autograd calls, have no function.
+bool is_public(const Schema& schema) {
+  return schema.space == "aten" && !schema.name.starts_with('_') &&
+         schema.name.find("_backward") == std::string::npos;
+}
+
 std::vector<CppFunction> public_functions() {
   std::vector<const Operator*> operators = all_operators();
   std::ranges::sort(operators, {}, [](const Operator* op) {
@@ -130,7 +137,7 @@ std::vector<CppFunction> public_functions() {
   std::vector<CppFunction> functions;
   std::set<std::string> calls;
   for (const Operator* op : operators) {
-    if (op->schema.name.starts_with('_')) continue;  // PyTorch's private operators
+    if (!is_public(op->schema)) continue;
     CppFunction function = describe(*op);
     if (settle_defaults(function, calls)) functions.push_back(std::move(function));
   }

@@ -25,12 +25,12 @@ Tensors clip(std::string_view name, const Tensors& gradients, Values (*method)(V
   return api::perform(name, [&](Trace& trace) {
     Values values = trace.read(gradients);
     Values floats;
-    std::ranges::copy_if(values, std::back_inserter(floats), is_float, &Value::dtype);
+    std::ranges::copy_if(values, std::back_inserter(floats), is_inexact, &Value::dtype);
     if (floats.empty()) return values;
     floats = method(floats, limit);
     auto next = floats.begin();
     for (Value& value : values) {
-      if (is_float(value.dtype())) value = *next++;
+      if (is_inexact(value.dtype())) value = *next++;
     }
     return values;
   });
@@ -54,7 +54,8 @@ void Optimizer::start(const Tensors& parameters) {
   steps_ = tensor(int64_t{0});
   for (const Tensor& parameter : parameters) {
     Tensors& state = state_.emplace_back();
-    while (is_float(parameter.dtype()) && state.size() < count) state.push_back(cleared(parameter));
+    while (is_inexact(parameter.dtype()) && state.size() < count)
+      state.push_back(cleared(parameter));
   }
 }
 
@@ -75,7 +76,7 @@ void Optimizer::update(const detail::Flat& parameters, const detail::Flat& gradi
     absl::flat_hash_set<const api::TensorState*> seen;
     for (size_t i = 0; i < state_.size(); ++i) {
       const Tensor& parameter = parameters.tensors[i];
-      if (!is_float(parameter.dtype())) continue;
+      if (!is_inexact(parameter.dtype())) continue;
       if (!seen.insert(&Access::state(parameter)).second) {
         fail("parameter ", i, " is in the tree twice; hold a shared tensor once, and use it twice");
       }

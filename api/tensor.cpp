@@ -10,6 +10,7 @@
 #include "ir/builder.h"
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/pairs.h"
 #include "ops/promotion.h"
 #include "ops/shapes.h"
 #include "runtime/memory.h"
@@ -64,7 +65,8 @@ Tensor divide_scalar(const Scalar& dividend, const Tensor& divisor) {
 Tensor& update(Tensor& tensor, const Tensor& result) {
   const DType from = result.dtype();
   const DType to = tensor.dtype();
-  if ((is_float(from) && !is_float(to)) || (from != to && to == DType::boolean)) {
+  if ((is_inexact(from) && !is_inexact(to)) || (is_complex(from) && !is_complex(to)) ||
+      (from != to && to == DType::boolean)) {
     fail("a result of type ", to_string(from), " cannot be stored in a tensor of type ",
          to_string(to));
   }
@@ -72,6 +74,12 @@ Tensor& update(Tensor& tensor, const Tensor& result) {
 }
 
 void print_element(std::string& text, const TensorData& data, int64_t position) {
+  if (is_complex(data.dtype)) {
+    const TensorData pairs = as_pairs(data);
+    absl::StrAppendFormat(&text, "%g%+gi", std::get<double>(pairs.at(2 * position)),
+                          std::get<double>(pairs.at(2 * position + 1)));
+    return;
+  }
   const Element element = data.at(position);
   if (is_float(data.dtype)) {
     absl::StrAppendFormat(&text, "%g", std::get<double>(element));
@@ -143,6 +151,7 @@ SymInt Access::sym_int(const Expr& size) {
 ops::Argument Access::argument(const Scalar& scalar) {
   if (scalar.kind_ == Scalar::Kind::integer) return {expr(scalar.integer_)};
   if (scalar.kind_ == Scalar::Kind::flag) return {scalar.real_ != 0};
+  if (scalar.kind_ == Scalar::Kind::pair) return {std::complex(scalar.real_, scalar.imaginary_)};
   return {scalar.real_};
 }
 
@@ -210,12 +219,17 @@ void Tensor::require_one_element() const {
 
 void Tensor::convert_into(DType dtype, void* elements) const {
   TensorData data = readable_data(*this);
+  if (is_complex(data.dtype) && !is_complex(dtype)) {
+    fail("cannot read ", to_string(data.type()), " as ", to_string(dtype), "; take its real part");
+  }
   if (data.dtype != dtype) {
-    std::vector<Element> converted(data.element_count());
-    for (int64_t i = 0; i < std::ssize(converted); ++i) {
-      converted[i] = convert_element(data.at(i), data.dtype, dtype);
+    const int64_t spacing = is_complex(dtype) && !is_complex(data.dtype) ? 2 : 1;
+    data = as_pairs(data);
+    std::vector<Element> converted(data.element_count() * spacing, 0.0);
+    for (int64_t i = 0; i < data.element_count(); ++i) {
+      converted[i * spacing] = convert_element(data.at(i), data.dtype, dtype);
     }
-    data = TensorData::of(dtype, data.sizes, converted);
+    data = TensorData::of(real_type(dtype), {std::ssize(converted)}, converted);
   }
   std::copy_n(data.bytes.get(), data.byte_size(), static_cast<std::byte*>(elements));
 }

@@ -30,7 +30,7 @@ Values read_inputs(Trace& trace, const Tensors& inputs, std::string_view transfo
 
 Values read_differentiable(Trace& trace, const Tensors& inputs, std::string_view transform) {
   const Values values = read_inputs(trace, inputs, transform);
-  if (std::ranges::none_of(values, is_float, &Value::dtype)) {
+  if (std::ranges::none_of(values, is_inexact, &Value::dtype)) {
     fail(transform, " differentiates with respect to floats, but got ",
          to_string(values[0].type()));
   }
@@ -40,7 +40,7 @@ Values read_differentiable(Trace& trace, const Tensors& inputs, std::string_view
 // Tangents or cotangents, of exactly the types of their values. Those of integers are ignored.
 Values conform_seeds(Values seeds, const Values& values, std::string_view role) {
   for (size_t i = 0; i < seeds.size(); ++i) {
-    if (!is_float(values[i].dtype())) continue;
+    if (!is_inexact(values[i].dtype())) continue;
     if (seeds[i].dtype() != values[i].dtype()) {
       fail(role, " of ", to_string(values[i].type()), " cannot be ", to_string(seeds[i].type()));
     }

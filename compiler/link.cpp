@@ -29,8 +29,8 @@ std::string link_library(std::span<const std::string> objects, int64_t weight_by
   // Addresses then agree with file offsets modulo a huge page, so the kernel can map those.
   if (weight_bytes >= kHugePageBytes) command.add({concat("-zmax-page-size=", kHugePageBytes)});
   command.add_objects(objects);
-  command.add({"--whole-archive", command.hold(embedded_runtime(target)), "--no-whole-archive",
-               "--as-needed"});
+  command.add({"--undefined=tensmith_model", "--undefined=tensmith_run_preparation",
+               command.hold(embedded_runtime(target)), "--as-needed"});
   for (const std::string& library : system_libraries(target)) command.add({command.hold(library)});
   return command.run();
 }

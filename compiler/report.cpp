@@ -6,6 +6,7 @@
 
 #include "compiler/identifier.h"
 #include "ir/error.h"
+#include "ir/pairs.h"
 
 namespace tensmith {
 namespace {
@@ -24,6 +25,7 @@ std::string kind_of(const Kernel& kernel) {
   const auto has = [&](Stage::Kind kind) {
     return std::ranges::count(kernel.stages, kind, &Stage::kind) > 0;
   };
+  if (kernel.routine) return kernel.routine->name;
   if (has(Stage::Kind::product)) return "product";
   if (has(Stage::Kind::ordered)) return "ordered";
   return has(Stage::Kind::reduce) ? "reduce" : "map";
@@ -62,14 +64,17 @@ Json describe_entry(const Function& entry) {
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     const Output& output = signature.outputs[i];
     if (!output.updates_input) {
-      outputs.push_back(describe_tensor(output.name, entry.output_types[i]));
+      outputs.push_back(
+          describe_tensor(output.name, outer_type(entry.output_types[i], output.holds_pairs)));
     }
   }
   const std::vector<bool> mutated = mutated_inputs(entry);
   Json inputs = Json::array();
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
-    if (signature.inputs[i].initial_state) continue;
-    inputs.push_back(describe_tensor(signature.inputs[i].name, entry.input_types[i]));
+    const Input& input = signature.inputs[i];
+    if (input.initial_state) continue;
+    inputs.push_back(
+        describe_tensor(input.name, outer_type(entry.input_types[i], input.holds_pairs)));
     inputs.back()["mutated"] = mutated[i];
   }
   int64_t launches = 0;

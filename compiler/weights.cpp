@@ -70,7 +70,7 @@ cpu::WeightLayout lay_out_weights(const Program& program) {
     layout.stored.push_back(held[i] ? place(program.stored[i].data) : -1);
   }
   for (const Function& entry : program.entries) {
-    for (const auto& [name, initial] : entry.signature.inputs) {
+    for (const auto& [name, initial, holds_pairs] : entry.signature.inputs) {
       if (!initial ||
           std::ranges::count(layout.states, name, &cpu::WeightLayout::State::name) > 0) {
         continue;

@@ -27,6 +27,9 @@ struct ArgumentPrinter {
   std::string operator()(bool value) const { return value ? "True" : "False"; }
   std::string operator()(const Expr& value) const { return to_string(value); }
   std::string operator()(double value) const { return concat(value); }
+  std::string operator()(std::complex<double> value) const {
+    return concat("complex(", value.real(), ", ", value.imag(), ")");
+  }
   std::string operator()(const std::string& text) const { return concat("'", text, "'"); }
   std::string operator()(DType dtype) const { return to_string(dtype); }
   std::string operator()(const TensorData& data) const { return to_string(data.type()); }

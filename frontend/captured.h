@@ -2,6 +2,7 @@
 // Every front end gives one, and lowering turns it into the core graph.
 #pragma once
 
+#include <complex>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -24,7 +25,7 @@ struct Reference {
 struct Argument {
   using List = std::vector<Argument>;
   std::variant<std::monostate, Reference, bool, Expr, double, std::string, DType, TensorData, List,
-               std::shared_ptr<const Block>>
+               std::shared_ptr<const Block>, std::complex<double>>
       value;
 };
 

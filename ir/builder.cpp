@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ir/element.h"
@@ -31,6 +32,7 @@ void require_axis(const Shape& shape, int64_t axis) {
 }  // namespace
 
 Value constant(Graph& graph, DType dtype, Element value) {
+  if (is_complex(dtype)) return full(graph, {dtype, {}}, value);
   Element converted = convert_element(value, dtype);
   Attribute attribute = is_float(dtype) ? Attribute(std::get<double>(converted))
                                         : Attribute(Expr(std::get<int64_t>(converted)));
@@ -38,6 +40,10 @@ Value constant(Graph& graph, DType dtype, Element value) {
 }
 
 Value full(Graph& graph, const Type& type, Element value) {
+  if (is_complex(type.dtype)) {
+    const Value real = full(graph, {real_type(type.dtype), type.shape}, value);
+    return apply(Prim::complex, {real, full_like(real, 0.0)});
+  }
   return broadcast(reshape(constant(graph, type.dtype, value), Shape(type.rank(), 1)), type.shape);
 }
 
@@ -74,6 +80,10 @@ Value apply(Prim prim, Values operands) {
 }
 
 Value convert(Value x, DType dtype) { return emit_one(Prim::convert, {x}, {{"dtype", dtype}}); }
+
+Value bitcast(Value x, DType dtype) {
+  return x.dtype() == dtype ? x : emit_one(Prim::bitcast, {x}, {{"dtype", dtype}});
+}
 
 Value reshape(Value x, Shape shape) {
   return emit_one(Prim::reshape, {x}, {{"shape", std::move(shape)}});
@@ -127,8 +137,9 @@ Value gather(Value x, const Values& indices) {
 }
 
 Value scatter(Value base, Value updates, const Values& indices, Combine combine) {
+  constexpr std::array kNames = {"replace", "add", "mul", "maximum", "minimum"};
   return emit_one(Prim::scatter, joined({base, updates}, indices),
-                  {{"combine", std::string(combine == Combine::add ? "add" : "replace")}});
+                  {{"combine", std::string(kNames.at(static_cast<size_t>(combine)))}});
 }
 
 Value reduce(Prim prim, Value x, Ints axes) {
@@ -137,7 +148,24 @@ Value reduce(Prim prim, Value x, Ints axes) {
   return emit_one(prim, {x}, {{"axes", to_exprs(axes)}});
 }
 
-Value cumsum(Value x, int64_t axis) { return emit_one(Prim::cumsum, {x}, {{"axis", Expr(axis)}}); }
+Value cumsum(Value x, int64_t axis) { return running(Prim::cumsum, x, axis); }
+
+Value running(Prim prim, Value x, int64_t axis) {
+  return emit_one(prim, {x}, {{"axis", Expr(axis)}});
+}
+
+Values routine(const RoutineCall& call, const Values& operands, const std::vector<Type>& results) {
+  Attributes attributes = {{"name", call.name},
+                           {"integers", call.integers},
+                           {"tasks", call.tasks},
+                           {"scratch", call.scratch},
+                           {"cycles", call.cycles}};
+  for (size_t i = 0; i < results.size(); ++i) {
+    attributes.set(concat("dtype", i), results[i].dtype);
+    attributes.set(concat("shape", i), results[i].shape);
+  }
+  return graph_of("routine", operands).emit(Prim::routine, operands, std::move(attributes));
+}
 
 Value matmul(Value a, Value b) { return emit_one(Prim::matmul, {a, b}); }
 
@@ -151,7 +179,7 @@ Value convolution(Value x, Value weight, const ConvolutionGeometry& geometry) {
 
 Expr bind(Value scalar, Bounds bounds) {
   Graph& graph = scalar.graph();
-  if (scalar.type().element_count() != 1 || is_float(scalar.dtype())) {
+  if (scalar.type().element_count() != 1 || is_inexact(scalar.dtype())) {
     fail("a size must be one integer, but got ", to_string(scalar.type()));
   }
   if (std::optional<Exprs> known = symbolic_values(scalar)) {

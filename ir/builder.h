@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/graph.h"
+#include "ir/routine.h"
 
 namespace tensmith::prims {
 
@@ -19,9 +20,10 @@ Value iota(Graph& graph, Expr size);
 Value positions(Graph& graph, const Shape& shape,
                 int64_t axis);  // each element's index on the axis
 
-// Any elementwise primitive but `convert`.
+// Any elementwise primitive but `convert` and `bitcast`.
 Value apply(Prim prim, Values operands);
 Value convert(Value x, DType dtype);
+Value bitcast(Value x, DType dtype);
 
 // Views and data movement. Axes are not negative.
 Value reshape(Value x, Shape shape);
@@ -34,11 +36,12 @@ Value clone(Value x);
 Value pad(Value x, Value fill, Exprs low, Exprs high);
 Value cat(Values parts, int64_t axis);
 Value gather(Value x, const Values& indices);
-enum class Combine : uint8_t { replace, add };
+enum class Combine : uint8_t { replace, add, mul, maximum, minimum };
 Value scatter(Value base, Value updates, const Values& indices, Combine combine);
 
 Value reduce(Prim prim, Value x, Ints axes);
 Value cumsum(Value x, int64_t axis);
+Value running(Prim prim, Value x, int64_t axis);  // cumsum, cumprod or cummax
 
 // Both accumulate in the operands' compute type.
 Value matmul(Value a, Value b);
@@ -47,6 +50,9 @@ struct ConvolutionGeometry {
   Exprs low, high;
 };
 Value convolution(Value x, Value weight, const ConvolutionGeometry& geometry);
+
+// A routine has no derivative; a composite around it gives it one.
+Values routine(const RoutineCall& call, const Values& operands, const std::vector<Type>& results);
 
 // Run-time sizes
 Expr bind(Value scalar, Bounds bounds);  // gives the value itself where it is known symbolically

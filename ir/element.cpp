@@ -42,6 +42,7 @@ int64_t wrap(int64_t value, DType dtype) {
 }  // namespace
 
 Element convert_element(Element value, DType from, DType to) {
+  to = real_type(to);
   if (const auto* real = std::get_if<double>(&value)) {
     if (is_float(to)) return to_float(*real, to);
     return to == DType::boolean ? static_cast<int64_t>(*real != 0) : wrap(saturate(*real), to);

@@ -285,6 +285,9 @@ Values Graph::emit(Prim prim, Values operands, Attributes attributes, std::vecto
   if (prim == Prim::check && node.attributes.expr("condition").bounds().low > 0) return {};
   compose_views(node);
   if (gives_its_operand(node)) return {node.operands[0]};
+  if ((prim == Prim::real || prim == Prim::imag) && node.operands[0].node->prim == Prim::complex) {
+    return {node.operands[0].node->operands[prim == Prim::real ? 0 : 1]};
+  }
 
   Folded folded = fold_symbolically(node);
   if (folded.condition != 1) {

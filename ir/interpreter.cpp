@@ -16,6 +16,9 @@ using interpreter::Tensors;
 
 TensorData run_case(const Node& node, const Tensors& operands, Evaluator value_of) {
   const Type& type = node.types[0];
+  if (is_complex(type.dtype) || std::ranges::any_of(operands, is_complex, &TensorData::dtype)) {
+    fail("the interpreter takes complex numbers only after the pass lower_complex");
+  }
   interpreter::Call call{node, operands, value_of, type.dtype, evaluate_all(type.shape, value_of)};
   if (std::ranges::any_of(call.sizes, [](int64_t size) { return size < 0; })) {
     fail(to_string(type), " has a negative size: ", to_string(to_exprs(call.sizes)));
@@ -23,7 +26,7 @@ TensorData run_case(const Node& node, const Tensors& operands, Evaluator value_o
   if (has_trait(node.prim, trait::source)) return run_source(call);
   if (has_trait(node.prim, trait::elementwise)) return run_elementwise(call);
   if (has_trait(node.prim, trait::contraction)) return run_contraction(call);
-  if (has_trait(node.prim, trait::reduction) || node.prim == Prim::cumsum) {
+  if (has_trait(node.prim, trait::reduction) || has_trait(node.prim, trait::cumulative)) {
     return run_reduction(call);
   }
   return run_movement(call);
@@ -159,6 +162,9 @@ class Interpreter {
     if (node.prim == Prim::check) {
       if (value_of(node.attributes.expr("condition")) == 0) fail(node.attributes.text("message"));
       return {};
+    }
+    if (node.prim == Prim::routine) {
+      fail("the interpreter cannot call the routine '", node.attributes.text("name"), "'");
     }
     return {run_case(node, operands, [&](const Expr& expr) { return value_of(expr); })};
   }

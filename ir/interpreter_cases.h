@@ -23,7 +23,7 @@ struct Call {
 TensorData run_source(const Call& call);
 TensorData run_elementwise(const Call& call);
 TensorData run_movement(const Call& call);   // views too
-TensorData run_reduction(const Call& call);  // cumsum too
+TensorData run_reduction(const Call& call);  // running folds too
 TensorData run_contraction(const Call& call);
 
 // Floats are computed as doubles, and all other types as the bits of a 64-bit integer, so that
@@ -43,5 +43,12 @@ std::byte* writable_bytes(TensorData& tensor);
 // `maximum` or `minimum` of two elements.
 double extreme(bool largest, DType dtype, double a, double b);
 Bits extreme(bool largest, DType dtype, Bits a, Bits b);
+
+// `add`, `mul`, `maximum` or `minimum` of two elements.
+template <class Number>
+Number combine(Prim combiner, DType dtype, Number a, Number b) {
+  if (combiner == Prim::add) return a + b;
+  return combiner == Prim::mul ? a * b : extreme(combiner == Prim::maximum, dtype, a, b);
+}
 
 }  // namespace tensmith::interpreter

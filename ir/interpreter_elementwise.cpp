@@ -8,6 +8,7 @@
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/interpreter_cases.h"
+#include "ir/pairs.h"
 
 namespace tensmith::interpreter {
 namespace {
@@ -195,7 +196,7 @@ TensorData run_source(const Call& call) {
       return TensorData::of(call.dtype, {}, std::vector{attributes.element("value")});
     case Prim::literal:
     case Prim::parameter:
-      return attributes.data("data");
+      return as_pairs(attributes.data("data"));
     case Prim::sizes: {
       Ints values = evaluate_all(attributes.exprs("values"), call.value_of);
       return tensor_of(call.dtype, call.sizes, std::vector<Bits>(values.begin(), values.end()));
@@ -215,6 +216,7 @@ TensorData run_source(const Call& call) {
 
 TensorData run_elementwise(const Call& call) {
   if (call.node.prim == Prim::convert) return run_convert(call);
+  if (call.node.prim == Prim::bitcast) return {call.dtype, call.sizes, call.operands[0].bytes};
   if (call.node.prim == Prim::where) return run_where(call);
   return is_float(call.operands[0].dtype) ? run_arithmetic<double>(call)
                                           : run_arithmetic<Bits>(call);

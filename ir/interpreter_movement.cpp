@@ -40,11 +40,13 @@ Ints indexed_positions(const Call& call, size_t first) {
 }
 
 template <class Number>
-TensorData scatter_add(const Call& call, const Ints& positions) {
-  std::vector<Number> sums = numbers_of<Number>(call.operands[0]);
+TensorData scatter_with(Prim combiner, const Call& call, const Ints& positions) {
+  std::vector<Number> totals = numbers_of<Number>(call.operands[0]);
   std::vector<Number> updates = numbers_of<Number>(call.operands[1]);
-  for (size_t i = 0; i < updates.size(); ++i) sums[positions[i]] += updates[i];
-  return tensor_of(call.dtype, call.sizes, sums);
+  for (size_t i = 0; i < updates.size(); ++i) {
+    totals[positions[i]] = combine(combiner, call.dtype, totals[positions[i]], updates[i]);
+  }
+  return tensor_of(call.dtype, call.sizes, totals);
 }
 
 void fill_padded(TensorData& result, const Call& call) {
@@ -87,9 +89,9 @@ TensorData run_movement(const Call& call) {
       break;
     case Prim::scatter: {
       Ints positions = indexed_positions(call, 2);
-      if (node.attributes.text("combine") == "add") {
-        return is_float(call.dtype) ? scatter_add<double>(call, positions)
-                                    : scatter_add<Bits>(call, positions);
+      if (const std::optional<Prim> combiner = parse_prim(node.attributes.text("combine"))) {
+        return is_float(call.dtype) ? scatter_with<double>(*combiner, call, positions)
+                                    : scatter_with<Bits>(*combiner, call, positions);
       }
       place(result, Ints(call.sizes.size()), x);
       for (int64_t position : positions) copy_element(result, position, call.operands[1], next++);

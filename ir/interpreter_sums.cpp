@@ -1,6 +1,7 @@
 // The interpreter's reductions and products. Floats accumulate in double, and round once.
 #include <limits>
 
+#include "ir/combiner.h"
 #include "ir/element.h"
 #include "ir/interpreter_cases.h"
 
@@ -29,28 +30,21 @@ TensorData reduce(const Call& call) {
   size_t next = 0;
   reduction_targets(call.operands[0].sizes, call.node.attributes.ints("axes"))
       .for_each_position([&](int64_t position) {
-        Number& total = totals[position];
-        Number element = x[next++];
-        if (prim == Prim::sum) {
-          total += element;
-        } else if (prim == Prim::prod) {
-          total *= element;
-        } else {
-          total = extreme(prim == Prim::amax, call.dtype, total, element);
-        }
+        totals[position] = combine(combiner_of(prim), call.dtype, totals[position], x[next++]);
       });
   return tensor_of(call.dtype, call.sizes, totals);
 }
 
 template <class Number>
-TensorData cumsum(const Call& call) {
+TensorData running_fold(const Call& call) {
   int64_t axis = call.node.attributes.integer("axis");
   int64_t stride = StridedView::row_major(call.sizes).strides[axis];
-  std::vector<Number> sums = numbers_of<Number>(call.operands[0]);
-  for (int64_t i = 0; i < std::ssize(sums); ++i) {
-    if (i / stride % call.sizes[axis] != 0) sums[i] += sums[i - stride];
+  std::vector<Number> totals = numbers_of<Number>(call.operands[0]);
+  for (int64_t i = 0; i < std::ssize(totals); ++i) {
+    if (i / stride % call.sizes[axis] == 0) continue;
+    totals[i] = combine(combiner_of(call.node.prim), call.dtype, totals[i - stride], totals[i]);
   }
-  return tensor_of(call.dtype, call.sizes, sums);
+  return tensor_of(call.dtype, call.sizes, totals);
 }
 
 // sums[columns] += row[depth] * matrix[depth, columns]
@@ -139,8 +133,8 @@ TensorData convolution(const Call& call) {
 }  // namespace
 
 TensorData run_reduction(const Call& call) {
-  if (call.node.prim == Prim::cumsum) {
-    return is_float(call.dtype) ? cumsum<double>(call) : cumsum<Bits>(call);
+  if (has_trait(call.node.prim, trait::cumulative)) {
+    return is_float(call.dtype) ? running_fold<double>(call) : running_fold<Bits>(call);
   }
   return is_float(call.dtype) ? reduce<double>(call) : reduce<Bits>(call);
 }

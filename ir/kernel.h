@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/primitive.h"
+#include "ir/routine.h"
 #include "ir/type.h"
 
 namespace tensmith {
@@ -90,6 +91,9 @@ struct Kernel {
   Exprs symbols;                      // the size symbols that a launch passes
   Exprs outer;
   std::vector<Stage> stages;
+  // In place of stages. It reads the first `routine_operands` buffers, and writes the others.
+  std::optional<RoutineCall> routine;
+  int routine_operands = 0;
 
   bool operator==(const Kernel&) const = default;
 };

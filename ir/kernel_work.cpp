@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace tensmith {
 namespace {
@@ -69,6 +70,7 @@ void for_each_with_dimensions(const Kernel& kernel, const Body& body, const Expr
 
 KernelWork::KernelWork(const Kernel& kernel) {
   for (const Stage& stage : kernel.stages) count(kernel, stage);
+  is_routine_ = kernel.routine.has_value();
 }
 
 void KernelWork::count(const Kernel& kernel, const Stage& stage) {
@@ -97,6 +99,7 @@ void KernelWork::count(const Kernel& kernel, const Stage& stage) {
 }
 
 Expr KernelWork::bytes(std::span<const Expr> buffer_bytes) const {
+  if (is_routine_) return std::accumulate(buffer_bytes.begin(), buffer_bytes.end(), Expr());
   std::map<std::pair<int, Op::Kind>, Expr> touched;
   for (const Region& region : regions_) {
     Expr& sum = touched[{region.buffer, region.access}];

@@ -35,6 +35,7 @@ class KernelWork {
 
   void count(const Kernel& kernel, const Stage& stage);
 
+  bool is_routine_ = false;  // it is taken to touch all of its buffers, and counts no arithmetic
   Expr flops_;
   std::vector<Region> regions_;
 };

@@ -25,6 +25,7 @@ enum Trait : uint16_t {
   contraction = 1 << 6,
   effect = 1 << 7,  // stays, and stays in order, though nothing uses a result
   control = 1 << 8,
+  cumulative = 1 << 9,
 };
 }  // namespace trait
 

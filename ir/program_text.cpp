@@ -160,6 +160,10 @@ std::string to_string(const Kernel& kernel) {
   if (!kernel.outer.empty()) out += concat(" for (", loops(kernel.outer), ")");
   out += "\n";
   for (const Stage& stage : kernel.stages) print_stage(out, stage);
+  if (const auto& call = kernel.routine) {
+    out += concat("  routine ", call->name, to_string(call->integers), " in ",
+                  to_string(call->tasks), " tasks\n");
+  }
   return out;
 }
 

@@ -15,6 +15,8 @@ struct Input {
   std::string name;
   // Present for state, which an instance owns and the caller does not pass.
   std::optional<TensorData> initial_state;
+  // Set by `lower_complex`: the caller sees a complex tensor, without the last axis, of size 2.
+  bool holds_pairs = false;
 };
 
 // The state, an i64[2], that holds an instance's seed and counter once `random_state` is lowered.
@@ -25,6 +27,7 @@ struct Output {
   // Present when this is the new value of that input or state. It is then written there, in place,
   // and is not returned.
   std::optional<int> updates_input;
+  bool holds_pairs = false;  // as for an input
 };
 
 struct Signature {

@@ -121,6 +121,8 @@ Expr elementwise(const Node& node, int64_t position) {
   switch (node.prim) {
     case Prim::convert:
       return boolean ? 1 - equal(x, 0) : x;
+    case Prim::bitcast:
+      throw Unknown{};
     case Prim::neg:
       return -x;
     case Prim::abs:
@@ -250,7 +252,7 @@ std::optional<Element> direct_splat(const Node& node) {
 }  // namespace
 
 Folded fold_symbolically(const Node& node) {
-  if (node.types.size() != 1) return {};
+  if (node.types.size() != 1 || is_complex(node.types[0].dtype)) return {};
   Folded folded{.known = {.splat = direct_splat(node)}};
   const Type& type = node.types[0];
   if (is_float(type.dtype) || !type.is_static()) return folded;

@@ -101,6 +101,7 @@ TensorData TensorData::zeros(DType dtype, Ints sizes) {
 
 TensorData TensorData::of(DType dtype, Ints sizes, std::span<const Element> elements) {
   TensorData data{.dtype = dtype, .sizes = std::move(sizes)};
+  if (is_complex(dtype)) bug("real elements given for a tensor of type ", to_string(data.type()));
   if (data.element_count() != std::ssize(elements)) {
     bug(elements.size(), " elements given for a tensor of type ", to_string(data.type()));
   }
@@ -137,8 +138,8 @@ int64_t TensorData::byte_size() const {
 }
 
 Element TensorData::at(int64_t position) const {
-  if (position < 0 || position >= element_count()) {
-    bug("no element ", position, " in a tensor of type ", to_string(type()));
+  if (position < 0 || position >= element_count() || is_complex(dtype)) {
+    bug("no real element ", position, " in a tensor of type ", to_string(type()));
   }
   int64_t width = bit_width(dtype) / 8;
   uint64_t bits = 0;

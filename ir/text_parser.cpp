@@ -7,6 +7,7 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/pairs.h"
 #include "ir/text.h"
 #include "ir/text_scanner.h"
 #include "ir/type_rules.h"
@@ -65,6 +66,9 @@ class TermParser {
   TensorData tensor(const Type& type, bool has_elements) {
     if (!type.is_static()) fail("a stored tensor needs fixed sizes, not ", to_string(type));
     if (!has_elements) return TensorData::zeros(type.dtype, to_ints(type.shape));
+    if (is_complex(type.dtype)) {
+      return {type.dtype, to_ints(type.shape), tensor(as_pairs(type), true).bytes};
+    }
     std::vector<Element> elements;
     in_.expect("[");
     parse_list(in_, "]", [&] { elements.push_back(element(type.dtype)); });
@@ -237,14 +241,27 @@ class GraphParser {
     Input declared{.name = in_.sees("\"") ? in_.quoted() : name};
     in_.expect(":");
     Type type = terms_.type();
-    if (is_state) declared.initial_state = terms_.tensor(type, in_.accept("="));
+    declared.holds_pairs = pairs_mark(type);
+    if (is_state) {
+      declared.initial_state =
+          terms_.tensor(outer_type(type, declared.holds_pairs), in_.accept("="));
+    }
     define(name, graph_.add_input(std::move(declared), std::move(type)));
+  }
+
+  bool pairs_mark(const Type& type) {
+    if (!in_.accept_word("pairs")) return false;
+    if (type.rank() == 0 || as_pairs(outer_type(type, true)) != type) {
+      fail(to_string(type), " does not hold pairs of f32 or f64");
+    }
+    return true;
   }
 
   void output() {
     Output declared{.name = in_.name("the name of an output")};
     in_.expect("=");
     Value result = value();
+    declared.holds_pairs = pairs_mark(result.type());
     if (in_.accept_word("updates")) {
       Value target = value();
       if (target.node->prim != Prim::arguments) fail("an output can update only an input or state");

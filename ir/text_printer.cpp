@@ -9,6 +9,7 @@
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/known_values.h"
+#include "ir/pairs.h"
 #include "ir/text.h"
 #include "ir/text_scanner.h"
 
@@ -30,7 +31,8 @@ std::string print_float(double value, DType dtype) {
   return shortest(value);
 }
 
-std::string print_elements(const TensorData& data) {
+std::string print_elements(const TensorData& tensor) {
+  const TensorData data = as_pairs(tensor);
   std::string text = "[";
   int64_t count = data.element_count();
   for (int64_t i = 0; i < count; ++i) {
@@ -70,8 +72,9 @@ class Printer {
     for (Value argument : body.arguments) print_input(inputs[argument.index], argument);
     for (const Node* node : body.nodes) print_node(*node, "");
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, update] = outputs[i];
-      text_ += concat("output ", quote(name), " = ", use(body.results[i]));
+      const auto& [name, update, holds_pairs] = outputs[i];
+      text_ +=
+          concat("output ", quote(name), " = ", use(body.results[i]), holds_pairs ? " pairs" : "");
       if (update) {
         bool exists = *update >= 0 && *update < std::ssize(inputs);
         text_ += concat(" updates ", use(exists ? body.arguments[*update] : Value{}));
@@ -128,7 +131,7 @@ class Printer {
     } else {
       text_ += concat(number(value), " ", quote(input.name));
     }
-    text_ += type_of(value);
+    text_ += concat(type_of(value), input.holds_pairs ? " pairs" : "");
     if (input.initial_state && shows(*input.initial_state)) {
       text_ += concat(" = ", print_elements(*input.initial_state));
     }

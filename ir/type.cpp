@@ -10,7 +10,7 @@
 namespace tensmith {
 namespace {
 
-enum class Family : uint8_t { boolean, unsigned_integer, signed_integer, floating };
+enum class Family : uint8_t { boolean, unsigned_integer, signed_integer, floating, complex };
 
 struct DTypeRow {
   std::string_view name;
@@ -33,6 +33,8 @@ constexpr auto dtype_rows = std::to_array<DTypeRow>({
     {"bf16", 16, Family::floating},
     {"f32", 32, Family::floating},
     {"f64", 64, Family::floating},
+    {"c64", 64, Family::complex},
+    {"c128", 128, Family::complex},
 });
 
 const DTypeRow& row(DType dtype) { return dtype_rows.at(static_cast<size_t>(dtype)); }
@@ -41,13 +43,24 @@ const DTypeRow& row(DType dtype) { return dtype_rows.at(static_cast<size_t>(dtyp
 
 int bit_width(DType dtype) { return row(dtype).bits; }
 bool is_float(DType dtype) { return row(dtype).family == Family::floating; }
-bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
+bool is_complex(DType dtype) { return row(dtype).family == Family::complex; }
+bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+bool is_integer(DType dtype) { return !is_inexact(dtype) && dtype != DType::boolean; }
 bool is_signed(DType dtype) {
-  return is_float(dtype) || row(dtype).family == Family::signed_integer;
+  return is_inexact(dtype) || row(dtype).family == Family::signed_integer;
 }
 
 DType compute_type(DType dtype) {
   return is_float(dtype) && bit_width(dtype) < 32 ? DType::f32 : dtype;
+}
+
+DType real_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::c64 ? DType::f32 : DType::f64;
+}
+
+DType complex_type(DType dtype) {
+  return real_type(dtype) == DType::f64 ? DType::c128 : DType::c64;
 }
 
 std::string to_string(DType dtype) { return std::string(row(dtype).name); }

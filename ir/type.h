@@ -15,10 +15,14 @@
 namespace tensmith {
 
 int bit_width(DType dtype);  // in storage; a boolean takes 8 bits, and holds 0 or 1
-bool is_float(DType dtype);
+bool is_float(DType dtype);  // false for complex
+bool is_complex(DType dtype);
+bool is_inexact(DType dtype);  // float or complex
 bool is_integer(DType dtype);  // false for boolean
 bool is_signed(DType dtype);
 DType compute_type(DType dtype);
+DType real_type(DType dtype);        // of a complex type's parts; any other type itself
+DType complex_type(DType dtype);     // c128 for f64 and c128, else c64
 std::string to_string(DType dtype);  // "f32", "i64", "bool"
 std::optional<DType> parse_dtype(std::string_view name);
 

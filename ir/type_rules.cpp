@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <string>
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/pairs.h"
+#include "ir/routine.h"
 
 namespace tensmith {
 namespace {
@@ -114,7 +117,8 @@ DType accumulator_of(const Node& node) {
   require_same_dtype(node, x, node.operands[1]);
   require_numbers(node, x);
   DType accumulator = node.attributes.dtype("accumulator");
-  if (is_float(accumulator) != is_float(x.dtype()) || accumulator == DType::boolean ||
+  if (is_float(accumulator) != is_float(x.dtype()) ||
+      is_complex(accumulator) != is_complex(x.dtype()) || accumulator == DType::boolean ||
       bit_width(accumulator) < bit_width(x.dtype())) {
     refuse(node, "cannot accumulate ", to_string(x.dtype()), " in ", to_string(accumulator));
   }
@@ -141,6 +145,19 @@ size_t region_count(Prim prim) {
   return has_trait(prim, trait::control) ? 1 : 0;
 }
 
+bool takes_complex(const Node& node) {
+  using enum Prim;
+  constexpr std::array kTakers = {
+      convert, neg, add, sub,    mul, div,  eq,     ne,      where,  real,        imag,
+      clone,   pad, cat, gather, sum, prod, cumsum, cumprod, matmul, convolution, routine};
+  if (node.prim == scatter) {
+    const std::string& combine = node.attributes.text("combine");
+    return combine == "replace" || combine == "add";
+  }
+  return has_trait(node.prim, trait::view) || has_trait(node.prim, trait::control) ||
+         std::ranges::count(kTakers, node.prim) != 0;
+}
+
 namespace rule {
 
 Types given(const Node& node) { refuse(node, "come only with a region"); }
@@ -148,6 +165,7 @@ Types given(const Node& node) { refuse(node, "come only with a region"); }
 Types constant(const Node& node) {
   allow_attributes(node, {"dtype", "value"});
   DType dtype = node.attributes.dtype("dtype");
+  if (is_complex(dtype)) refuse(node, "cannot be complex; join two with `complex`");
   Element value = node.attributes.element("value");
   if (is_float(dtype) ? !std::holds_alternative<double>(value)
                       : convert_element(value, dtype) != value) {
@@ -160,17 +178,18 @@ Types stored(const Node& node) {
   if (node.prim == Prim::literal) {
     allow_attributes(node, {"data"});
   } else {
-    allow_attributes(node, {"data", "name"});
+    allow_attributes(node, {"data", "name", "pairs"});
     if (node.attributes.text("name").empty()) refuse(node, "needs a name");
   }
-  return {node.attributes.data("data").type()};
+  const Type type = node.attributes.data("data").type();
+  return {node.attributes.find("pairs") != nullptr ? as_pairs(type) : type};
 }
 
 Types sizes(const Node& node) {
   allow_attributes(node, {"dtype", "shape", "values"});
   Type type{node.attributes.dtype("dtype"), to_exprs(node.attributes.ints("shape"))};
   require_valid(type);
-  if (is_float(type.dtype)) refuse(node, "holds integers or booleans, not ", to_string(type));
+  if (is_inexact(type.dtype)) refuse(node, "holds integers or booleans, not ", to_string(type));
   const Exprs& values = node.attributes.exprs("values");
   if (type.element_count() != std::ssize(values)) {
     refuse(node, "has ", values.size(), " values for ", to_string(type));
@@ -198,6 +217,18 @@ Types random_state(const Node& node) {
 Types convert(const Node& node) {
   allow_attributes(node, {"dtype"});
   return {{node.attributes.dtype("dtype"), node.operands[0].shape()}};
+}
+
+Types bitcast(const Node& node) {
+  const Value x = node.operands[0];
+  const Type type = convert(node)[0];
+  for (const DType dtype : {x.dtype(), type.dtype}) {
+    if (dtype == DType::boolean || is_complex(dtype) ||
+        bit_width(x.dtype()) != bit_width(type.dtype)) {
+      refuse(node, "cannot read ", describe(x), " as ", to_string(type.dtype));
+    }
+  }
+  return {type};
 }
 
 Types same(const Node& node) {
@@ -239,6 +270,20 @@ Types where(const Node& node) {
   Types types = same(node);
   require_types(node, "its condition", {node.operands[0]}, {{DType::boolean, types[0].shape}});
   return types;
+}
+
+Types part(const Node& node) {
+  const Type type = same(node)[0];
+  if (!is_complex(type.dtype)) refuse(node, "needs complex numbers, but got ", to_string(type));
+  return {{real_type(type.dtype), type.shape}};
+}
+
+Types complex(const Node& node) {
+  const Type type = same(node)[0];
+  if (type.dtype != DType::f32 && type.dtype != DType::f64) {
+    refuse(node, "needs parts of f32 or f64, but got ", to_string(type));
+  }
+  return {{complex_type(type.dtype), type.shape}};
 }
 
 Types reshape(const Node& node) {
@@ -354,10 +399,11 @@ Types scatter(const Node& node) {
   index_shape(node, 2);
   require_same_dtype(node, node.operands[0], node.operands[1]);
   const std::string& combine = node.attributes.text("combine");
-  if (combine == "add") {
+  if (combine == "add" || combine == "mul") {
     require_numbers(node, node.operands[0]);
-  } else if (combine != "replace") {
-    refuse(node, "combines by 'replace' or 'add', not by '", combine, "'");
+  } else if (combine != "replace" && combine != "maximum" && combine != "minimum") {
+    refuse(node, "combines by 'replace', 'add', 'mul', 'maximum' or 'minimum', not by '", combine,
+           "'");
   }
   return {node.operands[0].type()};
 }
@@ -376,7 +422,7 @@ Types reduction(const Node& node) {
 
 Types cumulative(const Node& node) {
   allow_attributes(node, {"axis"});
-  require_numbers(node, node.operands[0]);
+  if (node.prim != Prim::cummax) require_numbers(node, node.operands[0]);
   valid_axis(node, node.attributes.integer("axis"));
   return {node.operands[0].type()};
 }
@@ -428,6 +474,19 @@ Types convolution(const Node& node) {
   }
   shape.push_back(weight.size(0) * weight.size(-1));
   return {{accumulator_of(node), shape}};
+}
+
+Types routine(const Node& node) {
+  const RoutineCall call = RoutineCall::of(node.attributes);
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  if (!std::ranges::all_of(call.name, is_plain)) refuse(node, "cannot be named '", call.name, "'");
+  Types types;
+  while (node.attributes.find(concat("dtype", types.size())) != nullptr) {
+    types.push_back({node.attributes.dtype(concat("dtype", types.size())),
+                     node.attributes.exprs(concat("shape", types.size()))});
+  }
+  if (types.empty()) refuse(node, "needs a result");
+  return types;
 }
 
 Types nothing(const Node& node) {
@@ -538,6 +597,11 @@ Types infer_types(const Node& node) {
     refuse(node, "takes ", region_count(node.prim), " regions, but got ", node.regions.size());
   }
   for (const Region& region : node.regions) require_no_escape(node, region);
+  for (Value operand : node.operands) {
+    if (is_complex(operand.dtype()) && !takes_complex(node)) {
+      refuse(node, "is not defined for complex numbers, but got ", describe(operand));
+    }
+  }
   Types types = kRules[static_cast<size_t>(node.prim)](node);
   for (const Type& type : types) require_valid(type);
   return types;

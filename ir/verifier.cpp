@@ -102,7 +102,7 @@ class Verifier {
     const Region& body = graph_.body();
     absl::flat_hash_set<std::string> names;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const auto& [name, state] = inputs[i];
+      const auto& [name, state, holds_pairs] = inputs[i];
       if (!names.insert(name).second) fail("two inputs are named '", name, "'");
       if (state && state->type() != body.arguments[i].type()) {
         fail("the state '", name, "' is ", to_string(body.arguments[i].type()), ", but starts as ",
@@ -111,7 +111,7 @@ class Verifier {
     }
     std::vector<bool> updated(inputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, update] = outputs[i];
+      const auto& [name, update, holds_pairs] = outputs[i];
       if (!update) continue;
       if (*update < 0 || *update >= std::ssize(inputs)) {
         fail("the output '", name, "' updates input ", *update, ", which does not exist");

@@ -115,6 +115,10 @@ Schema Schema::parse(std::string_view text) {
 
   Schema schema;
   std::string_view name = call.substr(0, open);
+  if (size_t colons = name.find("::"); colons != npos) {
+    schema.space = name.substr(0, colons);
+    name.remove_prefix(colons + 2);
+  }
   size_t dot = name.find('.');
   schema.name = name.substr(0, dot);
   schema.overload = dot == npos ? "default" : name.substr(dot + 1);
@@ -128,7 +132,7 @@ Schema Schema::parse(std::string_view text) {
   return schema;
 }
 
-std::string Schema::target() const { return concat("aten.", name, ".", overload); }
+std::string Schema::target() const { return concat(space, ".", name, ".", overload); }
 
 Arguments Schema::bind(Arguments positional, const Keywords& keywords) const {
   size_t given = positional.size();

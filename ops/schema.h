@@ -1,6 +1,7 @@
 // Operator schemas in PyTorch's notation, and the boxed arguments that are matched against them.
 #pragma once
 
+#include <complex>
 #include <map>
 #include <optional>
 #include <string>
@@ -14,7 +15,9 @@ namespace tensmith::ops {
 
 struct Argument {
   using List = std::vector<Argument>;
-  std::variant<std::monostate, Value, bool, Expr, double, std::string, DType, List> value;
+  std::variant<std::monostate, Value, bool, Expr, double, std::string, DType, List,
+               std::complex<double>>
+      value;
 };
 using Arguments = std::vector<Argument>;
 using Keywords = std::map<std::string, Argument>;
@@ -33,8 +36,9 @@ struct Parameter {
 };
 
 struct Schema {
-  std::string name;      // "add"
-  std::string overload;  // "Tensor", or "default"
+  std::string space = "aten";  // or "prims", written as "prims::add"
+  std::string name;            // "add"
+  std::string overload;        // "Tensor", or "default"
   std::vector<Parameter> parameters;
   std::vector<Parameter> results;  // only where the text has "->", which aliasing operators do
 

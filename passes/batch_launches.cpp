@@ -40,8 +40,11 @@ class Batcher {
   void descend(Steps& steps) const { steps = Batcher(function_, kernels_).run(std::move(steps)); }
 
   std::vector<int> written_by(const Launch& launch) const {
+    const Kernel& kernel = kernels_[launch.kernel];
+    if (kernel.routine)
+      return {launch.buffers.begin() + kernel.routine_operands, launch.buffers.end()};
     std::vector<int> written;
-    for (const Stage& stage : kernels_[launch.kernel].stages) {
+    for (const Stage& stage : kernel.stages) {
       for (const Op& op : stage.epilogue) {
         if (op.kind == Op::Kind::store && op.buffer < std::ssize(launch.buffers)) {
           written.push_back(launch.buffers[op.buffer]);

@@ -90,9 +90,11 @@ std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
                           const Attributes& attributes) {
   if (prim == Prim::literal) {
     const TensorData& data = attributes.data("data");
-    if (is_uniform(data)) return prims::full(graph, data.type(), data.at(0));
+    if (!is_complex(data.dtype) && is_uniform(data))
+      return prims::full(graph, data.type(), data.at(0));
   }
-  if (operands.empty() || prim == Prim::broadcast || has_trait(prim, trait::effect)) {
+  if (operands.empty() || prim == Prim::broadcast || prim == Prim::routine ||
+      has_trait(prim, trait::effect)) {
     return std::nullopt;
   }
   if (has_trait(prim, trait::elementwise)) {

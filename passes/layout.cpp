@@ -27,7 +27,7 @@ Attributes before_transpose(const Node& node, const Ints& axes) {
     for (const char* name : {"low", "high"}) reorder(name);
   } else if (node.prim == Prim::slice) {
     for (const char* name : {"starts", "steps", "shape"}) reorder(name);
-  } else if (node.prim == Prim::cat || node.prim == Prim::cumsum) {
+  } else if (node.prim == Prim::cat || has_trait(node.prim, trait::cumulative)) {
     attributes.set("axis", Expr(axes[node.attributes.integer("axis")]));
   } else if (node.prim == Prim::window || has_trait(node.prim, trait::reduction)) {
     Ints named = permute(axes, node.attributes.ints("axes"));
@@ -39,8 +39,8 @@ Attributes before_transpose(const Node& node, const Ints& axes) {
 
 bool commutes_with_transpose(Prim prim) {
   return has_trait(prim, trait::elementwise) || has_trait(prim, trait::reduction) ||
-         prim == Prim::pad || prim == Prim::slice || prim == Prim::cat || prim == Prim::cumsum ||
-         prim == Prim::window || prim == Prim::barrier;
+         prim == Prim::pad || prim == Prim::slice || prim == Prim::cat ||
+         has_trait(prim, trait::cumulative) || prim == Prim::window || prim == Prim::barrier;
 }
 
 class Layout {

@@ -49,8 +49,10 @@ void Preparable::analyze(const Region& region, bool nested) {
 
 Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
   const bool transforms = is_tile_transform(node);
-  if (node.types.size() != 1 || (!node.regions.empty() && !transforms) || mentions_symbols(node))
+  if (node.types.size() != 1 || (!node.regions.empty() && !transforms) ||
+      node.prim == Prim::routine || mentions_symbols(node)) {
     return {};
+  }
   // A bad index in a branch that never runs must not fail the preparation.
   if (nested && (node.prim == Prim::gather || node.prim == Prim::scatter)) return {};
   Facts facts{.fixed = true, .compact = true, .reads_stored = is_stored(node.prim)};

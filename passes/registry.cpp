@@ -9,6 +9,7 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/layout.h"
+#include "passes/lower_complex.h"
 #include "passes/lower_random.h"
 #include "passes/lower_scan.h"
 #include "passes/simplify.h"
@@ -24,6 +25,8 @@ constexpr std::array kPasses{
     Pass{"expand_composites", "replace each composite by its decomposition", expand_composites},
     Pass{"lower_random", "make state of the random seed and counter", lower_random},
     Pass{"lower_scan", "turn each scan into a while loop", lower_scan},
+    Pass{"lower_complex", "split complex values into their real and imaginary parts",
+         lower_complex},
     Pass{"fold_constants", "compute small nodes that depend only on literals", fold_constants},
     Pass{"simplify", "apply algebraic identities and merge views", simplify},
     Pass{"layout", "keep convolutional networks channels last", choose_layout},

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/combiner.h"
 #include "ir/rewrite.h"
-#include "passes/combiner.h"
 
 namespace tensmith {
 namespace {

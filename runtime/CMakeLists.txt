@@ -2,6 +2,11 @@
 set(shared_sources memory.cpp pool.cpp thread_count.cpp)
 set(artifact_sources ${shared_sources} api.cpp call.cpp checkpoint.cpp cpu_features.cpp entry.cpp
                      instance.cpp model.cpp safetensors.cpp status.cpp tensor.cpp)
+# A routine is linked only into the artifacts that call it.
+list(APPEND artifact_sources
+  routines/complex_product.cpp
+  routines/sort.cpp
+)
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
 

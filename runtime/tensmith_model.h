@@ -54,7 +54,9 @@ enum {
   TENSMITH_F16 = 10,
   TENSMITH_BF16 = 11,
   TENSMITH_F32 = 12,
-  TENSMITH_F64 = 13
+  TENSMITH_F64 = 13,
+  TENSMITH_C64 = 14, /* two floats, the real part first */
+  TENSMITH_C128 = 15 /* two doubles */
 };
 
 enum { TENSMITH_DEVICE_CPU = 0 };
@@ -64,7 +66,8 @@ enum { TENSMITH_PROVIDED = 1 /* the library filled this struct in; see `tensmith
 
 /* A view of memory. Fields left at zero mean a dense tensor on the CPU. This struct never grows. */
 typedef struct TensmithTensor {
-  void* data; /* the first element, aligned to its size; may be null when there is none */
+  void*
+      data; /* the first element, aligned to its size (complex: to a part); null is fine if none */
   int32_t dtype;
   int32_t rank;
   const int64_t* sizes;

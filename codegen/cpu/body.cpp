@@ -40,6 +40,10 @@ void look_up(Frame& frame, const Op& op, Val index, Point& point) {
 
 Val compute(const Op& op, DType operand_dtype, const Vals& operands) {
   if (op.prim == Prim::convert) return convert(operands[0], operand_dtype, op.dtype);
+  if (op.prim == Prim::bitcast) {
+    const Val bits = to_memory(operands[0], operand_dtype);
+    return from_memory(bit_cast(bits, memory_type(*bits.builder, op.dtype)), op.dtype);
+  }
   const Val result = apply(op.prim, operand_dtype, operands);
   const bool picks = op.prim == Prim::where || op.prim == Prim::maximum || op.prim == Prim::minimum;
   return picks ? result : round_to(result, op.dtype);

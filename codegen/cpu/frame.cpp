@@ -12,6 +12,7 @@ Frame::Frame(mlir::ModuleOp module, const Kernel& kernel, const Target& target, 
   const mlir::Type pointer = b.pointer_type();
   const mlir::Type word = b.ops().getI64Type();
   const Vals arguments = b.open_function(symbol_, {pointer, word, word, pointer, pointer});
+  arguments_ = arguments[0];
   begin_ = arguments[1];
   end_ = arguments[2];
   scratch_ = arguments[3];
@@ -58,6 +59,28 @@ KernelInterface Frame::run_tasks(const Shape& shape, const Expr& cycles,
   });
   b.close_function();
   return {.symbol = symbol_, .tasks = tasks, .scratch_bytes = scratch_bytes_, .cycles = cycles};
+}
+
+KernelInterface Frame::run_routine(const RoutineCall& call) {
+  const mlir::Type word = b.ops().getI64Type();
+  const auto stored = [&](const Vals& words) {
+    const Val memory = pointer_to(add_scratch(DType::i64, std::ssize(words)));
+    for (int64_t i = 0; i < std::ssize(words); ++i)
+      b.store(b.advance(memory, word, b.integer(i)), words[i]);
+    return memory;
+  };
+  Vals integers;
+  for (const Expr& integer : call.integers) integers.push_back(indices.value_of(integer));
+  const Val scratch = pointer_to(add_scratch(DType::u8, call.scratch));
+  // The fields of `RoutineArguments`.
+  const Val fields =
+      stored({arguments_, stored(integers), begin_, end_, scratch, b.integer(target.vector_bytes)});
+  b.call("tensmith_routine_" + call.name, {fields});
+  b.close_function();
+  return {.symbol = symbol_,
+          .tasks = call.tasks,
+          .scratch_bytes = scratch_bytes_,
+          .cycles = call.cycles};
 }
 
 }  // namespace tensmith::cpu

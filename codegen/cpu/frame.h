@@ -22,6 +22,9 @@ class Frame {
   KernelInterface run_tasks(const Shape& shape, const Expr& cycles,
                             absl::FunctionRef<void(const Exprs& point)> task);
 
+  // Ends the function with one call that runs all of its tasks.
+  KernelInterface run_routine(const RoutineCall& call);
+
   const Target& target;
   Builder b;
   Indices indices;
@@ -33,7 +36,7 @@ class Frame {
   };
 
   std::string symbol_;
-  Val begin_, end_, scratch_, fault_;
+  Val arguments_, begin_, end_, scratch_, fault_;
   std::vector<Memory> buffers_;
   Expr scratch_bytes_;
 };

@@ -8,6 +8,7 @@
 #include "codegen/cpu/host_function.h"
 #include "codegen/cpu/object_file.h"
 #include "ir/error.h"
+#include "ir/pairs.h"
 #include "runtime/generated_code.h"
 
 namespace tensmith::cpu {
@@ -18,7 +19,7 @@ static_assert(std::string_view(kRandomState) == runtime::random_state);
 constexpr int kPageBytes = 4096;
 
 static_assert(TENSMITH_BOOL == static_cast<int>(DType::boolean) + 1);
-static_assert(TENSMITH_F64 == static_cast<int>(DType::f64) + 1);
+static_assert(TENSMITH_C128 == static_cast<int>(DType::c128) + 1);
 
 // Host code uses only the instructions that every processor of the architecture has.
 Target baseline_of(const Target& target) {
@@ -99,7 +100,9 @@ class DescriptorEmitter {
     for (size_t i = 0; i < signature.outputs.size(); ++i) {
       const Output& output = signature.outputs[i];
       if (!output.updates_input) {
-        append<TensmithTensorInfo>(outputs, tensor_info(output.name, entry.output_types[i]));
+        append<TensmithTensorInfo>(
+            outputs,
+            tensor_info(output.name, outer_type(entry.output_types[i], output.holds_pairs)));
         ++returned;
       }
     }
@@ -108,9 +111,10 @@ class DescriptorEmitter {
     int64_t passed = 0;
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const Input& input = signature.inputs[i];
-      append<runtime::InputDescriptor>(inputs,
-                                       tensor_info(input.name, entry.input_types[i], mutated[i]),
-                                       {integer(state_position(input))});
+      append<runtime::InputDescriptor>(
+          inputs,
+          tensor_info(input.name, outer_type(entry.input_types[i], input.holds_pairs), mutated[i]),
+          {integer(state_position(input))});
       if (!input.initial_state) ++passed;
     }
     const Expr& workspace = entry.workspace_bytes;

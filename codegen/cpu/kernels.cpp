@@ -29,6 +29,7 @@ KernelInterface emit_kernel(mlir::ModuleOp module, const Kernel& kernel, const T
   if (kernel.stages.size() > 1 || !kernel.outer.empty())
     return emit_row_kernel(module, kernel, target, symbol);
   Frame frame(module, kernel, target, symbol);
+  if (kernel.routine) return frame.run_routine(*kernel.routine);
   const Stage& stage = kernel.stages[0];
   return stage.kind == Stage::Kind::product ? emit_product_kernel(frame, stage)
                                             : emit_loop_kernel(frame, stage);

@@ -208,7 +208,8 @@ class KernelEmitter {
 }  // namespace
 
 bool is_supported(const Kernel& kernel) {
-  return std::ranges::count(kernel.stages, Stage::Kind::product, &Stage::kind) == 0;
+  return !kernel.routine &&
+         std::ranges::count(kernel.stages, Stage::Kind::product, &Stage::kind) == 0;
 }
 
 Source emit_source(std::span<const Kernel> kernels, std::span<const std::string> symbols) {

@@ -34,6 +34,12 @@ struct bf16 {
   __device__ explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
 };
 
+template <class To, class From> __device__ To bit_cast(From x) {
+  To result;
+  memcpy(&result, &x, sizeof x);
+  return result;
+}
+
 // Indices
 __device__ inline i64 floor_div(i64 a, i64 b) {
   if (b == 0) return 0;

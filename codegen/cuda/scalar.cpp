@@ -176,6 +176,10 @@ std::string Writer::value(const Op& op, const Body& ops,
       return index(op.index);
     case Op::Kind::compute: {
       DType operand_type = ops[op.operands.back()].dtype;
+      if (op.prim == Prim::bitcast) {
+        return cast(value_type(op.dtype), cast(concat("bit_cast<", storage_type(op.dtype), ">"),
+                                               cast(storage_type(operand_type), operands[0])));
+      }
       return op.prim == Prim::convert ? convert(operand_type, op.dtype, operands[0])
                                       : elementwise(op.prim, operand_type, operands);
     }

@@ -2,6 +2,7 @@
 // nothing else: in `var(x, 1)`, the 1 is an axis and cannot be taken for a flag.
 #pragma once
 
+#include <complex>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
@@ -41,7 +42,8 @@ class SymInt {
   std::shared_ptr<const Expr> symbolic_;
 };
 
-// A boolean, an integer or a float. Beside a tensor of the same kind it takes the tensor's type.
+// A boolean, an integer, a float or a complex number. Beside a tensor of the same kind it takes the
+// tensor's type.
 class Scalar {
  public:
   template <detail::Integer T>
@@ -50,14 +52,18 @@ class Scalar {
   Scalar(T value) : kind_(Kind::real), real_(static_cast<double>(value)) {}
   template <std::same_as<bool> T>
   Scalar(T value) : kind_(Kind::flag), real_(value ? 1 : 0) {}
+  template <std::floating_point T>
+  Scalar(std::complex<T> value)
+      : kind_(Kind::pair), real_(value.real()), imaginary_(value.imag()) {}
   Scalar(const SymInt& value) : integer_(value) {}
 
  private:
   friend struct detail::Access;
-  enum class Kind : uint8_t { integer, real, flag };
+  enum class Kind : uint8_t { integer, real, flag, pair };
   Kind kind_ = Kind::integer;
   SymInt integer_ = 0;
   double real_ = 0;
+  double imaginary_ = 0;
 };
 
 // A number, or `{}` or `std::nullopt` for None.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <complex>
 #include <cstddef>
 #include <iosfwd>
 #include <span>
@@ -18,7 +19,8 @@ namespace detail {
 struct TensorState;
 
 template <class T>
-concept Number = std::integral<T> || std::same_as<T, float> || std::same_as<T, double>;
+concept Number = std::integral<T> || std::same_as<T, float> || std::same_as<T, double> ||
+                 std::same_as<T, std::complex<float>> || std::same_as<T, std::complex<double>>;
 
 template <Number T>
 constexpr DType dtype_of() {
@@ -26,6 +28,8 @@ constexpr DType dtype_of() {
     return DType::boolean;
   } else if constexpr (std::floating_point<T>) {
     return sizeof(T) == sizeof(float) ? DType::f32 : DType::f64;
+  } else if constexpr (!std::integral<T>) {
+    return sizeof(T) == 2 * sizeof(float) ? DType::c64 : DType::c128;
   } else {
     static_assert(sizeof(T) <= sizeof(int64_t));
     constexpr DType narrowest = std::is_signed_v<T> ? DType::i8 : DType::u8;

@@ -96,6 +96,13 @@ class Batching {
     }
     const OriginScope origin(graph_, node);
     const Attributes attributes = replay_.renamed(node.attributes);
+    if (node.prim == Prim::routine) {
+      const auto call = [&](const Values& example) {
+        return graph_.emit(node.prim, example, attributes);
+      };
+      return replay_.define(node.results(),
+                            prims::scan(graph_, count_, {}, lifted(node.operands), call));
+    }
     replay_.define(node.results(), node.regions.empty() ? Values{primitive(node, attributes)}
                                                         : control(node, attributes, captured));
   }

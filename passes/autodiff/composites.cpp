@@ -114,7 +114,7 @@ class CustomRule {
 
   Tangents apply_transposed(const Values& like, const Tangents& seeds) const {
     Wanted floats;
-    for (Value value : like) floats.push_back(is_float(value.dtype()));
+    for (Value value : like) floats.push_back(is_inexact(value.dtype()));
     return transpose([&](const Tangents& given) { return apply(given); }, like, floats, seeds);
   }
 

@@ -47,7 +47,7 @@ Values Dependence::among(Values values) const {
 }
 
 bool Dependence::mark(Value value) {
-  return (kind_ == Kind::any || is_float(value.dtype())) && dependent_.insert(value).second;
+  return (kind_ == Kind::any || is_inexact(value.dtype())) && dependent_.insert(value).second;
 }
 
 bool Dependence::mark(const Values& values, const Values& causes, size_t count) {

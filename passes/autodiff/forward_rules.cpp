@@ -17,7 +17,7 @@ using namespace ops;
 Value linear(Prim prim, const Application& at, const Tangents& tangents) {
   Values operands = or_zeros(tangents, at.operands);
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!is_float(operands[i].dtype())) operands[i] = at.operands[i];
+    if (!is_inexact(operands[i].dtype())) operands[i] = at.operands[i];
   }
   return operands[0].graph().emit(prim, operands, at.attributes)[0];
 }
@@ -50,10 +50,25 @@ Value product_of_others(Value x, const Ints& axes) {
   return movedim(prims::reshape(products_before(rows) * after, moved.shape()), front, axes);
 }
 
+// The product rule, step by step, so that no zero is divided by either.
+Value running_product_tangent(Value x, Value dx, int64_t axis) {
+  const Value rows = movedim(x, {axis}, {0});
+  const Value ones = prims::full(x.graph(), {x.dtype(), sizes_between(rows, 1, x.rank())}, 1.0);
+  const Value before = products_before(rows);
+  const Values steps = {rows, before * movedim(dx, {axis}, {0})};
+  const Values tangents = prims::scan(x.graph(), rows.size(0), {prims::full_like(ones, 0.0)}, steps,
+                                      [](const Values& v) {
+                                        const Value next = v[0] * v[1] + v[2];
+                                        return Values{next, next};
+                                      });
+  return movedim(tangents[1], {0}, {axis});
+}
+
 OptionalValue unary_rule(Prim prim, const Application& at, Value dx) {
   const Value x = at.operands[0];
   const Value y = at.results[0];
   switch (prim) {
+    case Prim::bitcast:
     case Prim::floor:
     case Prim::ceil:
     case Prim::round:
@@ -84,6 +99,16 @@ OptionalValue unary_rule(Prim prim, const Application& at, Value dx) {
       // Unless it sees a zero, PyTorch divides the product by each element, finite or not.
       const Value undefined = ~isfinite(x) & all(ne(x, 0));
       return sum(dx * where(undefined, std::nan(""), product_of_others(x, axes)), axes, true);
+    }
+    case Prim::cumprod:
+      return running_product_tangent(x, dx, at.attributes.integer("axis"));
+    case Prim::cummax: {
+      const int64_t axis = at.attributes.integer("axis");
+      Values indices;
+      for (int64_t i = 0; i < x.rank(); ++i)
+        indices.push_back(prims::positions(x.graph(), x.shape(), i));
+      indices[axis] = prims::running(prim, where(eq(x, y) | isnan(x), indices[axis], 0), axis);
+      return prims::gather(dx, indices);
     }
     case Prim::amax:
     case Prim::amin: {
@@ -140,9 +165,19 @@ OptionalValue binary_rule(Prim prim, const Application& at, const Tangents& tang
 }  // namespace
 
 OptionalValue forward_rule(Prim prim, const Application& at, const Tangents& tangents) {
-  if (arity(prim) == 2 && prim != Prim::pad) return binary_rule(prim, at, tangents);
+  require_derivative(prim, at);
+  if (arity(prim) == 2 && prim != Prim::pad && prim != Prim::complex)
+    return binary_rule(prim, at, tangents);
   if (is_linear_in(prim, present(tangents))) return linear(prim, at, tangents);
   return unary_rule(prim, at, only(tangents));
+}
+
+void require_derivative(Prim prim, const Application& at) {
+  if (prim != Prim::routine && prim != Prim::scatter) return;
+  const std::string& kind = at.attributes.text(prim == Prim::routine ? "name" : "combine");
+  if (prim == Prim::scatter && (kind == "add" || kind == "replace")) return;
+  fail("the ", name_of(prim), " '", kind, "' has no derivative\n  in ",
+       to_string(at.operands[0].graph().origin()));
 }
 
 Wanted present(const Tangents& tangents) {
@@ -159,7 +194,7 @@ Tangents accept(Tangents tangents, const Values& values, std::string_view what,
   }
   for (size_t i = 0; i < values.size(); ++i) {
     OptionalValue& tangent = tangents[i];
-    if (!is_float(values[i].dtype())) tangent.reset();
+    if (!is_inexact(values[i].dtype())) tangent.reset();
     if (!tangent) continue;
     const auto message = [&] {
       return concat("the ", what, " of ", of, " ", i, " must be ", to_string(values[i].type()),

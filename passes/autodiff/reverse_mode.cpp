@@ -213,7 +213,7 @@ class Tape {
   void require_linear(const Node& node) const {
     const Wanted varied = activity_of(node.operands);
     const bool multiplies = node.prim == Prim::mul || has_trait(node.prim, trait::contraction);
-    if (is_linear_in(node.prim, varied) && is_float(node.types[0].dtype) &&
+    if (is_linear_in(node.prim, varied) && is_inexact(node.types[0].dtype) &&
         !(multiplies && varied[0] && varied[1])) {
       return;
     }

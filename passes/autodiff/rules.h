@@ -42,4 +42,7 @@ Wanted present(const Tangents& tangents);
 Tangents accept(Tangents tangents, const Values& values, std::string_view what,
                 std::string_view of);
 
+// An Error for a routine, and for a scatter that is not linear. Their operators bring the rules.
+void require_derivative(Prim prim, const Application& at);
+
 }  // namespace tensmith::autodiff

@@ -1,4 +1,5 @@
-// The transpose of each linear primitive.
+// The transpose of each linear primitive. A complex number counts as a pair of reals, so the
+// transpose of a multiplication is one by the conjugate.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -6,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/complex.h"
 #include "ops/derivatives.h"
 #include "ops/ops.h"
 #include "passes/autodiff/dependence.h"
@@ -120,8 +122,8 @@ bool is_flipped(Value matrix) {
 // The gradient is computed in the order in which the operand is stored.
 Value transpose_matmul(Value cotangent, const Values& operands, size_t operand) {
   cotangent = to(cotangent, operands[0].dtype());
-  const Value left = operand == 0 ? cotangent : flipped(operands[0]);
-  const Value right = operand == 0 ? flipped(operands[1]) : cotangent;
+  const Value left = operand == 0 ? cotangent : adjoint(operands[0]);
+  const Value right = operand == 0 ? adjoint(operands[1]) : cotangent;
   if (!is_flipped(operands[operand])) return prims::matmul(left, right);
   return flipped(prims::matmul(flipped(right), flipped(left)));
 }
@@ -239,9 +241,15 @@ Value transpose_operand(Prim prim, const Application& at, Value cotangent, size_
     case Prim::sub:
       return operand == 0 ? cotangent : -cotangent;
     case Prim::mul:
-      return cotangent * at.operands[1 - operand];
+      return cotangent * conj(at.operands[1 - operand]);
     case Prim::div:
-      return cotangent / at.operands[1];
+      return cotangent / conj(at.operands[1]);
+    case Prim::real:
+      return complex(cotangent, full_like(cotangent, 0));
+    case Prim::imag:
+      return complex(full_like(cotangent, 0), cotangent);
+    case Prim::complex:
+      return operand == 0 ? real(cotangent) : imag(cotangent);
     case Prim::where:
       return operand == 1 ? where(at.operands[0], cotangent, 0)
                           : where(at.operands[0], 0, cotangent);
@@ -272,9 +280,9 @@ Value transpose_operand(Prim prim, const Application& at, Value cotangent, size_
     case Prim::matmul:
       return transpose_matmul(cotangent, at.operands, operand);
     case Prim::convolution:
-      return operand == 0 ? image_gradient(to(cotangent, x.dtype()), x.shape(), at.operands[1],
-                                           geometry_of(at.attributes))
-                          : weight_gradient(to(cotangent, x.dtype()), at.operands[0], x,
+      return operand == 0 ? image_gradient(to(cotangent, x.dtype()), x.shape(),
+                                           conj(at.operands[1]), geometry_of(at.attributes))
+                          : weight_gradient(to(cotangent, x.dtype()), conj(at.operands[0]), x,
                                             geometry_of(at.attributes));
     default:
       bug(name_of(prim), " has no transpose");
@@ -296,15 +304,16 @@ Tangents transpose_cat(const Application& at, Value cotangent, const Wanted& wan
 }  // namespace
 
 bool is_linear_in(Prim prim, const Wanted& operands) {
-  constexpr std::array kLinear = {Prim::convert, Prim::neg,    Prim::add,        Prim::sub,
-                                  Prim::mul,     Prim::where,  Prim::clone,      Prim::pad,
-                                  Prim::cat,     Prim::gather, Prim::scatter,    Prim::sum,
-                                  Prim::cumsum,  Prim::matmul, Prim::convolution};
+  constexpr std::array kLinear = {
+      Prim::convert, Prim::neg,    Prim::add,         Prim::sub,    Prim::mul,     Prim::where,
+      Prim::clone,   Prim::pad,    Prim::cat,         Prim::gather, Prim::scatter, Prim::sum,
+      Prim::cumsum,  Prim::matmul, Prim::convolution, Prim::real,   Prim::imag,    Prim::complex};
   if (prim == Prim::div) return !operands[1];
   return has_trait(prim, trait::view) || std::ranges::count(kLinear, prim) != 0;
 }
 
 Tangents transpose_rule(Prim prim, const Application& at, Value cotangent, const Wanted& wanted) {
+  require_derivative(prim, at);
   if (prim == Prim::cat) return transpose_cat(at, cotangent, wanted);
   Tangents cotangents(wanted.size());
   if (cotangent.type().element_count() == 0) return cotangents;

@@ -44,9 +44,9 @@ Values find_subjects(const Graph& graph, const std::vector<std::string>& names) 
       fail("cannot take the gradient of '", name, "': the model has no such input or parameter",
            "\n  its inputs are ", listed(inputs), "\n  its parameters are ", listed(parameters));
     }
-    if (!is_float(found->second.dtype())) {
+    if (!is_inexact(found->second.dtype())) {
       fail("cannot take the gradient of '", name, "': it is ", to_string(found->second.type()),
-           ", not of a floating-point type");
+           ", not of a floating-point or complex type");
     }
     if (!seen.insert(name).second) fail("the gradient of '", name, "' is asked for twice");
     subjects.push_back(found->second);
@@ -129,7 +129,7 @@ Graph with_gradients(const Graph& graph, const std::vector<std::string>& names) 
   for (size_t i = 0; i < cotangents.size(); ++i) {
     const Type& type = graph.body().results[i].type();
     output_names.reserve(signature.outputs[i].name);
-    if (signature.outputs[i].updates_input || !is_float(type.dtype)) continue;
+    if (signature.outputs[i].updates_input || !is_inexact(type.dtype)) continue;
     cotangents[i] = result.add_input({input_names.fresh(signature.outputs[i].name + ".cotangent")},
                                      cotangent_type(result, type, input_symbols));
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/combiner.h"
 #include "ir/error.h"
-#include "passes/combiner.h"
 #include "passes/fusion/body_builder.h"
 #include "passes/fusion/contraction.h"
 #include "passes/fusion/unrolled_tile.h"
@@ -72,8 +72,8 @@ class NestBuilder {
         fill_part(context_.plan.anchor_of(root_, number));
         offset_[axis] = offset_[axis] + part_.size(axis);
       }
-    } else if (root_.prim == Prim::cumsum) {
-      running_sum();
+    } else if (has_trait(root_.prim, trait::cumulative)) {
+      running_fold();
     } else {
       fill_part(context_.plan.anchor_of(root_));
     }
@@ -159,10 +159,10 @@ class NestBuilder {
     const Exprs target = body.look_up(root_, std::span(root_.operands).subspan(2),
                                       root_.types[0].shape, index, guard);
     int value = body.element(updates, index);
-    if (root_.attributes.text("combine") == "add") {
+    if (const std::optional<Prim> combiner = parse_prim(root_.attributes.text("combine"))) {
       const DType dtype = updates.dtype();
-      value = body.apply(dtype == DType::boolean ? Prim::bitwise_or : Prim::add, dtype,
-                         {body.load(buffer_, dtype, position(target), guard), value});
+      value =
+          body.apply(*combiner, dtype, {body.load(buffer_, dtype, position(target), guard), value});
     }
     Stage stage{.kind = Stage::Kind::ordered};
     for (const Expr& counter : index) {
@@ -173,10 +173,13 @@ class NestBuilder {
     add(std::move(stage), false);
   }
 
-  void running_sum() {
+  void running_fold() {
     const Exprs index = counters_over(root_.types[0].shape, "i");
     const int64_t axis = root_.attributes.integer("axis");
-    Stage stage{.kind = Stage::Kind::ordered, .parallel = index, .serial = {index[axis]}};
+    Stage stage{.kind = Stage::Kind::ordered,
+                .parallel = index,
+                .serial = {index[axis]},
+                .combiner = combiner_of(root_.prim)};
     stage.parallel.erase(stage.parallel.begin() + axis);
     stage.term = read(root_.operands[0], index);
     stage.epilogue = epilogue(index, &root_);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "passes/fusion/in_place.h"
 #include "passes/fusion/row_group.h"
 #include "passes/fusion/view_index.h"
@@ -185,6 +186,8 @@ class Scheduler {
         return schedule_branch(node);
       case Prim::while_loop:
         return schedule_loop(node);
+      case Prim::routine:
+        return schedule_routine(node);
       case Prim::scan:
       case Prim::composite:
         if (is_tile_transform(node)) return schedule_root(node);
@@ -239,6 +242,29 @@ class Scheduler {
     add(std::move(loop));
   }
 
+  void schedule_routine(const Node& node) {
+    const RoutineCall call = RoutineCall::of(node.attributes);
+    Kernel kernel{.routine = call, .routine_operands = static_cast<int>(node.operands.size())};
+    Launch step{.origins = {node.origin}};
+    for (Value operand : node.operands) step.buffers.push_back(shared_buffer_of(operand));
+    place_all(held_.release(step.buffers));
+    close_group();
+    for (Value result : node.results()) {
+      if (!buffers_.contains(result)) buffers_[result] = add_buffer(result.type());
+      step.buffers.push_back(shared_buffer_of(result));
+      add(Allocate{step.buffers.back()});
+    }
+    for (int buffer : step.buffers)
+      kernel.buffers.push_back({function_.buffers[buffer].type.dtype});
+    for (const Expr& size : joined(call.integers, Exprs{call.tasks, call.scratch, call.cycles})) {
+      for (const Expr& symbol : symbols_of(size)) {
+        if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
+      }
+    }
+    step.kernel = ~catalog_.kernel_number(std::move(kernel));
+    add(std::move(step));
+  }
+
   void schedule_root(const Node& node) {
     const Value result = node.result();
     const bool in_place = node.prim == Prim::scatter && !buffers_.contains(result) &&
@@ -291,7 +317,8 @@ class Scheduler {
     }
   }
 
-  // Until `make_kernels`, a launch's number is that of its group.
+  // Until `make_kernels`, a launch's number is that of its group, or for a routine the complement
+  // of its kernel's.
   void launch(RowGroup group) {
     const int number = static_cast<int>(groups_.size());
     for (const Nest& nest : group.nests()) {
@@ -319,7 +346,10 @@ class Scheduler {
       return allocate != nullptr && is_local(allocate->buffer);
     });
     for (Step& step : steps) {
-      if (auto* launch = std::get_if<Launch>(&step.action)) {
+      auto* launch = std::get_if<Launch>(&step.action);
+      if (launch != nullptr && launch->kernel < 0) {
+        launch->kernel = ~launch->kernel;
+      } else if (launch != nullptr) {
         auto [kernel, finished] =
             groups_[launch->kernel].finish([this](int buffer) { return is_local(buffer); });
         *launch = std::move(finished);

@@ -76,7 +76,8 @@ Simpler accumulation(Context& context, Prim prim, const Values& operands,
   if (has_trait(prim, trait::reduction)) return reduce(context, prim, x, attributes.ints("axes"));
   if (prim == Prim::matmul) return matmul(x, operands[1], attributes);
   if (prim == Prim::convolution) return convolution(x, operands[1], attributes);
-  if (prim == Prim::cumsum && (x.size(attributes.integer("axis")) == 1 || is_splat_of(x, 0))) {
+  if (has_trait(prim, trait::cumulative) &&
+      (x.size(attributes.integer("axis")) == 1 || is_splat_of(x, 0))) {
     return x;
   }
   return std::nullopt;

@@ -182,6 +182,7 @@ class KernelSimulator {
       }
       case Op::Kind::compute:
         return evaluate_with(operands, [&](const Values& x) {
+          if (op.prim == Prim::bitcast) return prims::bitcast(x[0], op.dtype);
           return op.prim == Prim::convert ? prims::convert(x[0], op.dtype)
                                           : prims::apply(op.prim, x);
         });

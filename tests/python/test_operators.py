@@ -7,29 +7,14 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.export import Dim
-from torch.utils._pytree import tree_leaves
+import torchvision  # noqa: F401  (it registers its operators)
 
 import tensmith
-from torch_models import assert_close, compile_program, randn
+from families import SPECIAL, Families, integers
+from torch_models import compile_program, randn
 
 aten = torch.ops.aten
-FAMILIES = []
-SPECIAL = torch.tensor([0, -0.0, 1, -1, 0.5, -2.5, 3.5, 40, -40, math.inf, -math.inf, math.nan])
-
-
-def family(*inputs, also=None, name=""):
-    """With `also`, the axes in which those inputs differ are dynamic, and both sets are run."""
-
-    def register(function):
-        FAMILIES.append(pytest.param(function, inputs, also, id=function.__name__ + name))
-        return function
-
-    return register
-
-
-def integers(low, high, *shape, dtype=torch.int64):
-    return torch.randint(low, high, shape, generator=torch.Generator().manual_seed(1)).to(dtype)
+family = Families()
 
 
 @family(randn(5, 19), randn(19), also=(randn(3, 7), randn(7)))
@@ -252,26 +237,9 @@ def empty_and_scalar_tensors(none, some, scalar):
     yield scalar.squeeze(), scalar.unsqueeze(0), scalar.expand(2, 3), scalar.t(), some * scalar
 
 
-def labelled_outputs(function, inputs):
-    generator = function(*inputs)
-    return [
-        (f"result {index} of line {generator.gi_frame.f_lineno}", tensor)
-        for results in generator
-        for index, tensor in enumerate(tree_leaves(results))
-    ]
-
-
-@pytest.mark.parametrize(("function", "inputs", "also"), FAMILIES)
-def test_family_matches_eager(function, inputs, also):
-    dynamic = also and [
-        {axis: Dim.DYNAMIC for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]}
-        for a, b in zip(inputs, also, strict=True)
-    ]
-    model = compile_program(lambda *x: tree_leaves(list(function(*x))), *inputs, dynamic=dynamic)
-    for tensors in filter(None, [inputs, also]):
-        wanted = labelled_outputs(function, tensors)
-        for got, (label, want) in zip(model(*tensors), wanted, strict=True):
-            assert_close(got, want, label)
+@pytest.mark.parametrize("case", family, ids=str)
+def test_family_matches_eager(case):
+    case.check()
 
 
 @pytest.mark.parametrize(
@@ -299,8 +267,8 @@ def test_schemas_are_those_of_pytorch(cli_path):
     operators = json.loads(subprocess.run([program], capture_output=True, check=True).stdout)
     assert "aten.conv2d.default" in operators
     for target, parameters in operators.items():
-        _, name, overload = target.split(".")
-        theirs = getattr(getattr(aten, name), overload)._schema.arguments
+        space, name, overload = target.split(".")
+        theirs = getattr(getattr(getattr(torch.ops, space), name), overload)._schema.arguments
         assert [(p["name"], p["keyword_only"], "default" in p) for p in parameters] == [
             (a.name, a.kwarg_only, a.has_default_value()) for a in theirs
         ], target

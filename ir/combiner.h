@@ -1,4 +1,4 @@
-// The elementwise primitive that a reduction folds with.
+// The elementwise primitive that a reduction or a running fold folds with.
 #pragma once
 
 #include "ir/primitive.h"
@@ -8,8 +8,10 @@ namespace tensmith {
 inline Prim combiner_of(Prim reduction) {
   switch (reduction) {
     case Prim::prod:
+    case Prim::cumprod:
       return Prim::mul;
     case Prim::amax:
+    case Prim::cummax:
       return Prim::maximum;
     case Prim::amin:
       return Prim::minimum;
