@@ -21,6 +21,7 @@
 #include "ir/verifier.h"
 #include "passes/autodiff/whole_graph.h"
 #include "passes/fusion.h"
+#include "passes/lower_complex.h"
 #include "passes/memory_plan.h"
 #include "passes/pack_weights.h"
 #include "passes/registry.h"
@@ -29,9 +30,9 @@
 namespace tensmith {
 namespace {
 
-constexpr std::array kGraphPasses = {"expand_composites", "lower_random", "lower_scan",
-                                     "fold_constants",    "simplify",     "layout",
-                                     "fold_batch_norm",   "simplify",     "split_reductions"};
+constexpr std::array kGraphPasses = {
+    "expand_composites", "lower_random", "lower_scan",      "lower_complex", "fold_constants",
+    "simplify",          "layout",       "fold_batch_norm", "simplify",      "split_reductions"};
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
   log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
@@ -64,6 +65,7 @@ Imported import_model(const auto& source, const CompileOptions& options, StageLo
   log.start("read");
   captured::Model model = read_model(source);
   choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
+  choose_user_functions(model, options.operators);
   keep_as_parameters(model, options.vjp);
   log.dump_result("txt", [&] { return to_string(model); });
   log.start("lower");
@@ -78,6 +80,7 @@ void accept_graph(const Graph& graph, const CompileOptions& options) {
   if (!options.dims.empty() || !options.shapes.empty()) {
     fail("--dim and --shape apply to an ONNX or .pt2 model; a graph states its own sizes");
   }
+  if (!options.operators.empty()) fail("--operator applies to a .pt2 model");
   if (TrainingStep::requested_by(options)) fail("--train applies to an ONNX or .pt2 model");
   verify(graph, Error::Kind::user);
 }
@@ -93,7 +96,9 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   Graph graph;
   const Graph* current = &source;
   for (const char* name : kGraphPasses) {
-    graph = run_pass(find_pass(name), *current, log);
+    const Pass& pass = find_pass(name);
+    if (pass.run == lower_complex && !holds_complex(*current)) continue;
+    graph = run_pass(pass, *current, log);
     current = &graph;
   }
 

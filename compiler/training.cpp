@@ -153,6 +153,8 @@ class StepGraph {
 };
 
 bool is_zero(Value gradient) {
+  if (gradient.node->prim == Prim::complex)
+    return std::ranges::all_of(gradient.node->operands, is_zero);
   const std::optional<Element> splat = splat_value(gradient);
   return splat && std::get<double>(*splat) == 0;
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/input_symbols.h"
+#include "ir/pairs.h"
 #include "ir/type_rules.h"
 
 namespace tensmith {
@@ -104,7 +105,7 @@ class Verifier {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const auto& [name, state, holds_pairs] = inputs[i];
       if (!names.insert(name).second) fail("two inputs are named '", name, "'");
-      if (state && state->type() != body.arguments[i].type()) {
+      if (state && state->type() != outer_type(body.arguments[i].type(), holds_pairs)) {
         fail("the state '", name, "' is ", to_string(body.arguments[i].type()), ", but starts as ",
              to_string(state->type()));
       }

@@ -4,10 +4,12 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/complex_functions.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
+#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/transcendental.h"
@@ -68,7 +70,7 @@ Value power_of_integers(Value base, Value exponent) {
 
 OptionalValue power_without_logarithm(Value base, const Scalar& exponent) {
   if (!exponent.is_constant()) return {};
-  if (!is_float(base.dtype())) {
+  if (!is_inexact(base.dtype())) {
     if (exponent.number() < 0) fail("cannot raise integers to a negative power");
     return power_by_squaring(base, exponent.integer().constant());
   }
@@ -96,7 +98,7 @@ Value bounded(Value x, const OptionalOperand& low, const OptionalOperand& high) 
 }
 
 Value to_whole(Prim prim, Value x) {
-  return is_float(x.dtype()) ? elementwise(common, prim, {x}) : x;
+  return is_inexact(x.dtype()) ? elementwise(common, prim, {x}) : x;
 }
 
 Value divide(const Operand& a, const Operand& b, const std::optional<std::string>& rounding) {
@@ -106,7 +108,9 @@ Value divide(const Operand& a, const Operand& b, const std::optional<std::string
   fail("expected the rounding mode 'trunc' or 'floor', but got '", *rounding, "'");
 }
 ATEN_OP(divide, "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
-        "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)");
+        "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)",
+        "divide.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
+        "divide.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)");
 
 Value addcmul(Value x, Value a, Value b, const Scalar& value) {
   return promoted(common, {x, a, b}, [&](const Values& v) { return v[0] + value * v[1] * v[2]; });
@@ -117,6 +121,69 @@ Value addcdiv(Value x, Value a, Value b, const Scalar& value) {
   return promoted(to_float, {x, a, b}, [&](const Values& v) { return v[0] + value * v[1] / v[2]; });
 }
 ATEN_OP(addcdiv, "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)");
+
+Value float_power(const Operand& base, const Operand& exponent) {
+  const auto is_real = [](const Operand& x) {
+    return !is_complex(x.tensor() != nullptr ? x.tensor()->dtype() : x.scalar()->dtype());
+  };
+  const DType wide = is_real(base) && is_real(exponent) ? DType::f64 : DType::c128;
+  const auto widened = [&](const Operand& x) {
+    return x.tensor() != nullptr ? to(*x.tensor(), wide) : x;
+  };
+  return pow(widened(base), widened(exponent));
+}
+ATEN_OP(float_power, "float_power.Tensor_Tensor(Tensor self, Tensor exponent)",
+        "float_power.Tensor_Scalar(Tensor self, Scalar exponent)",
+        "float_power.Scalar(Scalar self, Tensor exponent)");
+
+// These prefer a number to NaN. Of equal operands, the first has the whole derivative.
+ATEN_OP([](Value a, Value b) { return where((a >= b) | isnan(b), a, b); },
+        "fmax(Tensor self, Tensor other)");
+ATEN_OP([](Value a, Value b) { return where((a <= b) | isnan(b), a, b); },
+        "fmin(Tensor self, Tensor other)");
+
+Value heaviside(Value x, Value at_zero) {
+  require_same_dtype(x, at_zero, "take a step function of");
+  return where(eq(x, 0), at_zero, to(x > 0, x.dtype()));
+}
+ATEN_OP(heaviside, "heaviside(Tensor self, Tensor values)");
+
+// Euclid's algorithm, on all elements at once.
+Value gcd(Value a, Value b) {
+  return promoted(common, {a, b}, [](const Values& v) {
+    if (!is_integer(v[0].dtype())) {
+      fail("cannot find common divisors of ", to_string(v[0].type()), ": they need integers");
+    }
+    return prims::while_loop(
+        broadcast_tensors({abs(v[0]), abs(v[1])}),
+        [](const Values& pair) { return any(ne(pair[0], 0)); },
+        [](const Values& pair) {
+          return Values{fmod(pair[1], pair[0]), where(eq(pair[0], 0), pair[1], pair[0])};
+        })[1];
+  });
+}
+ATEN_OP(gcd, "gcd(Tensor self, Tensor other)");
+ATEN_OP(
+    [](Value a, Value b) {
+      return promoted(common, {a, b}, [](const Values& v) {
+        return abs(trunc_divide(v[0], gcd(v[0], v[1])) * v[1]);
+      });
+    },
+    "lcm(Tensor self, Tensor other)");
+
+// The divisions are in double precision, where none becomes a product with a rounded reciprocal.
+Value round_to_decimals(Value x, int64_t decimals) {
+  if (decimals == 0) return round(x);
+  require_float(x, "round to decimals");
+  return in_float(x, [&](Value x) {
+    const Value power = Scalar(std::pow(10.0, std::abs(static_cast<double>(decimals))))
+                            .to_tensor(x.graph(), x.dtype());
+    const auto divided = [&](Value y) { return to(to(y, DType::f64) / power, x.dtype()); };
+    return detach(decimals > 0 ? divided(round(x * power)) : round(divided(x)) * power);
+  });
+}
+ATEN_OP(round_to_decimals, "round.decimals(Tensor self, *, int decimals)",
+        "special_round(Tensor self, *, int decimals=0)");
 
 }  // namespace
 
@@ -133,7 +200,8 @@ Value sub(const Operand& a, const Operand& b, const Scalar& alpha) {
 }
 ATEN_OP(sub, "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "sub.Scalar(Tensor self, Scalar other, Scalar alpha=1)",
-        "subtract.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)");
+        "subtract.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
+        "subtract.Scalar(Tensor self, Scalar other, Scalar alpha=1)");
 ATEN_OP([](const Operand& a, const Operand& b, const Scalar& alpha) { return sub(b, a, alpha); },
         "rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1)");
@@ -142,14 +210,15 @@ Value mul(const Operand& a, const Operand& b) {
   return elementwise(common, is_boolean({a, b}) ? Prim::bitwise_and : Prim::mul, {a, b});
 }
 ATEN_OP(mul, "mul.Tensor(Tensor self, Tensor other)", "mul.Scalar(Tensor self, Scalar other)",
-        "multiply.Tensor(Tensor self, Tensor other)");
+        "multiply.Tensor(Tensor self, Tensor other)", "multiply.Scalar(Tensor self, Scalar other)");
 
 Value true_divide(const Operand& a, const Operand& b) {
   return elementwise(to_float, Prim::div, {a, b});
 }
 ATEN_OP(true_divide, "div.Tensor(Tensor self, Tensor other)",
         "div.Scalar(Tensor self, Scalar other)", "divide.Tensor(Tensor self, Tensor other)",
-        "true_divide.Tensor(Tensor self, Tensor other)");
+        "divide.Scalar(Tensor self, Scalar other)", "true_divide.Tensor(Tensor self, Tensor other)",
+        "true_divide.Scalar(Tensor self, Scalar other)");
 
 Value trunc_divide(const Operand& a, const Operand& b) {
   require_numbers({a, b}, "divide");
@@ -187,6 +256,7 @@ Value pow(const Operand& base, const Operand& exponent) {
     if (const Scalar* number = exponent.scalar()) {
       if (OptionalValue power = power_without_logarithm(v[0], *number)) return *power;
     }
+    if (is_complex(v[0].dtype())) return complex_pow(v[0], v[1]);
     if (!is_float(v[0].dtype())) return power_of_integers(v[0], v[1]);
     return prims::apply(Prim::pow, broadcast_tensors(v));
   });
@@ -248,11 +318,20 @@ Value neg(Value x) {
 }
 ATEN_OP(neg, "neg(Tensor self)", "negative(Tensor self)");
 
-Value abs(Value x) { return is_boolean({x}) ? x : elementwise(common, Prim::abs, {x}); }
+Value abs(Value x) {
+  if (is_complex(x.dtype())) return complex_abs(x);
+  return is_boolean({x}) ? x : elementwise(common, Prim::abs, {x});
+}
 ATEN_OP(abs, "abs(Tensor self)", "absolute(Tensor self)");
 
-Value sign(Value x) { return is_boolean({x}) ? x : to(x > 0, x.dtype()) - (x < 0); }
-ATEN_OP(sign, "sign(Tensor self)", "sgn(Tensor self)");
+Value sign(Value x) {
+  if (is_complex(x.dtype())) fail("cannot take the sign of ", to_string(x.type()), ": use sgn");
+  return is_boolean({x}) ? x : to(x > 0, x.dtype()) - (x < 0);
+}
+ATEN_OP(sign, "sign(Tensor self)");
+
+Value sgn(Value x) { return is_complex(x.dtype()) ? complex_sign(x) : sign(x); }
+ATEN_OP(sgn, "sgn(Tensor self)");
 
 Value square(Value x) { return pow(x, 2); }
 ATEN_OP(square, "square(Tensor self)");

@@ -27,6 +27,7 @@ Value lerp(Value start, Value end, const Operand& weight);
 Value neg(Value x);
 Value abs(Value x);
 Value sign(Value x);
+Value sgn(Value x);  // also of a complex number, as x / |x|
 Value square(Value x);
 Value reciprocal(Value x);
 Value floor(Value x);

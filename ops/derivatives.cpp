@@ -40,7 +40,7 @@ DerivativeRegistration::DerivativeRegistration(const char* name, Derivative deri
 
 Value with_derivative(const char* name, Value x, absl::FunctionRef<Value(Value)> formula,
                       Attributes attributes) {
-  if (!is_float(x.dtype())) return formula(x);
+  if (!is_inexact(x.dtype())) return formula(x);
   return prims::composite(name, {x}, std::move(attributes),
                           [&](const Values& inner) { return Values{formula(inner[0])}; })[0];
 }
@@ -69,10 +69,10 @@ bool is_detach(const Node& node) {
   return node.prim == Prim::composite && node.attributes.text("name") == kDetach;
 }
 
-Value detach(Value x) { return is_float(x.dtype()) && !splat_value(x) ? first_of({x}) : x; }
+Value detach(Value x) { return is_inexact(x.dtype()) && !splat_value(x) ? first_of({x}) : x; }
 
 Value with_derivative_of(Value model, Value value) {
-  return is_float(value.dtype()) ? first_of({value, model}) : value;
+  return is_inexact(value.dtype()) ? first_of({value, model}) : value;
 }
 
 Value detach_where(Value mask, Value x) {

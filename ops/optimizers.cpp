@@ -8,6 +8,7 @@
 
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/complex.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
@@ -235,7 +236,7 @@ std::vector<std::string> Optimizer::state_names() const {
 
 Optimizer::Update Optimizer::step(Value parameter, Value gradient, const Values& state, Value count,
                                   Value lr) const {
-  require_float(parameter, "optimize");
+  require_inexact(parameter, "optimize");
   const std::vector<std::string> names = state_names();
   if (state.size() != names.size()) {
     fail(methods()[method_].name, " keeps ", names.size(), " tensors for a parameter, but got ",
@@ -245,15 +246,20 @@ Optimizer::Update Optimizer::step(Value parameter, Value gradient, const Values&
     fail("the step count and the learning rate must have rank 0, but are ", to_string(count.type()),
          " and ", to_string(lr.type()));
   }
+  // As in PyTorch, the two parts of a complex parameter are trained as two floats.
+  const auto as_floats = [](Value x) { return is_complex(x.dtype()) ? view_as_real(x) : widen(x); };
   const auto take = [&](Value x, const std::string& role) {
     if (x.type() != parameter.type()) {
       fail("the ", role, " of a parameter ", to_string(parameter.type()), " cannot be ",
            to_string(x.type()));
     }
-    return widen(x);
+    return as_floats(x);
+  };
+  const auto restore = [&](Value x) {
+    return is_complex(parameter.dtype()) ? view_as_complex(x) : to(x, parameter.dtype());
   };
   Step step{.options = options_,
-            .parameter = widen(parameter),
+            .parameter = as_floats(parameter),
             .gradient = take(gradient, "gradient"),
             .count = to(count, DType::f64),
             .lr = to(lr, DType::f64)};
@@ -261,9 +267,9 @@ Optimizer::Update Optimizer::step(Value parameter, Value gradient, const Values&
   for (size_t i = 0; i < names.size(); ++i) step.state[names[i]] = take(state[i], names[i]);
   methods()[method_].step(step);
 
-  Update update{.parameter = to(step.parameter, parameter.dtype())};
+  Update update{.parameter = restore(step.parameter)};
   for (const std::string& name : names) {
-    update.state.push_back(to(step.state.at(name), parameter.dtype()));
+    update.state.push_back(restore(step.state.at(name)));
   }
   return update;
 }
@@ -272,8 +278,8 @@ Values clip_grad_norm(Values gradients, double max_norm) {
   require_limit(max_norm, "norm");
   OptionalValue total;
   for (const Value gradient : gradients) {
-    require_float(gradient, "clip");
-    const Value squares = to(sum(square(widen(gradient))), DType::f64);
+    require_inexact(gradient, "clip");
+    const Value squares = to(sum(abs_squared(widen(gradient))), DType::f64);
     total = total ? *total + squares : squares;
   }
   if (!total) return gradients;

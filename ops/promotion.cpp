@@ -13,6 +13,7 @@ namespace tensmith::ops {
 namespace {
 
 int kind_of(DType dtype) {
+  if (is_complex(dtype)) return 3;
   if (is_float(dtype)) return 2;
   return is_integer(dtype) ? 1 : 0;
 }
@@ -26,10 +27,16 @@ DType promote_mixed_signs(DType with_sign, DType without_sign) {
   fail("no integer type holds both ", to_string(with_sign), " and ", to_string(without_sign));
 }
 
+void require_ordered(DType dtype) {
+  if (is_complex(dtype)) fail("cannot order the complex numbers of ", to_string(dtype));
+}
+
 }  // namespace
 
 DType promote_types(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b))
+    return complex_type(promote_types(real_type(a), real_type(b)));
   if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
   if (is_integer(a) && is_signed(a) != is_signed(b)) {
     return is_signed(a) ? promote_mixed_signs(a, b) : promote_mixed_signs(b, a);
@@ -44,26 +51,32 @@ DType result_type(const std::vector<Operand>& operands) {
     const Value* tensor = operand.tensor();
     DType dtype = tensor != nullptr ? tensor->dtype() : operand.scalar()->dtype();
     if (tensor == nullptr && is_float(dtype)) dtype = default_float;
+    if (tensor == nullptr && is_complex(dtype)) dtype = complex_type(default_float);
     size_t priority = 2;
     if (tensor != nullptr) priority = tensor->rank() == 0 ? 1 : 0;
     by_priority[priority] = promote_types(by_priority[priority].value_or(dtype), dtype);
   }
   DType result = DType::boolean;
   for (OptionalDType dtype : by_priority) {
-    if (dtype && kind_of(*dtype) > kind_of(result)) result = *dtype;
+    if (!dtype || kind_of(*dtype) <= kind_of(result)) continue;
+    if (result == DType::f16)
+      fail("f16 and a complex number give complex32, which is not supported");
+    result = is_float(result) ? complex_type(result) : *dtype;
   }
   return result;
 }
 
-DType float_type(DType dtype) { return is_float(dtype) ? dtype : default_float; }
+DType float_type(DType dtype) { return is_inexact(dtype) ? dtype : default_float; }
 
 Scalar lowest(DType dtype) {
+  require_ordered(dtype);
   if (is_float(dtype)) return -infinity;
   if (!is_integer(dtype) || !is_signed(dtype)) return 0;
   return std::numeric_limits<int64_t>::min() >> (64 - bit_width(dtype));
 }
 
 Scalar highest(DType dtype) {
+  require_ordered(dtype);
   if (is_float(dtype)) return infinity;
   if (dtype == DType::boolean) return true;
   int bits = bit_width(dtype) - (is_signed(dtype) ? 1 : 0);

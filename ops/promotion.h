@@ -14,9 +14,9 @@ constexpr DType default_float = DType::f32;
 
 DType promote_types(DType a, DType b);
 // A tensor of rank 0, and then a scalar, counts only if it is of a higher kind than those before
-// it. The kinds are boolean, integer and float.
+// it. The kinds are boolean, integer, float and complex.
 DType result_type(const std::vector<Operand>& operands);
-DType float_type(DType dtype);  // the type itself, or the default float
+DType float_type(DType dtype);  // a float or complex type itself, or the default float
 
 // The least and greatest value of a type; infinite for a float.
 Scalar lowest(DType dtype);

@@ -12,15 +12,27 @@ namespace tensmith::ops {
 
 DType Scalar::dtype() const {
   if (std::holds_alternative<bool>(value_)) return DType::boolean;
+  if (std::holds_alternative<std::complex<double>>(value_)) return DType::c128;
   return std::holds_alternative<Expr>(value_) ? DType::i64 : DType::f64;
 }
 
 bool Scalar::is_constant() const { return dtype() != DType::i64 || integer().is_constant(); }
 
-bool Scalar::equals(double number) const { return is_constant() && this->number() == number; }
+bool Scalar::equals(double number) const { return is_constant() && complex_number() == number; }
+
+std::complex<double> Scalar::complex_number() const {
+  const auto* pair = std::get_if<std::complex<double>>(&value_);
+  return pair != nullptr ? *pair : number();
+}
 
 double Scalar::number() const {
   if (const double* number = std::get_if<double>(&value_)) return *number;
+  if (const auto* pair = std::get_if<std::complex<double>>(&value_)) {
+    if (pair->imag() != 0) {
+      fail("expected a real number, but got complex(", pair->real(), ", ", pair->imag(), ")");
+    }
+    return pair->real();
+  }
   if (!is_constant()) {
     fail("expected a number that is known when compiling, but got the run-time size ",
          to_string(integer()));
@@ -31,7 +43,7 @@ double Scalar::number() const {
 Expr Scalar::integer() const {
   if (const Expr* integer = std::get_if<Expr>(&value_)) return *integer;
   if (const bool* flag = std::get_if<bool>(&value_)) return *flag ? 1 : 0;
-  double number = std::get<double>(value_);
+  const double number = this->number();
   if (std::isnan(number) || std::abs(number) >= 0x1p63) {
     fail("cannot convert ", number, " to an integer");
   }
@@ -40,7 +52,11 @@ Expr Scalar::integer() const {
 
 Value Scalar::to_tensor(Graph& graph, DType dtype) const {
   if (!is_constant()) return to(prims::sizes(graph, DType::i64, {}, {integer()}), dtype);
-  if (dtype == DType::boolean) return prims::constant(graph, dtype, int64_t{number() != 0});
+  if (dtype == DType::boolean) return prims::constant(graph, dtype, int64_t{!equals(0)});
+  if (is_complex(dtype)) {
+    const Value real = prims::constant(graph, real_type(dtype), complex_number().real());
+    return prims::apply(Prim::complex, {real, prims::full_like(real, complex_number().imag())});
+  }
   if (is_float(dtype)) return prims::constant(graph, dtype, number());
   return prims::constant(graph, dtype, integer().constant());
 }

@@ -1,6 +1,7 @@
 // Python-like numbers, and the C++ operators that let a decomposition read like its formula.
 #pragma once
 
+#include <complex>
 #include <concepts>
 #include <limits>
 #include <optional>
@@ -11,8 +12,8 @@
 
 namespace tensmith::ops {
 
-// A boolean, an integer (which may be symbolic) or a float. It has no width of its own: next to a
-// tensor of the same kind or a higher one, it takes the tensor's type.
+// A boolean, an integer (which may be symbolic), a float or a complex number. It has no width of
+// its own: next to a tensor of the same kind or a higher one, it takes the tensor's type.
 class Scalar {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
@@ -21,18 +22,20 @@ class Scalar {
   Scalar(bool value) : value_(value) {}
   Scalar(Expr value) : value_(std::move(value)) {}
   Scalar(double value) : value_(value) {}
+  Scalar(std::complex<double> value) : value_(value) {}
   // NOLINTEND(google-explicit-constructor)
 
-  DType dtype() const;  // bool, i64 or f64
+  DType dtype() const;  // bool, i64, f64 or c128
   bool is_constant() const;
   bool equals(double number) const;  // false for a symbolic integer
-  double number() const;             // an Error for a symbolic integer
-  Expr integer() const;              // a float is truncated
+  double number() const;             // an Error for a symbolic integer, and for an imaginary part
+  std::complex<double> complex_number() const;
+  Expr integer() const;  // a float is truncated
 
   Value to_tensor(Graph& graph, DType dtype) const;  // of rank 0
 
  private:
-  std::variant<bool, Expr, double> value_;
+  std::variant<bool, Expr, double, std::complex<double>> value_;
 };
 
 // A tensor or a scalar.

@@ -3,13 +3,14 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/lists.h"
 #include "ir/pairs.h"
 #include "ir/rewrite.h"
+#include "passes/axes.h"
 
 namespace tensmith {
 namespace {
@@ -109,10 +110,9 @@ Planes multiply_along(const Node& node, const Planes& z) {
   const Ints axes = running ? Ints{node.attributes.integer("axis")} : node.attributes.ints("axes");
   const int64_t rank = z[0].rank();
   const auto kept = static_cast<size_t>(rank) - axes.size();
-  Ints order(rank + 1);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_partition(order.begin(), order.end() - 1,
-                        [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+  Ints order = identity_axes(rank);
+  std::erase_if(order, [&](int64_t axis) { return std::ranges::count(axes, axis) != 0; });
+  order = joined(joined(order, axes), {rank});
   const Value moved = prims::transpose(in_memory(z), order);
   const Expr rows = product(part(moved.shape(), 0, kept));
   const Expr length = product(part(moved.shape(), kept, rank));
@@ -123,9 +123,7 @@ Planes multiply_along(const Node& node, const Planes& z) {
   const Value products =
       prims::routine(call, {moved}, {running ? moved.type() : as_pairs(node.types[0])})[0];
   if (!running) return split_pairs(products);
-  Ints back(order.size());
-  for (int64_t axis = 0; axis <= rank; ++axis) back[order[axis]] = axis;
-  return split_pairs(prims::transpose(products, back));
+  return split_pairs(prims::transpose(products, inverse(order)));
 }
 
 // The same view of pairs, which keeps them whole for a routine or an output.

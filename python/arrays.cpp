@@ -62,7 +62,11 @@ bool TensorViews::assign(const nb::tuple& arrays) {
     bool dense = PyArray_IS_C_CONTIGUOUS(array);
     for (int axis = 0; axis < rank; ++axis) {
       sizes[axis] = PyArray_DIM(array, axis);
-      if (!dense) strides[axis] = PyArray_STRIDE(array, axis) / runtime::element_bytes(dtype);
+      if (dense) continue;
+      const int64_t bytes = runtime::element_bytes(dtype);
+      // An aligned complex array may still step by half an element.
+      if (sizes[axis] > 1 && PyArray_STRIDE(array, axis) % bytes != 0) return false;
+      strides[axis] = PyArray_STRIDE(array, axis) / bytes;
     }
     tensors_.push_back({PyArray_DATA(array), dtype, rank, sizes, dense ? nullptr : strides});
   }

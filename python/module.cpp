@@ -70,6 +70,7 @@ void define_compiler(nb::module_& module) {
       .def_rw("train", &CompileOptions::train)
       .def_rw("hyper", &CompileOptions::hyper)
       .def_rw("freeze", &CompileOptions::freeze)
+      .def_rw("operators", &CompileOptions::operators)
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)

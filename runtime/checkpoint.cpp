@@ -44,7 +44,7 @@ TensmithStatus file_error(TensmithError* error, const char* action, const char* 
 // Wide elements go first, which aligns each tensor in a file that may have no gaps.
 template <class Visitor>
 void for_each_state_in_file_order(Visitor visit) {
-  for (int64_t width = 8; width > 0; width /= 2) {
+  for (int64_t width = 16; width > 0; width /= 2) {
     for (int64_t state = 0; state < descriptor.state_count; ++state) {
       if (element_bytes(descriptor.states[state].info.dtype) == width) visit(state);
     }

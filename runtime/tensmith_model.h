@@ -77,6 +77,11 @@ typedef struct TensmithTensor {
   uint64_t flags;
 } TensmithTensor;
 
+/* The type of a function that computes a custom operator, and gives 0 on success. It reads the
+ * inputs and fills the outputs. All tensors are dense, and valid only during the call. */
+typedef int32_t TensmithOperatorFunction(const TensmithTensor* inputs, int64_t input_count,
+                                         const TensmithTensor* outputs, int64_t output_count);
+
 /* Describes an input, output, state or parameter. It belongs to the library, and may grow. */
 typedef struct TensmithTensorInfo {
   const char* name;

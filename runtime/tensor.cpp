@@ -49,7 +49,7 @@ char* copy_axes(const TensmithTensor& tensor, int32_t axis, char* data, char* de
     memcpy(to, from, count * bytes);
   } else {
     constexpr decltype(&copy_row<1>) by_width[] = {copy_row<1>, copy_row<2>, copy_row<4>,
-                                                   copy_row<8>};
+                                                   copy_row<8>, copy_row<16>};
     by_width[__builtin_ctzll(bytes)](to, gather ? bytes : step, from, gather ? step : bytes, count);
   }
   return dense + count * bytes;
@@ -104,7 +104,7 @@ TensmithStatus check_tensor(const TensmithTensor& tensor, const TensmithTensorIn
   }
   if (bytes == 0) return TENSMITH_OK;
   if (!tensor.data) return refuse() << "has a null pointer for its data";
-  int64_t alignment = element_bytes(tensor.dtype);
+  int64_t alignment = part_bytes(tensor.dtype);
   if ((reinterpret_cast<uintptr_t>(tensor.data) & (alignment - 1)) != 0) {
     return refuse() << "has data that is not aligned to " << alignment << " bytes";
   }

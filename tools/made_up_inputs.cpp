@@ -116,9 +116,12 @@ uint64_t make_element(int64_t dtype, std::mt19937& random) {
 
 Array make_array(const TensmithTensorInfo& input, const Sizes& sizes, std::mt19937& random) {
   Array array(static_cast<int32_t>(input.dtype), sizes.of(input));
-  const size_t width = runtime::element_bytes(input.dtype);
+  const size_t width = runtime::part_bytes(input.dtype);
+  const bool is_complex = runtime::facts_of(input.dtype).kind == 'c';
+  const int64_t dtype =
+      is_complex ? runtime::find_dtype('f', static_cast<int64_t>(width)) : input.dtype;
   for (size_t at = 0; at < array.bytes().size(); at += width) {
-    const uint64_t element = make_element(input.dtype, random);
+    const uint64_t element = make_element(dtype, random);
     std::memcpy(&array.bytes()[at], &element, width);
   }
   return array;

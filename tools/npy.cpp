@@ -154,7 +154,7 @@ Array read_npy(const std::filesystem::path& path) {
   Array array(dtype, header.shape, header.fortran_order);
   const std::span<std::byte> elements = array.bytes();
   std::memcpy(elements.data(), rest.data(), rest.size());
-  const int64_t width = runtime::element_bytes(dtype);
+  const int64_t width = runtime::part_bytes(dtype);
   for (int64_t at = 0; header.descr.front() == '>' && at < bytes; at += width) {
     std::ranges::reverse(elements.subspan(at, width));
   }

@@ -4,7 +4,10 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/arithmetic.h"
+#include "ops/complex.h"
 #include "ops/derivatives.h"
+#include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/shapes.h"
 
@@ -30,6 +33,29 @@ Value scatter_through(const Chain& chain, Value base, Value update) {
       base.shape());
 }
 
+// The same for views that pick, pair or negate the parts of complex numbers. Each float of the base
+// is numbered from 1, so that a negation shows in the number's sign.
+Value scatter_parts_through(const Chain& chain, Value base, Value update) {
+  using ops::operator+, ops::operator-, ops::operator<;
+  const auto floats_of = [](Value x) { return is_complex(x.dtype()) ? ops::view_as_real(x) : x; };
+  const auto like_base = [&](Value x) {
+    return is_complex(base.dtype()) ? ops::view_as_complex(x) : x;
+  };
+  const Value whole = floats_of(base);
+  const Value numbers =
+      prims::convert(prims::iota(base.graph(), whole.type().element_count()) + 1, DType::f64);
+  const Value seen = floats_of(take(chain, like_base(prims::reshape(numbers, whole.shape()))));
+  update = floats_of(update);
+  if (seen.type() != Type{DType::f64, update.shape()} || update.dtype() != whole.dtype()) {
+    fail("cannot write through a view that reads ", to_string(base.type()), " as another type");
+  }
+  const Value targets = prims::convert(ops::abs(seen), DType::i64) - 1;
+  const Value written =
+      prims::scatter(flatten(whole), flatten(ops::where(seen < 0, -update, update)),
+                     {flatten(targets)}, prims::Combine::replace);
+  return like_base(prims::reshape(written, whole.shape()));
+}
+
 // The primitives that a chain comes to, if each can be undone. They are found in a graph of their
 // own, where nothing merges them with the nodes that computed the base.
 std::optional<std::vector<const Node*>> reversible_steps(const Chain& chain, const Type& base,
@@ -40,6 +66,7 @@ std::optional<std::vector<const Node*>> reversible_steps(const Chain& chain, con
   for (Value value = take(chain, input); value != input; value = value.node->operands[0]) {
     const Prim prim = value.node->prim;
     if (prim != Prim::reshape && prim != Prim::transpose && prim != Prim::slice &&
+        prim != Prim::bitcast && prim != Prim::real && prim != Prim::imag &&
         !ops::is_detach(*value.node)) {
       return std::nullopt;
     }
@@ -66,6 +93,9 @@ Value undo_slice(const Node& slice, int64_t axis, Value whole, Value part) {
 Value undo(const Node& step, Value operand, Value result) {
   if (ops::is_detach(step)) return ops::with_derivative_of(operand, result);
   if (step.prim == Prim::reshape) return prims::reshape(result, operand.shape());
+  if (step.prim == Prim::real) return ops::complex(result, ops::imag(operand));
+  if (step.prim == Prim::imag) return ops::complex(ops::real(operand), result);
+  if (step.prim == Prim::bitcast) return prims::bitcast(result, operand.dtype());
   if (step.prim == Prim::slice) return undo_slice(step, 0, operand, result);
   const Ints axes = step.attributes.ints("axes");
   Ints inverse(axes.size());
@@ -121,6 +151,17 @@ Value Tensors::read(Tensor tensor) {
   return entries_[tensor.id].value;
 }
 
+Value Tensors::read_as_if_written(Tensor tensor, Tensor target, Value value) const {
+  Tensors trial = *this;
+  trial.entries_[base(target).id].access = Access::writable;
+  trial.write(target, value);
+  return trial.read(tensor);
+}
+
+bool Tensors::is_alone(Tensor tensor) const {
+  return std::ranges::count(entries_, tensor.id, &Entry::base) == 1;
+}
+
 void Tensors::require_restridable(Tensor tensor, Value value) {
   if (ops::is_detach(*value.node) && value != read(tensor)) value = value.node->operands[0];
   if (entries_[tensor.id].access == Access::lasting && value != read(tensor)) {
@@ -148,8 +189,11 @@ void Tensors::write(Tensor tensor, Value value) {
     return;
   }
   Chain chain;
+  bool has_parts = false;
   for (size_t id = tensor.id; id != entry.base; id = entries_[id].parent) {
     chain.push_back(&entries_[id].view);
+    has_parts |= entries_[id].view.is_lazy ||
+                 is_complex(entries_[id].value.dtype()) != is_complex(owner.value.dtype());
   }
   std::ranges::reverse(chain);
   Graph probe;
@@ -157,7 +201,15 @@ void Tensors::write(Tensor tensor, Value value) {
     owner.value = undo_all(*steps, owner.value, value);
     entry.value = value;
     entry.version = owner.version;
+  } else if (has_parts) {
+    owner.value = scatter_parts_through(chain, owner.value, value);
   } else {
+    for (size_t id = tensor.id; id != entry.base; id = entries_[id].parent) {
+      if (entries_[id].value.dtype() != owner.value.dtype()) {
+        fail("cannot write through this view of ", to_string(owner.value.type()), " as ",
+             to_string(entries_[id].value.dtype()), "; clone it first");
+      }
+    }
     // Elements of such a view may share memory, so the view is read back from the base.
     owner.value = scatter_through(chain, owner.value, value);
   }

@@ -20,6 +20,9 @@ struct View {
   std::function<Value(Value)> take;
   // True unless `take` uses other values, and so works only in their graph.
   bool is_closed = true;
+  // Whether it shows the memory conjugated or negated, as PyTorch's views do until they are
+  // resolved.
+  bool is_lazy = false;
 };
 
 class Tensors {
@@ -39,12 +42,17 @@ class Tensors {
   // Converts and broadcasts the value, as `copy_` does.
   void write(Tensor tensor, Value value);
 
+  // What `tensor` would hold after that write, which is not made.
+  Value read_as_if_written(Tensor tensor, Tensor target, Value value) const;
+
   // For an in-place view such as `transpose_`, which gives the tensor that value: it is an Error
   // if the change could be seen after the call.
   void require_restridable(Tensor tensor, Value value);
 
   Tensor base(Tensor tensor) const { return {entries_[tensor.id].base}; }
   const captured::Layout* base_layout(Tensor tensor) const { return base_entry(tensor).layout; }
+  bool is_lazy(Tensor tensor) const { return entries_[tensor.id].view.is_lazy; }
+  bool is_alone(Tensor tensor) const;  // a base without views
   bool is_written(Tensor tensor) const { return base_entry(tensor).version > 0; }
 
  private:

@@ -24,13 +24,13 @@ struct ScalarType {
   std::optional<DType> dtype;
 };
 constexpr auto kScalarTypes = std::to_array<ScalarType>({
-    {1, "uint8", DType::u8},       {2, "int8", DType::i8},      {3, "int16", DType::i16},
-    {4, "int32", DType::i32},      {5, "int64", DType::i64},    {6, "float16", DType::f16},
-    {7, "float32", DType::f32},    {8, "float64", DType::f64},  {9, "complex32", {}},
-    {10, "complex64", {}},         {11, "complex128", {}},      {12, "bool", DType::boolean},
-    {13, "bfloat16", DType::bf16}, {28, "uint16", DType::u16},  {29, "float8_e4m3fn", {}},
-    {30, "float8_e5m2", {}},       {31, "float8_e4m3fnuz", {}}, {32, "float8_e5m2fnuz", {}},
-    {33, "float8_e8m0fnu", {}},    {34, "uint32", DType::u32},  {35, "uint64", DType::u64},
+    {1, "uint8", DType::u8},       {2, "int8", DType::i8},          {3, "int16", DType::i16},
+    {4, "int32", DType::i32},      {5, "int64", DType::i64},        {6, "float16", DType::f16},
+    {7, "float32", DType::f32},    {8, "float64", DType::f64},      {9, "complex32", {}},
+    {10, "complex64", DType::c64}, {11, "complex128", DType::c128}, {12, "bool", DType::boolean},
+    {13, "bfloat16", DType::bf16}, {28, "uint16", DType::u16},      {29, "float8_e4m3fn", {}},
+    {30, "float8_e5m2", {}},       {31, "float8_e4m3fnuz", {}},     {32, "float8_e5m2fnuz", {}},
+    {33, "float8_e8m0fnu", {}},    {34, "uint32", DType::u32},      {35, "uint64", DType::u64},
 });
 constexpr auto kMemoryFormats = std::to_array<const char*>(
     {"unknown", "contiguous_format", "channels_last", "channels_last_3d", "preserve_format"});
@@ -175,6 +175,9 @@ class BlockReader {
     if (tag == "as_name") return reference(text_of(value));
     if (tag == "as_int") return {Expr(value.get<int64_t>())};
     if (tag == "as_float") return {read_float(value)};
+    if (tag == "as_complex") {
+      return {std::complex<double>(read_float(value.at("real")), read_float(value.at("imag")))};
+    }
     if (tag == "as_bool") return {value.get<bool>()};
     if (tag == "as_string" || tag == "as_operator") return {text_of(value)};
     if (tag == "as_device") return {text_of(value.at("type"))};

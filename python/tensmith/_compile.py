@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensmith import _native
@@ -27,6 +28,7 @@ def compile(
     train: str | None = None,
     hyper: Mapping[str, float | Sequence[float] | str] | None = None,
     freeze: Sequence[str] | str | None = None,
+    operators: Mapping[Any, str | Callable[..., Any]] | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles an ONNX or .pt2 file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
@@ -41,6 +43,8 @@ def compile(
             learning rate `lr` after the model's inputs.
         hyper: options of the optimizer, and clipping: `{"betas": (0.9, 0.95), "clip_norm": 1}`.
         freeze: parameters that are not trained, with `*` for any text: `["encoder.*"]`.
+        operators: for each custom PyTorch operator, such as "mylib::scale", a Python function that
+            decomposes it, or the C function that computes it, as "LIBRARY:FUNCTION".
         dump: a folder that receives each stage's IR and time.
     """
     if not isinstance(target, str):
@@ -56,6 +60,10 @@ def compile(
         options.train = train
     options.hyper = _as_flags("hyper", hyper, ",")
     options.freeze = _as_names("freeze", freeze)
+    functions, decompositions = _split_operators(operators)
+    options.operators = functions
+    if decompositions:
+        source = _decompose(source, decompositions)
     if dump is not None:
         options.dump = dump
     if isinstance(source, str | os.PathLike):
@@ -95,6 +103,37 @@ def _as_names(option: str, names: Sequence[str] | str | None) -> list[str]:
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"{option} must be a list of names, not {names!r}")
     return [str(name) for name in listed]
+
+
+def _split_operators(
+    operators: Mapping[Any, str | Callable[..., Any]] | None,
+) -> tuple[list[str], dict[str, Callable[..., Any]]]:
+    """Gives the flags for the C functions, and the decompositions by name."""
+    if not isinstance(operators, Mapping | None):
+        raise Error(f"operators must be a dict whose keys are operators, not {operators!r}")
+    given = (operators or {}).items()
+    return (
+        [f"{name}={how}" for name, how in given if not callable(how)],
+        {str(name): how for name, how in given if callable(how)},
+    )
+
+
+def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) -> Any:
+    """PyTorch traces each function in place of its operator."""
+    export = sys.modules.get("torch.export")
+    if not export or not isinstance(source, export.ExportedProgram):
+        raise Error("a decomposition needs an ExportedProgram; torch.export.load reads a .pt2 file")
+    table = {}
+    for name, function in decompositions.items():
+        path = [*name.replace("::", ".").split("."), "default"][:3]
+        try:
+            table[functools.reduce(getattr, path, sys.modules["torch"].ops)] = function
+        except AttributeError as error:
+            raise Error(f"PyTorch has no operator {name}") from error
+    try:
+        return source.run_decompositions(table)
+    except Exception as error:
+        raise Error(f"PyTorch cannot trace the decompositions: {error}") from error
 
 
 def _serialize(source: Any) -> bytes:

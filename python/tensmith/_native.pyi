@@ -20,6 +20,7 @@ class CompileOptions:
     train: str
     hyper: list[str]
     freeze: list[str]
+    operators: list[str]
     dump: str | PathLike[str]
 
 class Artifact:

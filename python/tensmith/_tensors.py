@@ -35,14 +35,14 @@ def to_native(value: Any, label: str, dtype: str, mutated: bool = False) -> Arra
         array = _view_torch(value, label, mutated)
     elif isinstance(value, np.ndarray):
         array = np.asarray(value)
-    elif isinstance(value, np.generic | int | float):
+    elif isinstance(value, np.generic | int | float | complex):
         if mutated:
             raise Error(f"{label} is updated in place, so it must be an array, not a number")
         array = np.asarray(value) if isinstance(value, np.generic) else _number(value, label, dtype)
     else:
         array = _view_foreign(value, label)
 
-    if not (array.dtype.isnative and array.flags.aligned):
+    if not (array.dtype.isnative and _is_aligned(array)):
         if mutated:
             raise Error(f"{label} is updated in place, but is unaligned or byte-swapped")
         array = array.astype(array.dtype.newbyteorder("="))
@@ -78,6 +78,13 @@ def to_torch(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+def _is_aligned(array: Array) -> bool:
+    """Unlike NumPy, the runtime steps through a complex array only by whole elements."""
+    steps = (step for step, size in zip(array.strides, array.shape, strict=True) if size > 1)
+    has_half_steps = array.dtype.kind == "c" and any(step % array.itemsize for step in steps)
+    return array.flags.aligned and not has_half_steps
+
+
 def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
@@ -86,8 +93,8 @@ def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
         if mutated and torch.is_grad_enabled():
             raise Error(f"{label} is updated in place, but requires grad; use torch.no_grad()")
         tensor = tensor.detach()
-    if not mutated and tensor.is_neg():
-        tensor = tensor.resolve_neg()
+    if not mutated:
+        tensor = tensor.resolve_conj().resolve_neg()
     is_bfloat16 = tensor.dtype is torch.bfloat16
     try:
         array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
@@ -109,9 +116,13 @@ def _view_foreign(value: Any, label: str) -> Array:
     return array
 
 
-def _number(value: int | float, label: str, dtype: str) -> Array:
+def _number(value: int | float | complex, label: str, dtype: str) -> Array:
     wanted = _ml_bfloat16() if dtype == "bfloat16" else np.dtype(dtype)
-    if wanted.kind in "biu" and (isinstance(value, float) or value != _wrapped(value, wanted)):
+    if wanted.kind in "biu":
+        fits = isinstance(value, int) and value == _wrapped(value, wanted)
+    else:
+        fits = wanted.kind == "c" or not isinstance(value, complex)
+    if not fits:
         raise Error(f"{label} has dtype {dtype}, which cannot hold {value!r}")
     return np.asarray(value, wanted)
 
