@@ -37,6 +37,7 @@ std::string cpp_type(const Parameter& parameter) {
       {"Tensor?[]", "const std::vector<std::optional<Tensor>>&"},
       {"Scalar", "const Scalar&"},
       {"Scalar?", "const OptionalScalar&"},
+      {"Scalar[]", "const std::vector<double>&"},
       {"SymInt", "const SymInt&"},
       {"SymInt?", "const std::optional<SymInt>&"},
       {"int", "int64_t"},

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
@@ -12,6 +13,7 @@
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
+#include "ops/scatter_reduce.h"
 #include "ops/shapes.h"
 #include "ops/views.h"
 
@@ -71,67 +73,118 @@ Values positions_on_axis(Value x, int64_t axis, Value indices) {
   return select_positions(x, list);
 }
 
-// For gather and scatter: the other axes of the indices lie over those of x.
-Values overlaid_positions(Value x, int64_t dim, Value indices) {
-  int64_t axis = wrap_axis(dim, x.rank());
-  x = with_rank(x, 1);
-  indices = with_rank(as_positions(indices), 1);
-  auto message = [&] {
-    return concat("the indices ", to_string(indices.type()), " do not fit ", to_string(x.type()),
-                  " outside axis ", dim);
-  };
-  if (indices.rank() != x.rank()) fail(message());
-  Values positions;
-  for (int64_t other = 0; other < x.rank(); ++other) {
-    if (other != axis) require(x.graph(), is_at_most(indices.size(other), x.size(other)), message);
-    positions.push_back(other == axis ? indices
-                                      : prims::positions(x.graph(), indices.shape(), other));
-  }
-  return positions;
+// Of several writes to one element only the last has an effect, but PyTorch gives each its
+// gradient.
+Value overwrite(Value x, Value updates, const Values& positions) {
+  if (!is_inexact(x.dtype())) return prims::scatter(x, updates, positions, Combine::replace);
+  return prims::composite("overwrite", joined({x, updates}, positions), {}, [](const Values& v) {
+    return Values{prims::scatter(v[0], v[1], part(v, 2), Combine::replace)};
+  })[0];
 }
+
+Tangents overwrite_gradient(const Application& at, const Tangents& cotangents,
+                            const std::vector<bool>& wanted) {
+  const Value dy = only(cotangents);
+  const Value updates = at.operands[1];
+  Values positions = part(at.operands, 2);
+  for (int64_t mapped = dy.rank() - std::ssize(positions); mapped-- > 0;) {
+    positions.insert(positions.begin(), prims::positions(dy.graph(), updates.shape(), mapped));
+  }
+  Tangents gradients(wanted.size());
+  if (wanted[0])
+    gradients[0] = prims::scatter(dy, full_like(updates, 0), positions, Combine::replace);
+  if (wanted[1]) gradients[1] = prims::gather(dy, positions);
+  return gradients;
+}
+DERIVATIVE("overwrite", .backward = overwrite_gradient);
 
 // A tensor of rank 0 is updated as one of a single element.
 Value update(Value x, Value updates, const Values& positions, Combine combine) {
-  DType dtype = combine == Combine::add ? widen(x).dtype() : x.dtype();
-  if (combine == Combine::add && dtype == DType::boolean) dtype = DType::i64;
-  Value result = prims::scatter(with_rank(to(x, dtype), 1), to(updates, dtype), positions, combine);
-  return prims::reshape(to(result, x.dtype()), x.shape());
+  if (combine == Combine::add) return reduce_into(x, updates, positions, "sum", true);
+  return prims::reshape(overwrite(with_rank(x, 1), to(updates, x.dtype()), positions), x.shape());
 }
 
 bool is_empty(Value x) { return x.type().element_count() == 0; }
 
 Value scatter_with(Combine combine, Value x, int64_t dim, Value indices, const Operand& source) {
   if (is_empty(indices)) return x;
-  Values positions = overlaid_positions(x, dim, indices);
-  const Shape& shape = positions[0].shape();
-  Value updates = source.to_tensor(x.graph(), x.dtype());
-  for (int64_t axis = 0; axis < std::min(updates.rank(), std::ssize(shape)); ++axis) {
-    updates = narrow(updates, axis, 0, shape[axis]);
-  }
-  return update(x, broadcast_to(updates, shape), positions, combine);
+  const Values positions = scatter_positions(x, dim, indices);
+  return update(x, scatter_updates(source, x.dtype(), positions[0]), positions, combine);
 }
 
-// The positions of the true elements, a vector for each axis. The false ones all write to one
-// spare slot at the end.
-Values true_positions(Value x) {
-  Graph& graph = x.graph();
-  Value flags = flatten(to(x, DType::boolean));
-  Expr count = prims::bind(sum(flags), {.low = 0, .high = flags.size(0).bounds().high});
-  Value slots = where(flags, cumsum(flags, 0) - 1, count);
-  Value flat = prims::scatter(zeros(graph, {count + 1}, DType::i64),
-                              prims::iota(graph, flags.size(0)), {slots}, Combine::replace);
-  flat = prims::slice_axis(flat, 0, 0, count);
+// The positions of the first `count` true elements of a vector, and then -1. The other elements all
+// write to one spare slot at the end.
+Value first_true_positions(Value flags, const Expr& count) {
+  Graph& graph = flags.graph();
+  const Value slots = where(flags, minimum(cumsum(flags, 0) - 1, count), count);
+  const Value found = prims::scatter(full(graph, {count + 1}, -1),
+                                     prims::iota(graph, flags.size(0)), {slots}, Combine::replace);
+  return prims::slice_axis(found, 0, 0, count);
+}
 
+// Row-major positions in x, as a tensor for each axis.
+Values unravel_positions(Value flat, Value x) {
   Values positions(std::max<int64_t>(x.rank(), 1));
   for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
-    positions[axis] = fmod(flat, x.size(axis));
-    flat = trunc_divide(flat, x.size(axis));
+    const Value outer = trunc_divide(flat, x.size(axis));
+    positions[axis] = flat - outer * x.size(axis);
+    flat = outer;
   }
   positions[0] = flat;
   return positions;
 }
+
+Values true_positions(Value x) {
+  const Value flags = flatten(to(x, DType::boolean));
+  const Expr count = prims::bind(sum(flags), {.low = 0, .high = flags.size(0).bounds().high});
+  return unravel_positions(first_true_positions(flags, count), x);
+}
 ATEN_OP(true_positions, "nonzero_numpy(Tensor self) -> Tensor[]",
         "where(Tensor condition) -> Tensor[]");
+
+Value nonzero_static(Value x, const Expr& size, int64_t fill) {
+  require_sizes(x.graph(), {size});
+  const Value flat = first_true_positions(flatten(to(x, DType::boolean)), size);
+  const Value rows = narrow(stack(unravel_positions(flat, x), 1), 1, 0, x.rank());
+  return where(unsqueeze(flat < 0, 1), fill, rows);
+}
+ATEN_OP(nonzero_static, "nonzero_static(Tensor self, *, SymInt size, int fill_value=-1)");
+
+Value masked_scatter(Value x, Value mask, Value source) {
+  if (!is_mask(mask)) fail("expected a boolean mask, but got ", to_string(mask.type()));
+  require_same_dtype(x, source, "scatter between");
+  const Values both = broadcast_tensors({x, to(mask, DType::boolean)});
+  source = flatten(source);
+  require_all(sum(both[1]) <= source.size(0),
+              [] { return "the source has fewer elements than the mask selects"; });
+  const Value ranks = prims::reshape(cumsum(flatten(both[1]), 0), both[1].shape());
+  return where(both[1], take_axis(pad(source, {1, 0}), 0, ranks), both[0]);
+}
+ATEN_OP(masked_scatter, "masked_scatter(Tensor self, Tensor mask, Tensor source)");
+
+// Each position, as often as its count says.
+Value repeated_positions(Value counts, const std::optional<Expr>& given_total) {
+  if (counts.rank() != 1) fail("expected a vector of repeats, but got ", to_string(counts.type()));
+  const Value wide = as_positions(counts);
+  require_all(wide >= 0, [] { return "a number of repeats cannot be negative"; });
+  const Expr total = given_total ? *given_total : size_from(sum(wide));
+  if (given_total) {
+    require_all(eq(sum(wide), total), [] { return "output_size is not the sum of the repeats"; });
+  }
+  const Value ends = scatter_add(zeros(counts.graph(), {total + 1}, DType::i64), 0, cumsum(wide, 0),
+                                 full_like(wide, 1));
+  return to(cumsum(prims::slice_axis(ends, 0, 0, total), 0), counts.dtype());
+}
+ATEN_OP(repeated_positions,
+        "repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None)");
+ATEN_OP(
+    [](Value x, Value counts, std::optional<int64_t> dim, const std::optional<Expr>& total) {
+      if (!dim) x = flatten(x);
+      const int64_t axis = existing_axis(x, dim.value_or(0));
+      return take_axis(x, axis, repeated_positions(broadcast_to(counts, {x.size(axis)}), total));
+    },
+    "repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, "
+    "SymInt? output_size=None)");
 
 Shape masked_sizes(Value x, int64_t axis, Value mask) {
   if (mask.rank() == 0) fail("a mask of rank 0 is not supported as an index");
@@ -170,7 +223,7 @@ OptionalValue fill_by_mask(Value x, const Indices& indices, Value value) {
 }
 
 Value update_slices(Combine combine, Value x, int64_t dim, Value indices, Value source) {
-  Values positions = positions_on_axis(with_rank(x, 1), wrap_axis(dim, x.rank()), flatten(indices));
+  Values positions = slice_positions(x, dim, indices);
   return update(x, broadcast_to(source, positions[0].shape()), positions, combine);
 }
 ATEN_OP([](Value x, int64_t dim, Value indices,
@@ -178,10 +231,83 @@ ATEN_OP([](Value x, int64_t dim, Value indices,
         "index_copy(Tensor self, int dim, Tensor index, Tensor source)");
 ATEN_OP(
     [](Value x, int64_t dim, Value indices, Value source, const Scalar& alpha) {
-      return update_slices(Combine::add, x, dim, indices,
-                           alpha.equals(1) ? source : source * alpha);
+      return update_slices(
+          Combine::add, x, dim, indices,
+          alpha.equals(1) ? source : source * alpha.to_tensor(x.graph(), widen(x).dtype()));
     },
     "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1)");
+
+Value index_fill(Value x, int64_t dim, Value indices, const Operand& value) {
+  if (indices.rank() > 1) fail("expected a vector of indices, but got ", to_string(indices.type()));
+  const Value* tensor = value.tensor();
+  if (tensor != nullptr && tensor->rank() > 0) {
+    fail("expected a value of rank 0, but got ", to_string(tensor->type()));
+  }
+  const int64_t axis = wrap_axis(dim, x.rank());
+  const Value ranked = with_rank(x, 1);
+  const Value chosen = scatter(zeros(x.graph(), {ranked.size(axis)}, DType::boolean), 0,
+                               wrap_indices(indices, ranked.size(axis)), true);
+  return prims::reshape(masked_fill(ranked, along_axis(chosen, axis, ranked.rank()), value),
+                        x.shape());
+}
+ATEN_OP(index_fill, "index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value)",
+        "index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value)");
+
+Value take_flat(Value x, Value indices) {
+  return take_axis(flatten(x), 0, wrap_indices(indices, x.type().element_count()));
+}
+ATEN_OP(take_flat, "take(Tensor self, Tensor index)");
+
+Value put_flat(Value x, Value indices, Value source, bool accumulate) {
+  const Value positions = flatten(wrap_indices(indices, x.type().element_count()));
+  source = conform(flatten(source), positions.shape(), "a flattened source");
+  return prims::reshape(
+      update(flatten(x), source, {positions}, accumulate ? Combine::add : Combine::replace),
+      x.shape());
+}
+ATEN_OP(put_flat, "put(Tensor self, Tensor index, Tensor source, bool accumulate=False)");
+
+Value take_along_dim(Value x, Value indices, std::optional<int64_t> dim) {
+  if (!dim) return take_axis(flatten(x), 0, flatten(indices));
+  if (indices.rank() != x.rank()) {
+    fail("the indices ", to_string(indices.type()), " must have the rank of ", to_string(x.type()));
+  }
+  if (x.rank() == 0) return gather(x, *dim, wrap_indices(indices, 1));
+  const int64_t axis = existing_axis(x, *dim);
+  const Shape common = broadcast_shapes(x.graph(), with_size(x.shape(), axis, 1),
+                                        with_size(indices.shape(), axis, 1));
+  return gather(broadcast_to(x, with_size(common, axis, x.size(axis))), axis,
+                broadcast_to(wrap_indices(indices, x.size(axis)),
+                             with_size(common, axis, indices.size(axis))));
+}
+ATEN_OP(take_along_dim, "take_along_dim(Tensor self, Tensor indices, int? dim=None)");
+
+// Where a mask is false the indices may be out of range, so all are moved into it.
+Indices clamped_indices(Value x, Indices indices) {
+  if (std::ssize(indices) > x.rank()) fail("too many indices for ", to_string(x.type()));
+  for (int64_t axis = 0; axis < std::ssize(indices); ++axis) {
+    if (OptionalValue& index = indices[axis]) {
+      index = clamp(as_positions(*index), -x.size(axis), x.size(axis) - 1);
+    }
+  }
+  return indices;
+}
+
+Value masked_index(Value x, Value mask, const Indices& indices, const Scalar& fill) {
+  const Values positions = advanced_positions(x, clamped_indices(x, indices));
+  if (is_empty(x)) return full_like(positions[0], fill, x.dtype());
+  return masked_fill(prims::gather(x, positions), logical_not(mask), fill);
+}
+ATEN_OP(masked_index,
+        "_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill)");
+ATEN_OP(
+    [](Value x, Value mask, const Indices& indices, Value values) {
+      if (is_empty(x)) return x;
+      return index_put(x, clamped_indices(x, indices), masked_fill(values, logical_not(mask), 0),
+                       true);
+    },
+    "_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
+    "Tensor values)");
 
 // The options shape only the gradient.
 Value embedding_with_options(Value weight, Value indices, const Expr& padding, bool by_frequency) {
@@ -210,6 +336,36 @@ Value wrap_indices(Value indices, const Expr& size) {
   return where(indices < 0, indices + size, indices);
 }
 
+Values scatter_positions(Value x, int64_t dim, Value indices) {
+  int64_t axis = wrap_axis(dim, x.rank());
+  x = with_rank(x, 1);
+  indices = with_rank(as_positions(indices), 1);
+  auto message = [&] {
+    return concat("the indices ", to_string(indices.type()), " do not fit ", to_string(x.type()),
+                  " outside axis ", dim);
+  };
+  if (indices.rank() != x.rank()) fail(message());
+  Values positions;
+  for (int64_t other = 0; other < x.rank(); ++other) {
+    if (other != axis) require(x.graph(), is_at_most(indices.size(other), x.size(other)), message);
+    positions.push_back(other == axis ? indices
+                                      : prims::positions(x.graph(), indices.shape(), other));
+  }
+  return positions;
+}
+
+Value scatter_updates(const Operand& source, DType dtype, Value positions) {
+  Value updates = source.to_tensor(positions.graph(), dtype);
+  for (int64_t axis = 0; axis < std::min(updates.rank(), positions.rank()); ++axis) {
+    updates = narrow(updates, axis, 0, positions.size(axis));
+  }
+  return broadcast_to(updates, positions.shape());
+}
+
+Values slice_positions(Value x, int64_t dim, Value indices) {
+  return positions_on_axis(with_rank(x, 1), wrap_axis(dim, x.rank()), flatten(indices));
+}
+
 Value take_axis(Value x, int64_t dim, Value indices) {
   return prims::gather(x, positions_on_axis(x, existing_axis(x, dim), indices));
 }
@@ -228,7 +384,7 @@ ATEN_OP(index_select, "index_select(Tensor self, int dim, Tensor index)");
 
 Value gather(Value x, int64_t dim, Value indices) {
   if (is_empty(indices)) return full_like(indices, 0, x.dtype());
-  Value taken = prims::gather(with_rank(x, 1), overlaid_positions(x, dim, indices));
+  Value taken = prims::gather(with_rank(x, 1), scatter_positions(x, dim, indices));
   return prims::reshape(taken, indices.shape());
 }
 ATEN_OP(gather, "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False)");
@@ -260,7 +416,12 @@ Value index_put(Value x, const Indices& indices, Value values, bool accumulate) 
                 accumulate ? Combine::add : Combine::replace);
 }
 ATEN_OP(index_put,
-        "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)");
+        "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)",
+        "_unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)");
+ATEN_OP([](Value x, const Indices& indices, Value values, bool accumulate,
+           bool /*unsafe*/) { return index_put(x, indices, values, accumulate); },
+        "_index_put_impl(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, "
+        "bool unsafe=False)");
 
 Value nonzero(Value x) { return narrow(stack(true_positions(x), 1), 1, 0, x.rank()); }
 ATEN_OP(nonzero, "nonzero(Tensor self)", "argwhere(Tensor self)");

@@ -10,6 +10,13 @@ namespace tensmith::ops {
 // Adds the size to the negative entries, and gives i64.
 Value wrap_indices(Value indices, const Expr& size);
 
+// An index for each axis of x, which counts as a vector if it has rank 0. Those of `gather` and
+// `scatter`, where the other axes of the indices lie over those of x; and those of whole slices.
+Values scatter_positions(Value x, int64_t dim, Value indices);
+Values slice_positions(Value x, int64_t dim, Value indices);
+// The corner of `source` that `scatter` writes, in the shape of one of its positions.
+Value scatter_updates(const Operand& source, DType dtype, Value positions);
+
 // These refuse negative indices. `take_axis` is NumPy's `take`: the axes of `indices` replace
 // `dim`.
 Value take_axis(Value x, int64_t dim, Value indices);

@@ -6,6 +6,8 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/complex.h"
+#include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
@@ -35,7 +37,7 @@ Value drop_axes(Value reduced, const Ints& dims, bool keepdim) {
 
 // Sums and products convert to the result's type, and accumulate in its compute type.
 Value accumulate(Value x, OptionalDType dtype, absl::FunctionRef<Value(Value)> formula) {
-  DType result = dtype.value_or(is_float(x.dtype()) ? x.dtype() : DType::i64);
+  DType result = dtype.value_or(is_inexact(x.dtype()) ? x.dtype() : DType::i64);
   x = widen(to(x, result));
   return to(formula(result == DType::boolean ? to(x, DType::i64) : x), result);
 }
@@ -62,13 +64,6 @@ Value position_of_extreme(Prim prim, Value x, std::optional<int64_t> dim, bool k
   return reduce(Prim::amin, where(found, positions, highest(DType::i64)), {*dim}, keepdim);
 }
 
-// Unlike amax and amin, max and min of a whole tensor share their derivative among NaNs too.
-Value overall_extreme(Prim prim, Value x) {
-  const Value value = extreme(prim, x, {}, false);
-  const Value chosen = eq(x, value) | isnan(x);
-  return with_derivative_of(to(sum(where(chosen, x, 0)) / sum(chosen), x.dtype()), value);
-}
-
 // The first extreme alone has a derivative.
 Values extreme_and_position(Prim prim, Value x, int64_t dim, bool keepdim) {
   Value value = extreme(prim, x, {dim}, keepdim);
@@ -93,9 +88,8 @@ Value quantify(Prim prim, Value x, const std::optional<Ints>& dims, bool keepdim
 }
 
 Value deviation(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
-  require_float(x, "take the standard deviation of");
-  return in_float(
-      x, [&](Value x) { return power_flat_at_zero(variance(x, dims, correction, keepdim), 0.5); });
+  const Value spread = power_flat_at_zero(variance(widen(x), dims, correction, keepdim), 0.5);
+  return to(spread, real_type(x.dtype()));
 }
 
 // The three ways in which the schemas of var and std give the correction.
@@ -136,19 +130,41 @@ Value count_nonzero(Value x, const Ints& dims) { return sum(to(x, DType::boolean
 ATEN_OP(count_nonzero, "count_nonzero.dim_IntList(Tensor self, int[] dim)",
         "count_nonzero(Tensor self, int? dim=None)");
 
-Value diff(Value x, int64_t order, int64_t dim, OptionalValue prepend, OptionalValue append) {
-  if (order < 0) fail("the order of a difference cannot be ", order);
-  if (order == 0) return x;
-  if (prepend) x = cat({*prepend, x}, dim);
-  if (append) x = cat({x, *append}, dim);
-  for (; order > 0 && x.size(existing_axis(x, dim)) != 0; --order) {
-    Value later = slice(x, dim, 1, {});
-    Value earlier = slice(x, dim, {}, -1);
-    x = x.dtype() == DType::boolean ? later ^ earlier : later - earlier;
-  }
-  return x;
+Value nansum(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
+  return sum(masked_fill(x, isnan(x), 0), dims, keepdim, dtype);
 }
-ATEN_OP(diff, "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)");
+ATEN_OP(nansum,
+        "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)");
+
+Value nanmean(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
+  x = to(x, dtype.value_or(x.dtype()));
+  require_inexact(x, "take the mean of");
+  return in_float(
+      x, [&](Value x) { return nansum(x, dims, keepdim, {}) / sum(~isnan(x), dims, keepdim); });
+}
+ATEN_OP(nanmean,
+        "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)");
+
+Values aminmax(Value x, const Ints& dims, bool keepdim) {
+  return {amin(x, dims, keepdim), amax(x, dims, keepdim)};
+}
+ATEN_OP(aminmax, "aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor, Tensor)",
+        "_aminmax.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)");
+ATEN_OP([](Value x) { return aminmax(x, {}, false); }, "_aminmax(Tensor self) -> (Tensor, Tensor)");
+
+// The exclusive or of the elements as 64-bit numbers. Each of its bits is the parity of a sum.
+Value hash_tensor(Value x, const Ints& dims, bool keepdim, int64_t mode) {
+  if (mode != 0) fail("hash_tensor has only mode 0, but got ", mode);
+  require_real(x, "hash");
+  const Value words = is_float(x.dtype()) ? prims::bitcast(to(detach(x), DType::f64), DType::i64)
+                                          : to(x, DType::i64);
+  const Value places = prims::iota(x.graph(), 64);
+  const Value bits = prims::apply(Prim::shift_left, {full_like(places, 1), places});
+  Value sums = unsqueeze(words, -1) & bits;
+  if (const Ints axes = reduced_axes(x, dims); !axes.empty()) sums = sum(sums, axes, keepdim);
+  return to(sum(sums & bits, {-1}), DType::u64);
+}
+ATEN_OP(hash_tensor, "hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0)");
 
 }  // namespace
 
@@ -186,9 +202,17 @@ Value cumsum(Value x, int64_t dim, OptionalDType dtype) {
 }
 ATEN_OP(cumsum, "cumsum(Tensor self, int dim, *, ScalarType? dtype=None)");
 
+Value cumprod(Value x, int64_t dim, OptionalDType dtype) {
+  int64_t axis = wrap_axis(dim, x.rank());
+  return accumulate(x, dtype, [&](Value x) {
+    return x.rank() == 0 ? x : prims::running(Prim::cumprod, x, axis);
+  });
+}
+ATEN_OP(cumprod, "cumprod(Tensor self, int dim, *, ScalarType? dtype=None)");
+
 Value mean(Value x, const Ints& dims, bool keepdim, OptionalDType dtype) {
   x = to(x, dtype.value_or(x.dtype()));
-  require_float(x, "take the mean of");
+  require_inexact(x, "take the mean of");
   return in_float(x, [&](Value x) {
     return drop_axes(sum(x, dims, true) / reduced_count(x, dims), dims, keepdim);
   });
@@ -198,54 +222,41 @@ ATEN_OP([](Value x, OptionalDType dtype) { return mean(x, {}, false, dtype); },
         "mean(Tensor self, *, ScalarType? dtype=None)");
 
 Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim) {
-  require_float(x, "take the variance of");
-  return in_float(x, [&](Value x) {
-    Value count = Scalar(reduced_count(x, dims)).to_tensor(x.graph(), x.dtype());
-    Value squares = sum(square(x - mean(x, dims, true)), dims, true);
-    return drop_axes(squares / maximum(count - correction, 0), dims, keepdim);
-  });
+  require_inexact(x, "take the variance of");
+  const Value centered = widen(x) - mean(widen(x), dims, true);
+  const Value squares =
+      sum(is_complex(x.dtype()) ? abs_squared(centered) : square(centered), dims, true);
+  const Value count = Scalar(reduced_count(x, dims)).to_tensor(x.graph(), squares.dtype());
+  return to(drop_axes(squares / maximum(count - correction, 0), dims, keepdim),
+            real_type(x.dtype()));
 }
 
 Value logsumexp(Value x, const Ints& dims, bool keepdim) {
   return in_float(x, [&](Value x) {
-    Value peak = reduce(Prim::amax, x, dims, true);
+    Value peak = reduce(Prim::amax, real(x), dims, true);
     Value shift = detach(where(isinf(peak), 0, peak));
     return drop_axes(log(sum(exp(x - shift), dims, true)) + shift, dims, keepdim);
   });
 }
 ATEN_OP(logsumexp, "logsumexp(Tensor self, int[1] dim, bool keepdim=False)");
 
-Value vector_norm(Value x, const Scalar& order, const Ints& dims, bool keepdim,
-                  OptionalDType dtype) {
-  x = to(x, dtype.value_or(x.dtype()));
-  require_float(x, "take the norm of");
-  return in_float(x, [&](Value x) {
-    double p = order.number();
-    if (p == 0) return sum(ne(x, 0), dims, keepdim, x.dtype());
-    if (p == infinity) return maximum(reduce(Prim::amax, abs(x), dims, keepdim), 0);
-    if (p == -infinity) return amin(abs(x), dims, keepdim);
-    Value powers = p < 2 ? power_flat_at_zero(abs(x), p) : pow(p == 2 ? x : abs(x), p);
-    return power_flat_at_zero(sum(powers, dims, keepdim), 1 / p);
-  });
+Value shared_among_equals(Value x, Value value) {
+  if (!is_float(x.dtype())) return value;
+  const Value chosen = eq(x, value) | (isnan(x) & isnan(value));
+  return with_derivative_of(to(sum(where(chosen, x, 0)) / sum(chosen), x.dtype()), value);
 }
-ATEN_OP(vector_norm,
-        "linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
-        "ScalarType? dtype=None)");
-ATEN_OP([](Value x, const std::optional<Scalar>& order, const Ints& dims,
-           bool keepdim) { return vector_norm(x, order.value_or(2), dims, keepdim); },
-        "norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)");
 
 Value amax(Value x, const Ints& dims, bool keepdim) {
   return extreme(Prim::amax, x, dims, keepdim);
 }
 ATEN_OP(amax, "amax(Tensor self, int[1] dim=[], bool keepdim=False)");
-ATEN_OP([](Value x) { return overall_extreme(Prim::amax, x); }, "max(Tensor self)");
+ATEN_OP([](Value x) { return shared_among_equals(x, amax(x)); }, "max(Tensor self)");
 
 Value amin(Value x, const Ints& dims, bool keepdim) {
   return extreme(Prim::amin, x, dims, keepdim);
 }
 ATEN_OP(amin, "amin(Tensor self, int[1] dim=[], bool keepdim=False)");
-ATEN_OP([](Value x) { return overall_extreme(Prim::amin, x); }, "min(Tensor self)");
+ATEN_OP([](Value x) { return shared_among_equals(x, amin(x)); }, "min(Tensor self)");
 
 Value argmax(Value x, std::optional<int64_t> dim, bool keepdim) {
   return position_of_extreme(Prim::amax, x, dim, keepdim);
@@ -268,13 +279,17 @@ Value any(Value x, const std::optional<Ints>& dims, bool keepdim) {
 }
 ATEN_OP(any, "any.dim(Tensor self, int dim, bool keepdim=False)",
         "any.dims(Tensor self, int[]? dim=None, bool keepdim=False)");
-ATEN_OP([](Value x) { return any(x); }, "any(Tensor self)");
+ATEN_OP([](Value x) { return any(x); }, "any(Tensor self)", "_is_any_true(Tensor self)");
 
 Value all(Value x, const std::optional<Ints>& dims, bool keepdim) {
   return quantify(Prim::amin, x, dims, keepdim);
 }
 ATEN_OP(all, "all.dim(Tensor self, int dim, bool keepdim=False)",
         "all.dims(Tensor self, int[]? dim=None, bool keepdim=False)");
-ATEN_OP([](Value x) { return all(x); }, "all(Tensor self)");
+ATEN_OP([](Value x) { return all(x); }, "all(Tensor self)", "_is_all_true(Tensor self)");
+
+void require_all(Value conditions, Message message) {
+  require(conditions.graph(), prims::bind(to(all(conditions), DType::i64), {.low = 0}), message);
+}
 
 }  // namespace tensmith::ops

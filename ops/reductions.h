@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ops/scalar.h"
+#include "ops/shapes.h"
 
 namespace tensmith::ops {
 
@@ -16,21 +17,25 @@ Value sum(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dt
 Value sum_to_shape(Value x, const Shape& shape);
 Value prod(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
 Value cumsum(Value x, int64_t dim, OptionalDType dtype = {});
+Value cumprod(Value x, int64_t dim, OptionalDType dtype = {});
 
 Value mean(Value x, const Ints& dims = {}, bool keepdim = false, OptionalDType dtype = {});
 Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim);
 Value logsumexp(Value x, const Ints& dims, bool keepdim = false);
-Value vector_norm(Value x, const Scalar& order, const Ints& dims = {}, bool keepdim = false,
-                  OptionalDType dtype = {});
 
 // These refuse an axis of size 0. The first extreme wins, and NaN is more extreme than any number.
 Value amax(Value x, const Ints& dims = {}, bool keepdim = false);
 Value amin(Value x, const Ints& dims = {}, bool keepdim = false);
 Value argmax(Value x, std::optional<int64_t> dim, bool keepdim = false);
 Value argmin(Value x, std::optional<int64_t> dim, bool keepdim = false);
+// A value of rank 0 that was selected from x. All its equals there, or all NaNs, share its
+// derivative.
+Value shared_among_equals(Value x, Value value);
 
 // Here an empty list means no axis, and a missing one means all.
 Value any(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
 Value all(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
+// Like `require`, for a tensor of conditions.
+void require_all(Value conditions, Message message);
 
 }  // namespace tensmith::ops

@@ -139,11 +139,6 @@ Ints constant_ints(Value value) {
   return to_ints(*values);
 }
 
-void require_all(Value conditions, ops::Message message) {
-  const Value holds = ops::to(ops::all(conditions), DType::i64);
-  ops::require(conditions.graph(), integers(holds, 0, "a condition").front(), message);
-}
-
 std::optional<Ints> axes_of(Operation& op, int input_since) {
   if (op.opset() < input_since) {
     if (op.optional_input(1)) fail("the axes are an attribute before opset ", input_since);

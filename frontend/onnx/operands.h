@@ -28,8 +28,6 @@ Exprs integers(Value value, std::optional<int64_t> least, std::string_view what)
 std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what);
 bool is_constant_list(Value value);
 Ints constant_ints(Value value);  // of such a list
-// Like `ops::require`, for a tensor of conditions.
-void require_all(Value conditions, ops::Message message);
 
 // The optional, constant `axes`: an attribute before that opset, and input 1 from then on.
 std::optional<Ints> axes_of(Operation& op, int input_since);
