@@ -92,6 +92,37 @@ Value log_sigmoid(Value x) {
 Value log_sigmoid_tangent(Value x, Value /*y*/, Value dx) { return dx * sigmoid(-x); }
 DERIVATIVE("log_sigmoid", unary<log_sigmoid_tangent>);
 ATEN_OP(log_sigmoid, "log_sigmoid(Tensor self)");
+ATEN_OP(
+    [](Value x) {
+      return Values{log_sigmoid(x), in_float(detach(x), [](Value x) { return exp(-abs(x)); })};
+    },
+    "log_sigmoid_forward(Tensor self) -> (Tensor, Tensor)");
+
+// The bound is rounded to the input's type. NaN passes, with a derivative of 0.
+Value shrink(Value x, const Scalar& bound, bool subtracts) {
+  require_float(x, "shrink");
+  const Value limit = widen(bound.to_tensor(x.graph(), x.dtype()));
+  return in_float(x, [&](Value x) {
+    const Value kept = subtracts ? x - where(x > 0, limit, -limit) : x;
+    return detach_where(isnan(x), where(abs(x) <= limit, 0, kept));
+  });
+}
+ATEN_OP([](Value x, const Scalar& bound) { return shrink(x, bound, false); },
+        "hardshrink(Tensor self, Scalar lambd=0.5)");
+ATEN_OP(
+    [](Value x, const Scalar& bound) {
+      if (!(bound.number() >= 0)) {
+        fail("the lambd of softshrink cannot be negative, but is ", bound.number());
+      }
+      return shrink(x, bound, true);
+    },
+    "softshrink(Tensor self, Scalar lambd=0.5)");
+
+Value broadcast_prelu(Value x, Value slope) {
+  require_same_dtype(x, slope, "take the prelu of");
+  return where(x > 0, x, x * slope);
+}
+ATEN_OP(broadcast_prelu, "_prelu_kernel(Tensor self, Tensor weight)");
 
 // Hands `formula` the input in its compute type, and the maximum of each row.
 Value over_rows(const char* name, Value x, int64_t dim, OptionalDType dtype,

@@ -60,7 +60,7 @@ struct Attention {
     return x * rsqrt(Scalar(query.size(-1)).to_tensor(x.graph(), x.dtype()));
   }
 
-  Value weights() const {
+  Value scores() const {
     Value scores = scaled(prims::matmul(query, flipped(key)));
     if (attributes.integer("causal") != 0) {
       Shape plane = {scores.size(-2), scores.size(-1)};
@@ -71,8 +71,10 @@ struct Attention {
       scores = mask->dtype() == DType::boolean ? where(*mask, scores, -infinity)
                                                : scores + to(*mask, scores.dtype());
     }
-    return safe_softmax(scores, -1);
+    return scores;
   }
+
+  Value weights() const { return safe_softmax(scores(), -1); }
 
   Value result() const { return to(prims::matmul(weights(), widen(value)), query.dtype()); }
 
@@ -159,13 +161,16 @@ Tangents attention_backward(const Application& at, const Tangents& cotangents,
 }
 DERIVATIVE("attention", .backward = attention_backward);
 
-}  // namespace
+struct AttentionCall {
+  Values operands;
+  Attributes attributes;
+};
 
 // The composite's operands are the query, key and value with one batch shape, and then the mask, if
 // any, with the rank of the scores. It has the attributes {causal} and, where that is known,
 // {scale}.
-Value attention(Value query, Value key, Value value, OptionalValue mask, bool is_causal,
-                std::optional<double> scale, bool grouped_heads, double dropout_p) {
+AttentionCall arrange_attention(Value query, Value key, Value value, OptionalValue mask,
+                                bool is_causal, std::optional<double> scale, bool grouped_heads) {
   auto refusal = [query, key, value] {
     return concat("cannot attend from ", to_string(query.type()), " to the keys ",
                   to_string(key.type()), " and values ", to_string(value.type()), ": ");
@@ -195,13 +200,29 @@ Value attention(Value query, Value key, Value value, OptionalValue mask, bool is
   if (!scale && depth.is_constant()) scale = 1 / std::sqrt(Scalar(depth).number());
   Attributes attributes = {{"causal", Expr(is_causal ? 1 : 0)}};
   if (scale) attributes.set("scale", *scale);
+  return {operands, attributes};
+}
+
+}  // namespace
+
+Value attention_scores(Value query, Value key, OptionalValue mask, bool is_causal,
+                       std::optional<double> scale, bool grouped_heads) {
+  const AttentionCall call =
+      arrange_attention(query, key, key, mask, is_causal, scale, grouped_heads);
+  return Attention(call.attributes, call.operands).scores();
+}
+
+Value attention(Value query, Value key, Value value, OptionalValue mask, bool is_causal,
+                std::optional<double> scale, bool grouped_heads, double dropout_p) {
+  const AttentionCall call =
+      arrange_attention(query, key, value, mask, is_causal, scale, grouped_heads);
   if (dropout_p != 0) {
-    const Attention plain(attributes, operands);
+    const Attention plain(call.attributes, call.operands);
     const Value weights = dropout(plain.weights(), dropout_p);
     return to(prims::matmul(weights, widen(plain.value)), query.dtype());
   }
-  return prims::composite("attention", operands, attributes, [&](const Values& inner) {
-    return Values{Attention(attributes, inner).result()};
+  return prims::composite("attention", call.operands, call.attributes, [&](const Values& inner) {
+    return Values{Attention(call.attributes, inner).result()};
   })[0];
 }
 ATEN_OP(

@@ -13,4 +13,9 @@ namespace tensmith::ops {
 Value attention(Value query, Value key, Value value, OptionalValue mask, bool is_causal,
                 std::optional<double> scale, bool grouped_heads, double dropout_p = 0);
 
+// The same arguments, but for the values: the products of the queries and the keys, scaled and
+// masked, in the compute type.
+Value attention_scores(Value query, Value key, OptionalValue mask, bool is_causal,
+                       std::optional<double> scale, bool grouped_heads);
+
 }  // namespace tensmith::ops

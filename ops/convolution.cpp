@@ -86,7 +86,18 @@ Value conv_padding(Value x, Value weight, OptionalValue bias, const Ints& stride
   "conv" #n "d.padding(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #n \
   "] stride=1, "                                                                   \
   "str padding='valid', SymInt[" #n "] dilation=1, SymInt groups=1)"
-ATEN_OP(conv_padding, CONV_PADDING(1), CONV_PADDING(2), CONV_PADDING(3));
+ATEN_OP(conv_padding, CONV_PADDING(1), CONV_PADDING(2), CONV_PADDING(3),
+        "_convolution_mode(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
+        "str padding, SymInt[] dilation, SymInt groups)");
+
+// The input is [time, N, C], and the weight [taps, C, O].
+Value conv_tbc(Value x, Value weight, Value bias, int64_t padding) {
+  if (x.rank() != 3 || weight.rank() != 3) fail(refusal(x, weight), "each needs three axes");
+  return permute(
+      conv(permute(x, {1, 2, 0}), permute(weight, {2, 1, 0}), bias, {1}, {padding}, {1}, 1),
+      {2, 0, 1});
+}
+ATEN_OP(conv_tbc, "conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0)");
 
 Value conv_transpose(Value x, Value weight, OptionalValue bias, const Ints& stride,
                      const Ints& padding, const Ints& output_padding, int64_t groups,
@@ -109,9 +120,13 @@ Value convolution(Value x, Value weight, OptionalValue bias, const Ints& stride,
   if (!transposed) return conv(x, weight, bias, stride, padding, dilation, groups);
   return conv_transpose(x, weight, bias, stride, padding, output_padding, groups, dilation);
 }
-ATEN_OP(convolution,
-        "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
-        "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups)");
+#define CONVOLUTION(output_padding)                                                 \
+  "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, " \
+  "SymInt[] dilation, bool transposed, " output_padding " output_padding, SymInt groups"
+#define CUDNN_FLAGS ", bool benchmark, bool deterministic, bool cudnn_enabled"
+ATEN_OP(convolution, "convolution" CONVOLUTION("SymInt[]") ")",
+        "_convolution" CONVOLUTION("SymInt[]") CUDNN_FLAGS ", bool allow_tf32)",
+        "_convolution.deprecated" CONVOLUTION("int[]") CUDNN_FLAGS ")");
 
 // In a transposed convolution, output `stride * q + p` sums pixel `q - j` times tap `stride * j +
 // p`. So each phase p is a plain convolution, and phases with equally many taps are the output

@@ -1,9 +1,12 @@
 #include "ops/losses.h"
 
+#include <numbers>
+
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/activations.h"
 #include "ops/arithmetic.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/indexing.h"
@@ -12,21 +15,12 @@
 #include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
+#include "ops/special.h"
 #include "ops/transcendental.h"
 #include "ops/views.h"
 
 namespace tensmith::ops {
 namespace {
-
-Reduction reduction_of(int64_t number) {
-  if (number < 0 || number > 2) fail("a reduction is 0 (none), 1 (mean) or 2 (sum), not ", number);
-  return static_cast<Reduction>(number);
-}
-
-Value reduced(Value losses, Reduction reduction) {
-  if (reduction == Reduction::none) return losses;
-  return reduction == Reduction::mean ? mean(losses) : sum(losses);
-}
 
 int64_t class_axis(Value x) {
   require_float(x, "take the loss of");
@@ -77,7 +71,8 @@ class Targets {
 
   Value reduce(Value losses, Reduction reduction) const {
     losses = prims::reshape(where(counts_, losses, 0), shape_);
-    return reduction == Reduction::mean ? sum(losses) / total_weight() : reduced(losses, reduction);
+    return reduction == Reduction::mean ? sum(losses) / total_weight()
+                                        : reduce_losses(losses, reduction);
   }
 
  private:
@@ -95,7 +90,7 @@ Value soft_cross_entropy(Value x, Value target, OptionalValue weight, Reduction 
   }
   Value terms = log_softmax(x, axis) * target;
   if (weight) terms = terms * along_axis(class_weights(*weight, x), axis, x.rank());
-  return reduced(-sum(terms, {axis}), reduction);
+  return reduce_losses(-sum(terms, {axis}), reduction);
 }
 
 #define CLASS_LOSS                                                             \
@@ -106,6 +101,20 @@ ATEN_OP(
       return nll_loss(x, target, weight, reduction_of(reduction), ignored);
     },
     "nll_loss" CLASS_LOSS ")", "nll_loss2d" CLASS_LOSS ")", "nll_loss_nd" CLASS_LOSS ")");
+
+// With the weight of all samples, which is 0 for a batch that is not reduced.
+Values nll_loss_forward(Value x, Value target, OptionalValue weight, int64_t number,
+                        int64_t ignored) {
+  const Reduction reduction = reduction_of(number);
+  const Value total = reduction == Reduction::none && x.rank() > 1
+                          ? zeros(x.graph(), {})
+                          : Targets(widen(x), target, weight, ignored).total_weight();
+  return {nll_loss(x, target, weight, reduction, ignored), to(detach(total), x.dtype())};
+}
+#define NLL_FORWARD                                                                           \
+  "_forward(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) " \
+  "-> (Tensor, Tensor)"
+ATEN_OP(nll_loss_forward, "nll_loss" NLL_FORWARD, "nll_loss2d" NLL_FORWARD);
 ATEN_OP(
     [](Value x, Value target, OptionalValue weight, int64_t reduction, int64_t ignored,
        double smoothing) {
@@ -119,9 +128,9 @@ ATEN_OP(
 // A loss that compares two tensors element by element, in their common compute type.
 Value pointwise(Value x, Value target, int64_t reduction,
                 absl::FunctionRef<Value(Value, Value)> formula) {
-  if (!is_float(target.dtype())) require_float(x, "take the loss of");
+  if (!is_inexact(target.dtype())) require_inexact(x, "take the loss of");
   return promoted(Promotion::common, {x, target}, [&](const Values& operands) {
-    return reduced(formula(operands[0], operands[1]), reduction_of(reduction));
+    return reduce_losses(formula(operands[0], operands[1]), reduction_of(reduction));
   });
 }
 
@@ -131,7 +140,9 @@ Value mse_loss(Value input, Value target, int64_t reduction) {
 ATEN_OP(mse_loss, "mse_loss(Tensor self, Tensor target, int reduction=1)");
 
 Value l1_loss(Value input, Value target, int64_t reduction) {
-  return pointwise(input, target, reduction, [](Value x, Value y) { return abs(x - y); });
+  const Value loss =
+      pointwise(input, target, reduction, [](Value x, Value y) { return abs(x - y); });
+  return real(loss);
 }
 ATEN_OP(l1_loss, "l1_loss(Tensor self, Tensor target, int reduction=1)");
 
@@ -156,6 +167,38 @@ Value smooth_l1_loss(Value input, Value target, int64_t reduction, double beta) 
 }
 ATEN_OP(smooth_l1_loss,
         "smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.0)");
+
+Value soft_margin_loss(Value input, Value target, int64_t reduction) {
+  return pointwise(input, to(target, input.dtype()), reduction,
+                   [](Value x, Value y) { return log1p(exp(-x * y)); });
+}
+ATEN_OP(soft_margin_loss, "soft_margin_loss(Tensor self, Tensor target, int reduction=1)");
+
+Value kl_div(Value input, Value target, int64_t reduction, bool log_target) {
+  require_float(input, "take the divergence of");
+  require_float(target, "take the divergence from");
+  return pointwise(input, target, reduction, [&](Value x, Value y) {
+    return log_target ? exp(y) * (y - x) : xlogy(y, y) - y * x;
+  });
+}
+ATEN_OP(kl_div, "kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False)");
+
+// In full, it has Stirling's approximation of log(y!) too.
+Value poisson_nll_loss(Value input, Value target, bool log_input, bool full, double eps,
+                       int64_t reduction) {
+  return promoted(Promotion::to_float, {input, target}, [&](const Values& operands) {
+    const Value x = operands[0];
+    const Value y = operands[1];
+    Value losses = log_input ? exp(x) - y * x : x - y * log(x + eps);
+    if (full) {
+      losses = losses + where(y <= 1, 0, y * log(y) - y + 0.5 * log(2 * std::numbers::pi * y));
+    }
+    return reduce_losses(losses, reduction_of(reduction));
+  });
+}
+ATEN_OP(poisson_nll_loss,
+        "poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, "
+        "int reduction)");
 
 Value weighted(Value losses, OptionalValue weight) {
   return weight ? losses * align_to(to(*weight, losses.dtype()), losses.shape()) : losses;
@@ -189,7 +232,7 @@ Tangents binary_cross_entropy_forward(const Application& at, const Tangents& tan
 DERIVATIVE("binary_cross_entropy", .forward = binary_cross_entropy_forward);
 
 // Each side of 0 is the whole function, so every derivative is right at 0 too.
-Value log_sigmoid(Value x) {
+Value log_probability(Value x) {
   const Value is_negative = x < 0;
   return where(is_negative, x, 0) - log1p(exp(where(is_negative, x, -x)));
 }
@@ -198,7 +241,7 @@ Value binary_cross_entropy_with_logits(Value input, Value target, OptionalValue 
                                        OptionalValue positive_weight, int64_t reduction) {
   return pointwise(input, target, reduction, [&](Value x, Value y) {
     y = conform(y, x.shape(), "the targets");
-    Value log_p = log_sigmoid(x);
+    Value log_p = log_probability(x);
     if (positive_weight) {
       log_p = log_p * ((align_to(to(*positive_weight, x.dtype()), x.shape()) - 1) * y + 1);
     }
@@ -210,6 +253,16 @@ ATEN_OP(binary_cross_entropy_with_logits,
         "Tensor? pos_weight=None, int reduction=1)");
 
 }  // namespace
+
+Reduction reduction_of(int64_t number) {
+  if (number < 0 || number > 2) fail("a reduction is 0 (none), 1 (mean) or 2 (sum), not ", number);
+  return static_cast<Reduction>(number);
+}
+
+Value reduce_losses(Value losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
 
 Value nll_loss(Value log_probabilities, Value target, OptionalValue weight, Reduction reduction,
                std::optional<int64_t> ignore_index) {

@@ -6,9 +6,11 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/hidden_writes.h"
+#include "ops/norms.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -144,31 +146,33 @@ Ints batch_axes(Value x) {
 // With the mean and the inverse deviation.
 Values measure_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
   const Standardized result = standardize(x, batch_axes(x), eps, per_channel(weight, x));
-  const DType statistics = weight.value_or(bias.value_or(x)).dtype();
   return {to(channel_affine(result.values, {}, bias), x.dtype()),
-          to(flatten(result.mean), statistics), to(flatten(result.inverse_deviation), statistics)};
+          to(flatten(result.mean), x.dtype()), to(flatten(result.inverse_deviation), x.dtype())};
 }
-ATEN_OP(
-    [](Value x, OptionalValue weight, OptionalValue bias, bool training, double /*momentum*/,
-       double eps) {
-      if (!training) fail("cannot normalize in evaluation mode without running statistics");
-      return measure_batch(x, weight, bias, eps);
-    },
-    "_native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, bool training, "
-    "float momentum, float eps) -> (Tensor, Tensor, Tensor)");
+
+Value apply_statistics(Value x, OptionalValue weight, OptionalValue bias, OptionalValue mean,
+                       OptionalValue variance, double eps) {
+  if (!mean || !variance) fail("cannot normalize in evaluation mode without running statistics");
+  return batch_norm(x, weight, bias, *mean, *variance, eps);
+}
+
+// `take_hidden_writes` takes them away.
+void require_no_statistics(OptionalValue mean, OptionalValue variance) {
+  if (mean || variance) {
+    fail(
+        "cannot update running statistics in place here: pass none, or use "
+        "_native_batch_norm_legit_functional, which gives the new ones");
+  }
+}
 
 // `measure` normalizes by the input's own statistics.
 template <auto measure>
 Value stored_or_measured(Value x, OptionalValue weight, OptionalValue bias, OptionalValue mean,
                          OptionalValue variance, bool training, double /*momentum*/, double eps) {
-  if (training && !mean && !variance) return measure(x, weight, bias, eps);
-  if (training) {
-    fail(
-        "cannot update running statistics in place here: pass none, or use "
-        "_native_batch_norm_legit_functional, which gives the new ones");
-  }
-  if (!mean || !variance) fail("cannot normalize in evaluation mode without running statistics");
-  return batch_norm(x, weight, bias, *mean, *variance, eps);
+  if (x.type().element_count() == 0) return x;
+  if (!training) return apply_statistics(x, weight, bias, mean, variance, eps);
+  require_no_statistics(mean, variance);
+  return measure(x, weight, bias, eps);
 }
 ATEN_OP(stored_or_measured<normalize_batch>,
         "batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, "
@@ -178,38 +182,100 @@ ATEN_OP(
     "instance_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, "
     "Tensor? running_var, bool use_input_stats, float momentum, float eps, bool cudnn_enabled)");
 
-// The saved statistics are empty outside training.
-Values native_batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value mean,
-                         Value variance, double /*momentum*/, double eps) {
-  Value saved = zeros(x.graph(), {0}, mean.dtype());
-  return {batch_norm(x, weight, bias, mean, variance, eps), saved, saved};
+// With the batch's mean and inverse deviation, which are empty outside training.
+Values native_batch_norm(Value x, OptionalValue weight, OptionalValue bias, OptionalValue mean,
+                         OptionalValue variance, bool training, double /*momentum*/, double eps) {
+  if (training) {
+    require_no_statistics(mean, variance);
+    return measure_batch(x, weight, bias, eps);
+  }
+  const Value saved = zeros(x.graph(), {0}, x.dtype());
+  return {apply_statistics(x, weight, bias, mean, variance, eps), saved, saved};
 }
-ATEN_OP(native_batch_norm,
-        "_native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, "
-        "Tensor running_mean, Tensor running_var, float momentum, float eps)");
 
+// With the new running statistics too.
 Values functional_batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value mean,
                              Value variance, bool training, double momentum, double eps) {
   Values results = training ? measure_batch(x, weight, bias, eps)
-                            : native_batch_norm(x, weight, bias, mean, variance, momentum, eps);
+                            : native_batch_norm(x, weight, bias, mean, variance, false, 0, eps);
   Statistics running = {mean, variance};
   if (training) running = updated_statistics(x, running, momentum, eps, Samples::batch);
   results.insert(results.end(), {running.mean, running.variance});
   return results;
 }
-ATEN_OP(functional_batch_norm,
-        "_native_batch_norm_legit_functional(Tensor input, Tensor? weight, Tensor? bias, "
-        "Tensor running_mean, Tensor running_var, bool training, float momentum, float eps) -> "
-        "(Tensor, Tensor, Tensor, Tensor, Tensor)");
 
-// The norm is over every axis but `dim`. Here -1 is not the last axis, but none.
-Value weight_norm(Value direction, Value length, int64_t dim) {
-  Ints axes = axis_range(0, direction.rank());
-  if (dim != -1) std::erase(axes, existing_axis(direction, dim));
-  return direction *
-         (length / (axes.empty() ? abs(direction) : vector_norm(direction, 2, axes, true)));
+// Some forms give, after the saved statistics, memory that only cuDNN fills.
+Values with_reserve(Values results) {
+  results.insert(results.begin() + 3, zeros(results[0].graph(), {0}, DType::u8));
+  return results;
 }
-ATEN_OP(weight_norm, "_weight_norm(Tensor v, Tensor g, int dim=0)");
+
+template <auto normalize, bool training, bool reserves, class Stored = OptionalValue>
+Values in_fixed_mode(Value x, OptionalValue weight, OptionalValue bias, Stored mean,
+                     Stored variance, double momentum, double eps) {
+  const Values results = normalize(x, weight, bias, mean, variance, training, momentum, eps);
+  return reserves ? with_reserve(results) : results;
+}
+
+#define BATCH_NORM(name, statistics, more_results)                \
+  name "(Tensor input, Tensor? weight, Tensor? bias, " statistics \
+       "float momentum, "                                         \
+       "float eps) -> (Tensor, Tensor, Tensor" more_results ")"
+#define GIVEN_STATISTICS "Tensor running_mean, Tensor running_var, "
+#define OPTIONAL_STATISTICS "Tensor? running_mean, Tensor? running_var, "
+#define WRITTEN_STATISTICS "Tensor(a!) running_mean, Tensor(b!) running_var, "
+ATEN_OP(native_batch_norm,
+        BATCH_NORM("native_batch_norm", OPTIONAL_STATISTICS "bool training, ", ""),
+        BATCH_NORM("_native_batch_norm_legit", WRITTEN_STATISTICS "bool training, ", ""));
+ATEN_OP(
+    [](Value x, OptionalValue weight, OptionalValue bias, bool training, double momentum,
+       double eps) { return native_batch_norm(x, weight, bias, {}, {}, training, momentum, eps); },
+    BATCH_NORM("_native_batch_norm_legit.no_stats", "bool training, ", ""));
+ATEN_OP(in_fixed_mode<native_batch_norm, false, false>,
+        BATCH_NORM("_native_batch_norm_legit_no_training", GIVEN_STATISTICS, ""));
+ATEN_OP(functional_batch_norm, BATCH_NORM("_native_batch_norm_legit_functional",
+                                          GIVEN_STATISTICS "bool training, ", ", Tensor, Tensor"));
+ATEN_OP(in_fixed_mode<native_batch_norm, false, true>,
+        BATCH_NORM("_batch_norm_no_update", OPTIONAL_STATISTICS, ", Tensor"));
+ATEN_OP(in_fixed_mode<native_batch_norm, true, true>,
+        BATCH_NORM("_batch_norm_with_update", WRITTEN_STATISTICS, ", Tensor"));
+ATEN_OP(in_fixed_mode<functional_batch_norm, true, true, Value>,
+        BATCH_NORM("_batch_norm_with_update_functional", GIVEN_STATISTICS,
+                   ", Tensor, Tensor, Tensor"));
+
+// With the inverse root of the mean square, in the compute type.
+Values fused_rms_norm(Value x, const Shape& shape, OptionalValue weight,
+                      std::optional<double> eps) {
+  require_inexact(x, "normalize");
+  const double epsilon =
+      eps.value_or(real_type(x.dtype()) == DType::f64 ? std::numeric_limits<double>::epsilon()
+                                                      : std::numeric_limits<float>::epsilon());
+  const Value wide = widen(x);
+  const Value inverse = rsqrt(mean(square(wide), last_axes(x, shape), true) + epsilon);
+  return {to(affine(wide * inverse, weight, {}), x.dtype()), inverse};
+}
+ATEN_OP(fused_rms_norm,
+        "_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, float? eps) -> "
+        "(Tensor, Tensor)");
+
+// Here -1 is not the last axis, but none.
+Value norm_except_dim(Value x, int64_t order, int64_t dim) {
+  if (dim == -1) return vector_norm(x, order);
+  Ints axes = axis_range(0, x.rank());
+  std::erase(axes, existing_axis(x, dim));
+  return axes.empty() ? vector_norm(unsqueeze(x, 1), order, {1})
+                      : vector_norm(x, order, axes, true);
+}
+ATEN_OP(norm_except_dim, "norm_except_dim(Tensor v, int pow=2, int dim=0)");
+
+// With the norms, in the compute type.
+Values weight_norm(Value direction, Value length, int64_t dim) {
+  const Value norms = norm_except_dim(widen(direction), 2, dim);
+  return {to(widen(direction) * (widen(length) / norms), result_type({direction, length})), norms};
+}
+ATEN_OP(weight_norm, "_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)");
+ATEN_OP([](Value v, Value g, int64_t dim) { return weight_norm(v, g, dim)[0]; },
+        "_weight_norm(Tensor v, Tensor g, int dim=0)");
 
 }  // namespace
 
@@ -222,12 +288,7 @@ ATEN_OP(layer_norm,
         "Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True)");
 
 Value rms_norm(Value x, const Shape& shape, OptionalValue weight, std::optional<double> eps) {
-  require_float(x, "normalize");
-  double epsilon = eps.value_or(x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
-                                                        : std::numeric_limits<float>::epsilon());
-  return in_float(x, [&](Value x) {
-    return affine(x * rsqrt(mean(square(x), last_axes(x, shape), true) + epsilon), weight, {});
-  });
+  return fused_rms_norm(x, shape, weight, eps)[0];
 }
 ATEN_OP(rms_norm,
         "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None)");
@@ -274,16 +335,27 @@ Statistics updated_statistics(Value x, const Statistics& running, const Operand&
 
 std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
                                             Arguments& arguments) {
-  if (schema.name != "batch_norm" && schema.name != "instance_norm") return {};
-  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining, kMomentum, kEps };
+  if (schema.name == "rrelu_with_noise") return take_noise_write(graph, schema, arguments);
+  const std::string& name = schema.name;
+  const bool always_trains = name == "_batch_norm_with_update";
+  if (!always_trains && name != "batch_norm" && name != "instance_norm" &&
+      name != "native_batch_norm" && schema.target() != "aten._native_batch_norm_legit.default") {
+    return {};
+  }
+  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining };
+  const size_t momentum = always_trains ? kTraining : kTraining + 1;
   const Call bound(graph, schema, arguments);
-  if (!bound.get<bool>(kTraining) || !bound.get<OptionalValue>(kMean)) return {};
-  const Statistics updated = updated_statistics(
-      bound.get<Value>(kInput), {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
-      bound.get<Operand>(kMomentum), bound.get<double>(kEps),
-      schema.name == "batch_norm" ? Samples::batch : Samples::instance);
+  const auto x = bound.get<Value>(kInput);
+  if (!(always_trains || bound.get<bool>(kTraining)) || !bound.get<OptionalValue>(kMean) ||
+      x.type().element_count() == 0) {
+    return {};
+  }
+  const Statistics updated =
+      updated_statistics(x, {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
+                         bound.get<Operand>(momentum), bound.get<double>(momentum + 1),
+                         name == "instance_norm" ? Samples::instance : Samples::batch);
   arguments[kMean] = arguments[kVariance] = {};
-  arguments[kMomentum] = {0.0};
+  arguments[momentum] = {0.0};
   return {{kMean, updated.mean}, {kVariance, updated.variance}};
 }
 

@@ -1,8 +1,11 @@
 #include "ops/padding.h"
 
+#include <array>
+
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/movement.h"
+#include "ops/promotion.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/views.h"
@@ -53,6 +56,30 @@ Value extend(Value x, int64_t axis, const Expr& low, const Expr& high, const std
              axis);
 }
 
+// Stacks sequences of different lengths, which lie along their first axes.
+Value pad_sequence(const Values& sequences, bool batch_first, double value,
+                   const std::string& side) {
+  if (sequences.empty()) fail("cannot pad an empty list of sequences");
+  if (side != "left" && side != "right") {
+    fail("expected the padding side 'left' or 'right', but got '", side, "'");
+  }
+  Expr longest = 0;
+  for (const Value sequence : sequences) {
+    longest = max(longest, sequence.size(existing_axis(sequence, 0)));
+  }
+  const Value first = sequences.front();
+  Values padded;
+  for (const Value sequence : sequences) {
+    Exprs amounts(2 * sequence.rank());
+    amounts[amounts.size() - (side == "left" ? 2 : 1)] = longest - sequence.size(0);
+    padded.push_back(pad(to(sequence, first.dtype()), amounts, "constant", value));
+  }
+  return stack(padded, batch_first ? 0 : 1);
+}
+ATEN_OP(pad_sequence,
+        "pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, "
+        "str padding_side='right')");
+
 }  // namespace
 
 Value pad(Value x, const Exprs& amounts, const std::string& mode,
@@ -91,6 +118,15 @@ Value pad(Value x, const Exprs& amounts, const std::string& mode,
 ATEN_OP(pad, "pad(Tensor self, SymInt[] pad, str mode='constant', float? value=None)");
 ATEN_OP([](Value x, const Exprs& by, const Scalar& value) { return pad(x, by, "constant", value); },
         "constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0)");
+ATEN_OP(
+    [](Value x, const Exprs& amounts, int64_t mode, const std::optional<Scalar>& value) {
+      constexpr std::array kModes = {"reflect", "replicate", "circular", "constant"};
+      if (mode < 0 || mode >= std::ssize(kModes)) fail("unknown padding mode ", mode);
+      return pad(x, amounts, kModes[mode], value);
+    },
+    "_pad_enum(Tensor self, SymInt[] pad, int mode, float? value=None)");
+ATEN_OP([](Value x, const Exprs& amounts) { return pad(x, amounts, "circular"); },
+        "_pad_circular(Tensor self, SymInt[] pad)");
 ATEN_OP([](Value x, const Exprs& amounts) { return pad(x, amounts, "reflect"); },
         "reflection_pad1d(Tensor self, SymInt[2] padding)",
         "reflection_pad2d(Tensor self, SymInt[4] padding)",

@@ -220,6 +220,120 @@ Value im2col(Value x, const Ints& kernel, const Ints& dilation, const Ints& padd
 ATEN_OP(im2col,
         "im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride)");
 
+// Sums the windows of one axis back into an axis of that size. `x` has their taps and then their
+// number on `axis` and the next. Each element asks the few windows that may cover it.
+Value overlap_windows(Value x, int64_t axis, const Expr& size, const PoolGeometry& geometry,
+                      size_t i) {
+  Graph& graph = x.graph();
+  const int64_t kernel = geometry.kernel[i];
+  const int64_t stride = geometry.strides[i];
+  const int64_t dilation = geometry.dilations[i];
+  const Expr count = x.size(axis + 1);
+  const Value place = prims::iota(graph, size) + geometry.low[i];
+  const Value term =
+      unsqueeze(prims::iota(graph, dilation == 1 ? ceil_div(kernel, stride) : kernel), 1);
+  const Value tap = dilation == 1 ? fmod(place, stride) + term * stride : term;
+  const Value start = place - tap * dilation;
+  const Value window = trunc_divide(start, stride);
+  const Value covers =
+      (tap < kernel) & (start >= 0) & eq(window * stride, start) & (window < count);
+  const Value terms =
+      take_axis(flatten(x, axis, axis + 1), axis, where(covers, tap * count + window, 0));
+  const Shape placed = join(covers.shape(), Shape(x.rank() - axis - 2, 1));
+  return reduce(Prim::sum, where(reshape(covers, placed), terms, 0), {axis}, false);
+}
+
+// [..., C * taps, windows] to [..., C, H, W].
+Value col2im(Value x, const Shape& sizes, const Ints& kernel, const Ints& dilation,
+             const Ints& padding, const Ints& stride) {
+  const PoolGeometry geometry = symmetric(2, kernel, stride, padding, dilation, false);
+  validate(geometry);
+  const auto refusal = [&] {
+    return concat("cannot fold ", to_string(x.type()), " into ", to_string(sizes), ": ");
+  };
+  if (sizes.size() != 2 || x.rank() < 2 || x.rank() > 3) {
+    fail(refusal(), "expected two or three axes, and two sizes");
+  }
+  Shape counts;
+  for (size_t i = 0; i < 2; ++i) {
+    const Expr room =
+        sizes[i] + 2 * geometry.low[i] - ((geometry.kernel[i] - 1) * geometry.dilations[i] + 1);
+    require(x.graph(), is_at_most(0, min(room, min(sizes[i], geometry.low[i]))),
+            [&] { return refusal() + "the kernel does not fit"; });
+    counts.push_back(floor_div(room, geometry.strides[i]) + 1);
+  }
+  const Shape taps = to_exprs(geometry.kernel);
+  const Expr channels = quotient(x.size(-2), product(taps));
+  const int64_t first = x.rank() - 1;
+  const Shape lead = sizes_between(x, 0, first - 1);
+  Value sums = conform(x, join(lead, {channels * product(taps), product(counts)}), "columns");
+  sums = x.dtype() == DType::boolean ? to(sums, DType::i32) : widen(sums);
+  sums = transpose(prims::reshape(sums, join(join(lead, {channels}), join(taps, counts))), -3, -2);
+  sums = overlap_windows(sums, first, sizes[0], geometry, 0);
+  return to(overlap_windows(sums, first + 1, sizes[1], geometry, 1), x.dtype());
+}
+ATEN_OP(col2im,
+        "col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, "
+        "int[2] padding, int[2] stride)");
+
+// Of several values for one place the last is kept, but each has a gradient.
+Value max_unpool(Value x, Value indices, const Shape& sizes) {
+  const int64_t first = first_pooled_axis(x, sizes.size());
+  require_sizes(x.graph(), sizes);
+  const Value places = flatten(conform(indices, x.shape(), "indices"), first);
+  const Value values = flatten(x, first);
+  const Value base = zeros(x.graph(), with_size(values.shape(), first, product(sizes)), x.dtype());
+  return prims::reshape(with_derivative_of(scatter_add(base, first, places, values),
+                                           scatter(base, first, places, values)),
+                        with_sizes(x, first, x.rank(), sizes));
+}
+
+// Where each window starts on one axis: [planes..., count], from a sample in [0, 1) for each plane.
+// The arithmetic is in the samples' own type, whose rounding decides.
+Value fractional_starts(Value samples, const Expr& room, const Expr& count) {
+  Graph& graph = samples.graph();
+  const auto number = [&](const Expr& n) { return Scalar(n).to_tensor(graph, samples.dtype()); };
+  const Value step = number(room) / number(max(count - 1, 1));
+  const Value i = prims::iota(graph, count);
+  const Value starts =
+      to((to(i, samples.dtype()) + samples) * step, DType::i64) - to(samples * step, DType::i64);
+  return where(eq(i, count - 1), room, starts);
+}
+
+Values fractional_max_pool(Value x, const Ints& kernel, const Shape& sizes, Value samples) {
+  require_same_dtype(x, samples, "pool");
+  require_positive(kernel, "kernel size");
+  Graph& graph = x.graph();
+  const int64_t rank = std::ssize(kernel);
+  const int64_t first = first_pooled_axis(x, rank);
+  if (first < 1 || first > 2) fail("cannot pool ", rank, " axes of ", to_string(x.type()));
+  const Shape planes = sizes_between(x, 0, first);
+  const Expr batch = first == 2 ? x.size(0) : 1;
+  samples =
+      conform(narrow(samples, 0, 0, batch), {batch, x.size(first - 1), rank}, "random samples");
+  samples = prims::reshape(samples, join(planes, {rank}));
+
+  Value positions = zeros(graph, {}, DType::i64);  // [planes..., windows..., taps...]
+  for (int64_t i = 0; i < rank; ++i) {
+    const Expr room = x.size(first + i) - kernel[i];
+    require(graph, is_at_most(sizes[i] - 1, room), [&] {
+      return concat("cannot pool axis ", first + i, " of ", to_string(x.type()), " into ",
+                    to_string(sizes[i]), " windows of ", kernel[i]);
+    });
+    // In two dimensions the width's sample comes first.
+    const Value sample = narrow(samples, first, rank == 2 ? 1 - i : i, 1);
+    const Value starts = prims::reshape(fractional_starts(sample, room, sizes[i]),
+                                        join(planes, with_size(Shape(2 * rank, 1), i, sizes[i])));
+    positions =
+        positions * x.size(first + i) + starts + along_axis(prims::iota(graph, kernel[i]), i, rank);
+  }
+  const auto take = [&](Value x, Value at) {
+    return prims::reshape(gather(flatten(x, first), first, flatten(at, first)), at.shape());
+  };
+  const Value located = locate_maxima(take(widen(detach(x)), positions), positions, rank);
+  return {take(x, located), located};
+}
+
 // PyTorch's operators, which differ only in the number of pooled axes.
 template <int64_t rank>
 struct Pool {
@@ -257,6 +371,15 @@ struct Pool {
   static Values adaptive_locate(Value x, const Shape& sizes) {
     return {adaptive_max_pool(x, each_axis(sizes)), locate_adaptive_maxima(x, each_axis(sizes))};
   }
+
+  static Values fractional(Value x, const Ints& kernel, const Shape& sizes, Value samples) {
+    return fractional_max_pool(x, per_axis(kernel, rank, "the kernel size"), each_axis(sizes),
+                               samples);
+  }
+
+  static Value unpool(Value x, Value indices, const Shape& sizes) {
+    return max_unpool(x, indices, each_axis(sizes));
+  }
 };
 
 #define WINDOW(n) \
@@ -288,6 +411,17 @@ ATEN_OP(Pool<2>::adaptive_locate,
         "adaptive_max_pool2d(Tensor self, int[2] output_size) -> (Tensor, Tensor)");
 ATEN_OP(Pool<3>::adaptive_locate,
         "adaptive_max_pool3d(Tensor self, int[3] output_size) -> (Tensor, Tensor)");
+#define FRACTIONAL_POOL(n)                                                   \
+  "fractional_max_pool" #n "d(Tensor self, int[" #n "] kernel_size, int[" #n \
+  "] output_size, "                                                          \
+  "Tensor random_samples) -> (Tensor, Tensor)"
+ATEN_OP(Pool<2>::fractional, FRACTIONAL_POOL(2));
+ATEN_OP(Pool<3>::fractional, FRACTIONAL_POOL(3));
+ATEN_OP(Pool<2>::unpool, "max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size)");
+ATEN_OP([](Value x, Value indices, const Shape& sizes, const Ints& /*stride*/,
+           const Ints& /*padding*/) { return Pool<3>::unpool(x, indices, sizes); },
+        "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, "
+        "int[3] padding)");
 
 }  // namespace
 

@@ -4,10 +4,13 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/indexing.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
+#include "ops/padding.h"
 #include "ops/promotion.h"
 #include "ops/random.h"
+#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/views.h"
@@ -159,17 +162,16 @@ std::vector<RecurrentCell> cells_of(const RecurrentCell& pattern, const Values& 
   return cells;
 }
 
-template <Kind kind, Value (*activation)(Value) = tanh>
-Values layers(Value x, const Values& initial, const Values& parameters, bool has_biases,
-              int64_t layer_count, double probability, bool train, bool bidirectional,
-              bool batch_first) {
-  require_rank(x, 3, "an input");
+// Gives the outputs, and then each part of the last state. Time is the first axis.
+Values run_layers(const RecurrentCell& pattern, Value x, OptionalValue lengths,
+                  const Values& initial, const Values& parameters, bool has_biases,
+                  int64_t layer_count, double probability, bool bidirectional) {
   if (layer_count < 1 || layer_count > std::ssize(parameters)) {
     fail("cannot make ", layer_count, " layers from ", parameters.size(), " weights and biases");
   }
   const int64_t directions = bidirectional ? 2 : 1;
-  const std::vector<RecurrentCell> cells = cells_of(
-      {.kind = kind, .candidate = activation}, parameters, has_biases, layer_count * directions);
+  const std::vector<RecurrentCell> cells =
+      cells_of(pattern, parameters, has_biases, layer_count * directions);
   std::vector<Values> states;  // by part of the state, then by cell
   for (const Value part : initial) {
     require_rank(part, 3, "a hidden state");
@@ -177,22 +179,33 @@ Values layers(Value x, const Values& initial, const Values& parameters, bool has
         unbind(conform(part, with_size(part.shape(), 0, std::ssize(cells)), "a hidden state"), 0));
   }
 
-  if (batch_first) x = transpose(x, 0, 1);
   for (int64_t first = 0; first < std::ssize(cells); first += directions) {
-    if (first > 0) x = dropout(x, probability, train);
+    if (first > 0) x = dropout(x, probability, probability != 0);
     Values outputs;
     for (int64_t cell = first; cell < first + directions; ++cell) {
       Values state;
       for (const Values& part : states) state.push_back(part[cell]);
-      const Recurrence run =
-          recur(cells[cell], x, state, cell == first ? Direction::forward : Direction::reverse);
+      const Recurrence run = recur(
+          cells[cell], x, state, cell == first ? Direction::forward : Direction::reverse, lengths);
       outputs.push_back(run.outputs);
       for (size_t part = 0; part < states.size(); ++part) states[part][cell] = run.state[part];
     }
     x = cat(outputs, 2);
   }
-  Values results = {batch_first ? transpose(x, 0, 1) : x};
+  Values results = {x};
   for (const Values& part : states) results.push_back(stack(part, 0));
+  return results;
+}
+
+template <Kind kind, Value (*activation)(Value) = tanh>
+Values layers(Value x, const Values& initial, const Values& parameters, bool has_biases,
+              int64_t layer_count, double probability, bool train, bool bidirectional,
+              bool batch_first) {
+  require_rank(x, 3, "an input");
+  Values results = run_layers({.kind = kind, .candidate = activation},
+                              batch_first ? transpose(x, 0, 1) : x, {}, initial, parameters,
+                              has_biases, layer_count, train ? probability : 0, bidirectional);
+  if (batch_first) results[0] = transpose(results[0], 0, 1);
   return results;
 }
 #define LAYERS(state)                                       \
@@ -203,6 +216,94 @@ ATEN_OP(layers<Kind::lstm>, "lstm" LAYERS("Tensor[]") " -> (Tensor, Tensor, Tens
 ATEN_OP(layers<Kind::gru>, "gru" LAYERS("Tensor") " -> (Tensor, Tensor)");
 ATEN_OP(layers<Kind::plain>, "rnn_tanh" LAYERS("Tensor") " -> (Tensor, Tensor)");
 ATEN_OP(layers<Kind::plain, relu>, "rnn_relu" LAYERS("Tensor") " -> (Tensor, Tensor)");
+
+// Packed sequences hold the rows of one step after another. The longest sequence comes first, and
+// `batch_sizes` tells how many reach each step.
+
+void require_descending(Value counts, const Expr& most, std::string_view name) {
+  require_rank(counts, 1, name);
+  if (!is_integer(counts.dtype())) fail("expected integers, but got ", to_string(counts.type()));
+  const auto message = [&] {
+    return concat("expected ", name, " in decreasing order, from at most ", to_string(most),
+                  " to at least 1");
+  };
+  require(counts.graph(), is_at_most(1, counts.size(0)), message);
+  require_all((counts >= 1) & (counts <= most), message);
+  require_all(slice(counts, 0, 1, {}) <= slice(counts, 0, {}, -1), message);
+}
+
+Values pack_sequences(Value x, Value lengths, bool batch_first) {
+  if (x.rank() < 2) fail("cannot pack ", to_string(x.type()), ": it needs two axes");
+  if (batch_first) x = transpose(x, 0, 1);
+  lengths = conform(lengths, {x.size(1)}, "sequence lengths");
+  require_descending(lengths, x.size(0), "sequence lengths");
+  const Expr longest = prims::bind(select(lengths, 0, 0), {.low = 0});
+  const Value is_within = unsqueeze(prims::iota(x.graph(), longest), 1) < lengths;
+  return {index(narrow(x, 0, 0, longest), {is_within}), sum(is_within, {1})};
+}
+ATEN_OP(
+    pack_sequences,
+    "_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)");
+
+struct PaddedSequences {
+  Value steps;      // [length, batch, ...]
+  Value is_within;  // [length, batch]
+};
+
+PaddedSequences unpack_sequences(Value data, Value batch_sizes, const Expr& batch,
+                                 const Scalar& fill) {
+  require_descending(batch_sizes, batch, "batch sizes");
+  require_all(eq(sum(batch_sizes), data.size(existing_axis(data, 0))), [&] {
+    return concat("the batch sizes do not add up to the rows of ", to_string(data.type()));
+  });
+  const Value sequence = prims::iota(data.graph(), batch);
+  const Value is_within = sequence < unsqueeze(batch_sizes, 1);
+  const Value rows = unsqueeze(cumsum(batch_sizes, 0) - batch_sizes, 1) + sequence;
+  const Value steps = take_axis(data, 0, where(is_within, rows, 0));
+  const Shape placed = join(is_within.shape(), Shape(data.rank() - 1, 1));
+  return {masked_fill(steps, ~reshape(is_within, placed), fill), is_within};
+}
+
+Values pad_packed_sequence(Value data, Value batch_sizes, bool batch_first, const Scalar& fill,
+                           const Expr& total_length) {
+  const Expr batch = prims::bind(select(batch_sizes, 0, 0), {.low = 0});
+  auto [steps, is_within] = unpack_sequences(data, batch_sizes, batch, fill);
+  const Expr length = select(is_less(0, total_length), total_length, steps.size(0));
+  require(data.graph(), is_at_most(steps.size(0), length), [&] {
+    return concat("the total length ", to_string(total_length), " is less than a sequence's");
+  });
+  Exprs amounts(2 * steps.rank());
+  amounts.back() = length - steps.size(0);
+  steps = pad(steps, amounts, "constant", fill);
+  return {batch_first ? transpose(steps, 0, 1) : steps, sum(is_within, {0})};
+}
+ATEN_OP(pad_packed_sequence,
+        "_pad_packed_sequence(Tensor data, Tensor batch_sizes, bool batch_first, "
+        "Scalar padding_value, int total_length) -> (Tensor, Tensor)");
+
+template <Kind kind, Value (*activation)(Value) = tanh>
+Values packed_layers(Value data, Value batch_sizes, const Values& initial, const Values& parameters,
+                     bool has_biases, int64_t layer_count, double probability, bool train,
+                     bool bidirectional) {
+  require_rank(data, 2, "packed data");
+  if (initial.empty()) fail("expected a hidden state");
+  require_rank(initial[0], 3, "a hidden state");
+  const auto [steps, is_within] = unpack_sequences(data, batch_sizes, initial[0].size(1), 0);
+  Values results =
+      run_layers({.kind = kind, .candidate = activation}, steps, sum(is_within, {0}), initial,
+                 parameters, has_biases, layer_count, train ? probability : 0, bidirectional);
+  results[0] = conform(index(results[0], {is_within}), {data.size(0), results[0].size(2)}, "rows");
+  return results;
+}
+#define PACKED_LAYERS(state)                                \
+  ".data(Tensor data, Tensor batch_sizes, " state           \
+  " hx, Tensor[] params, bool has_biases, int num_layers, " \
+  "float dropout, bool train, bool bidirectional)"
+ATEN_OP(packed_layers<Kind::lstm>, "lstm" PACKED_LAYERS("Tensor[]") " -> (Tensor, Tensor, Tensor)");
+ATEN_OP(packed_layers<Kind::gru>, "gru" PACKED_LAYERS("Tensor") " -> (Tensor, Tensor)");
+ATEN_OP(packed_layers<Kind::plain>, "rnn_tanh" PACKED_LAYERS("Tensor") " -> (Tensor, Tensor)");
+ATEN_OP(packed_layers<Kind::plain, relu>,
+        "rnn_relu" PACKED_LAYERS("Tensor") " -> (Tensor, Tensor)");
 
 }  // namespace
 

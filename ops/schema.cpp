@@ -102,8 +102,9 @@ std::vector<Parameter> parse_parameters(std::string_view text) {
 
 bool Parameter::is_hint() const {
   constexpr auto hints = std::to_array<std::string_view>(
-      {"copy", "cudnn_enable", "cudnn_enabled", "device", "generator", "implicit", "layout",
-       "memory_format", "non_blocking", "path", "pin_memory", "sparse", "sparse_grad"});
+      {"allow_tf32", "benchmark", "deterministic", "copy", "cudnn_enable", "cudnn_enabled",
+       "device", "generator", "implicit", "layout", "memory_format", "non_blocking", "path",
+       "pin_memory", "sparse", "sparse_grad"});
   return std::ranges::find(hints, name) != hints.end();
 }
 

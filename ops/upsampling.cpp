@@ -1,6 +1,8 @@
 #include "ops/upsampling.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "ir/builder.h"
 #include "ir/error.h"
@@ -9,8 +11,11 @@
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
+#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
+#include "ops/transcendental.h"
+#include "ops/views.h"
 
 namespace tensmith::ops {
 namespace {
@@ -29,9 +34,19 @@ struct Axis {
   Value targets() const { return ops::to(prims::iota(graph, to), real); }
   Value step() const { return scale > 0 ? number(1 / scale) : number(from) / number(to); }
 
+  Value corner_step() const { return number(min(to - 1, 1) * (from - 1)) / number(max(to - 1, 1)); }
+  Value keeps_size() const { return Scalar(is_equal(from, to)).to_tensor(graph, DType::boolean); }
+
+  // The number of sources under that many targets, rounded up.
+  Expr sources_under(int64_t targets, bool align_corners) const {
+    if (align_corners) return ceil_div(targets * (from - 1), max(to - 1, 1));
+    if (scale <= 0) return ceil_div(targets * from, to);
+    return Scalar(std::min(std::ceil(static_cast<double>(targets) / scale), 0x1p31)).integer();
+  }
+
   // Where each target's centre lies among the sources.
   Value centres(bool align_corners) const {
-    if (align_corners) return targets() * (number(from - 1) / number(max(to - 1, 1)));
+    if (align_corners) return targets() * corner_step();
     return ((targets() + 0.5) * step()) - 0.5;
   }
 
@@ -40,7 +55,8 @@ struct Axis {
   }
 };
 
-// Resizes the last axis first.
+// Only the last axis needs gathers, so it is resized while the others are smallest. Bytes are
+// rounded after each axis, so for them the order is PyTorch's, with the last axis first.
 Value resize(Value x, const Shape& sizes, const Scales& scales,
              absl::FunctionRef<Value(Value, const Axis&)> resample) {
   int64_t first = x.rank() - std::ssize(sizes);
@@ -48,7 +64,13 @@ Value resize(Value x, const Shape& sizes, const Scales& scales,
     fail("cannot resize ", to_string(x.type()), " to ", to_string(sizes));
   }
   DType real = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  Ints order;
   for (int64_t i = std::ssize(sizes) - 1; i >= 0; --i) {
+    const bool goes_first =
+        x.dtype() != DType::u8 && provably_less_equal(sizes[i], x.size(first + i));
+    order.insert(goes_first ? order.begin() : order.end(), i);
+  }
+  for (const int64_t i : order) {
     Axis axis = {x.graph(), first + i, x.size(first + i), sizes[i], scales.empty() ? 0 : scales[i],
                  real};
     require(x.graph(), is_at_most(1, min(axis.from, axis.to)), [&] {
@@ -88,23 +110,163 @@ Value nearest(Value x, const Shape& sizes, const Scales& scales, bool exact) {
   });
 }
 
-// Keys' cubic convolution kernel, with a = -0.75, at distances up to 1 and from 1 to 2.
-constexpr double cubic_a = -0.75;
-Value cubic_near(Value d) { return (((cubic_a + 2) * d - (cubic_a + 3)) * d * d) + 1; }
-Value cubic_far(Value d) { return cubic_a * (((d - 5) * d + 8) * d - 4); }
+enum class Filter : uint8_t { linear, cubic, lanczos };
 
-Value upsample_cubic(Value x, const Shape& sizes, bool align_corners, const Scales& scales) {
-  require_float(x, "interpolate");
-  return in_float(x, [&](Value x) {
-    return resize(x, sizes, scales, [&](Value x, const Axis& axis) {
-      Value centres = axis.centres(align_corners);
-      Value left = floor(centres);
-      Value t = along_axis(centres - left, axis.axis, x.rank());
-      return (axis.sample(x, left - 1) * cubic_far(t + 1)) +
-             (axis.sample(x, left) * cubic_near(t)) +
-             (axis.sample(x, left + 1) * cubic_near(1 - t)) +
-             (axis.sample(x, left + 2) * cubic_far(2 - t));
+// How many sources it reaches on each side.
+int64_t filter_radius(Filter filter) { return static_cast<int64_t>(filter) + 1; }
+
+Value filter_weight(Filter filter, Value offset, bool antialias) {
+  const Value distance = abs(offset);
+  if (filter == Filter::linear) return maximum(1 - distance, 0);
+  if (filter == Filter::cubic) return cubic_weight(distance, antialias ? -0.5 : -0.75);
+  const Value angle = distance * std::numbers::pi;
+  return where(eq(distance, 0), 1,
+               where(distance < 3, 3 * sin(angle) * sin(angle / 3) / square(angle), 0));
+}
+
+// Each target is a weighted sum of consecutive sources. Both tensors are [taps, targets].
+struct ResizeTaps {
+  Value sources, weights;
+};
+
+Value consecutive_sources(Value first, const Expr& count) {
+  return first + to(unsqueeze(prims::iota(first.graph(), count), 1), first.dtype());
+}
+
+// Sources beyond an edge stand for the one at the edge.
+ResizeTaps plain_taps(const Axis& axis, Filter filter, bool align_corners) {
+  const int64_t radius = filter_radius(filter);
+  Value centres = axis.centres(align_corners);
+  if (filter == Filter::linear)
+    centres = where(axis.keeps_size(), axis.targets(), maximum(centres, 0));
+  const Value left = minimum(floor(centres), axis.from - 1);
+  const Value sources = consecutive_sources(left + (1 - radius), 2 * radius);
+  return {sources, filter_weight(filter, sources - left - clamp(centres - left, 0, 1), false)};
+}
+
+// The filter is stretched to the size of a target, and cut off at the edges.
+ResizeTaps antialiased_taps(const Axis& axis, Filter filter, bool align_corners) {
+  const int64_t radius = filter_radius(filter);
+  const Value step = align_corners ? axis.corner_step() : axis.step();
+  const Value stretch = maximum(step, 1);
+  const Value centres = (axis.targets() + 0.5) * step;
+  const Value sources = consecutive_sources(
+      maximum(trunc(centres - stretch * radius + 0.5), 0),
+      min(max(axis.sources_under(2 * radius, align_corners), 2 * radius), axis.from));
+  const Value weights = where(sources < axis.from,
+                              filter_weight(filter, (sources - centres + 0.5) / stretch, true), 0);
+  const Value total = sum(weights, {0});
+  return {sources, weights / where(eq(total, 0), 1, total)};
+}
+
+// OpenCV's INTER_AREA: where no axis `grows`, each source counts by the part of the target that it
+// covers. Otherwise a target mixes at most two sources.
+ResizeTaps area_taps(const Axis& axis, Value grows) {
+  constexpr double kLeastOverlap = 1e-3;
+  const Value starts = axis.targets() * axis.step();
+  const Value ends = minimum(starts + axis.step(), axis.from);
+  const Value first = floor(starts);
+  const Value sources = consecutive_sources(first, max(axis.sources_under(1, false) + 1, 2));
+  const Value overlaps = minimum(ends, sources + 1) - maximum(starts, sources);
+  const Value scale = axis.scale > 0 ? axis.number(axis.scale) : axis.number(axis.to) / axis.from;
+  const Value beyond = axis.targets() + 1 - (first + 1) * scale;
+  const Value share = where((beyond > 0) & (first < axis.from - 1), beyond - floor(beyond), 0);
+  const Value mixed = where(eq(sources, first), 1 - share, where(eq(sources, first + 1), share, 0));
+  return {sources,
+          where(grows, mixed, where(overlaps > kLeastOverlap, overlaps / (ends - starts), 0))};
+}
+
+// The same sums, with the weights of the sources beyond an edge added to that of the edge.
+ResizeTaps within_edges(const Axis& axis, const ResizeTaps& taps) {
+  const Value clamped = clamp(taps.sources, 0, axis.from - 1);
+  const Value is_same = eq(unsqueeze(taps.sources, 1), clamped);
+  return {taps.sources, sum(where(is_same, taps.weights, 0), {1})};
+}
+
+Value over_targets(Value table, const Axis& axis, int64_t rank) {
+  return reshape(table, join(table.shape(), Shape(rank - axis.axis - 1, 1)));
+}
+
+// A source of weight 0 has no effect, even if it is not finite.
+Value sum_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
+  const Value weights = over_targets(to(taps.weights, x.dtype()), axis, x.rank());
+  return sum(where(eq(weights, 0), 0, axis.sample(x, taps.sources) * weights), {axis.axis});
+}
+
+// As in Pillow, the weights have as many binary places as let the largest fit in 16 bits.
+Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
+  constexpr int64_t kMostPlaces = 22;
+  const Value powers = to(pow(2, prims::iota(axis.graph, kMostPlaces + 1)), DType::f64);
+  const Value fits = reduce(Prim::amax, taps.weights, {}, false) * powers + 0.5 < 32768;
+  const Value one = reduce(Prim::amax, where(fits, powers, 1), {}, false);
+  const Value scaled = taps.weights * one;
+  const Value weights = to(scaled + where(scaled < 0, -0.5, 0.5), DType::i32);
+  const Value terms =
+      to(axis.sample(x, taps.sources), DType::i32) * over_targets(weights, axis, x.rank());
+  const Value sums = reduce(Prim::sum, terms, {axis.axis}, false) + to(one / 2, DType::i32);
+  const Value places = to(sum(fits) - 1, DType::i32);
+  return to(clamp(elementwise(Promotion::common, Prim::shift_right, {sums, places}), 0, 255),
+            DType::u8);
+}
+
+// An axis that keeps its size is copied, whatever the scale.
+Value resize_by_taps(Value input, const Shape& sizes, const Scales& scales, bool is_precise,
+                     absl::FunctionRef<ResizeTaps(const Axis&)> taps_of) {
+  const bool has_bytes = input.dtype() == DType::u8;
+  if (!has_bytes) require_float(input, "interpolate");
+  const Value resized = resize(widen(input), sizes, scales, [&](Value x, Axis axis) {
+    if (axis.from == axis.to) return x;
+    if (has_bytes || is_precise) axis.real = DType::f64;
+    ResizeTaps taps = taps_of(axis);
+    const Value is_first = eq(prims::positions(axis.graph, taps.weights.shape(), 0), 0);
+    if (!provably_different(axis.from, axis.to)) {
+      taps = {where(axis.keeps_size(), axis.targets(), taps.sources),
+              where(axis.keeps_size(), is_first, taps.weights)};
+    }
+    return has_bytes ? sum_byte_taps(x, axis, taps) : sum_taps(x, axis, taps);
+  });
+  return to(resized, input.dtype());
+}
+
+template <Filter filter>
+Value interpolate_plainly(Value input, const Shape& sizes, bool align_corners,
+                          const Scales& scales) {
+  if (input.dtype() == DType::u8 && sizes.size() == 2) {
+    return resize_by_taps(input, sizes, scales, true, [&](const Axis& axis) {
+      return within_edges(axis, plain_taps(axis, filter, align_corners));
     });
+  }
+  require_float(input, "interpolate");
+  const Value resized = resize(widen(input), sizes, scales, [&](Value x, const Axis& axis) {
+    if (filter == Filter::linear && axis.from == axis.to) return x;
+    const ResizeTaps taps = plain_taps(axis, filter, align_corners);
+    const auto term = [&](int64_t tap) {
+      const Value weights = along_axis(select(taps.weights, 0, tap), axis.axis, x.rank());
+      return axis.sample(x, select(taps.sources, 0, tap)) * weights;
+    };
+    Value total = term(0);
+    for (int64_t tap = 1; tap < 2 * filter_radius(filter); ++tap) total = total + term(tap);
+    return total;
+  });
+  return to(resized, input.dtype());
+}
+
+template <Filter filter>
+Value interpolate_antialiased(Value x, const Shape& sizes, bool align_corners,
+                              const Scales& scales) {
+  return resize_by_taps(x, sizes, scales, false, [&](const Axis& axis) {
+    return antialiased_taps(axis, filter, align_corners);
+  });
+}
+
+Value interpolate_by_area(Value x, const Shape& sizes, const Scales& scales) {
+  Expr grows = 0;
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    const bool is_scaled = !scales.empty() && scales[i] > 0;
+    grows = max(grows, is_scaled ? Expr(scales[i] > 1 ? 1 : 0) : is_less(x.size(2 + i), sizes[i]));
+  }
+  return resize_by_taps(x, sizes, scales, true, [&](const Axis& axis) {
+    return area_taps(axis, Scalar(grows).to_tensor(axis.graph, DType::boolean));
   });
 }
 
@@ -131,24 +293,76 @@ Shape output_sizes(Value x, const Shape& sizes, const Scales& scales) {
 }
 
 template <bool exact>
-Value nearest_by(Value x, const Shape& sizes, const Scales& scales) {
-  return nearest(x, output_sizes(x, sizes, scales), scales, exact);
+Value resize_nearest(Value x, const Shape& sizes, const Scales& scales) {
+  return nearest(x, sizes, scales, exact);
 }
-#define NEAREST ".vec(Tensor input, SymInt[]? output_size, float[]? scale_factors)"
-ATEN_OP(nearest_by<false>, "upsample_nearest1d" NEAREST, "upsample_nearest2d" NEAREST,
-        "upsample_nearest3d" NEAREST);
-ATEN_OP(nearest_by<true>, "_upsample_nearest_exact1d" NEAREST, "_upsample_nearest_exact2d" NEAREST,
-        "_upsample_nearest_exact3d" NEAREST);
 
-template <auto interpolate>
-Value interpolate_by(Value x, const Shape& sizes, bool align_corners, const Scales& scales) {
-  return interpolate(x, output_sizes(x, sizes, scales), align_corners, scales);
-}
-#define INTERPOLATED \
-  ".vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors)"
-ATEN_OP(interpolate_by<upsample_linear>, "upsample_linear1d" INTERPOLATED,
-        "upsample_bilinear2d" INTERPOLATED, "upsample_trilinear3d" INTERPOLATED);
-ATEN_OP(interpolate_by<upsample_cubic>, "upsample_bicubic2d" INTERPOLATED);
+// Each operator has two overloads. `.vec` takes either sizes or scales. The other takes the sizes,
+// and maybe a scale for each axis. The `Options` are `align_corners`, or nothing.
+template <auto function, class... Options>
+struct Resizing {
+  static Value by_either(Value x, const Shape& sizes, Options... options, const Scales& scales) {
+    return function(x, output_sizes(x, sizes, scales), options..., scales);
+  }
+
+  template <class... Scale>
+  static Value by_both(Value x, const Shape& sizes, Options... options, Scale... scales) {
+    return function(x, output_sizes(x, sizes, {}), options..., Scales{scales.value_or(0)...});
+  }
+};
+
+using OptionalScale = std::optional<double>;
+#define SCALES_1 "float? scales=None)"
+#define SCALES_2 "float? scales_h=None, float? scales_w=None)"
+#define SCALES_3 "float? scales_d=None, " SCALES_2
+#define SCALE_TYPES_1 OptionalScale
+#define SCALE_TYPES_2 OptionalScale, OptionalScale
+#define SCALE_TYPES_3 OptionalScale, OptionalScale, OptionalScale
+#define BY_EITHER(options) \
+  ".vec(Tensor input, SymInt[]? output_size, " options "float[]? scale_factors)"
+#define BY_BOTH(n, options) "(Tensor self, SymInt[" #n "] output_size, " options SCALES_##n
+#define ALIGN "bool align_corners, "
+
+using Nearest = Resizing<resize_nearest<false>>;
+ATEN_OP(Nearest::by_either, "upsample_nearest1d" BY_EITHER(""), "upsample_nearest2d" BY_EITHER(""),
+        "upsample_nearest3d" BY_EITHER(""));
+ATEN_OP(Nearest::by_both<SCALE_TYPES_1>, "upsample_nearest1d" BY_BOTH(1, ""));
+ATEN_OP(Nearest::by_both<SCALE_TYPES_2>, "upsample_nearest2d" BY_BOTH(2, ""));
+ATEN_OP(Nearest::by_both<SCALE_TYPES_3>, "upsample_nearest3d" BY_BOTH(3, ""));
+
+using NearestExact = Resizing<resize_nearest<true>>;
+ATEN_OP(NearestExact::by_either, "_upsample_nearest_exact1d" BY_EITHER(""),
+        "_upsample_nearest_exact2d" BY_EITHER(""), "_upsample_nearest_exact3d" BY_EITHER(""));
+ATEN_OP(NearestExact::by_both<SCALE_TYPES_1>, "_upsample_nearest_exact1d" BY_BOTH(1, ""));
+ATEN_OP(NearestExact::by_both<SCALE_TYPES_2>, "_upsample_nearest_exact2d" BY_BOTH(2, ""));
+ATEN_OP(NearestExact::by_both<SCALE_TYPES_3>, "_upsample_nearest_exact3d" BY_BOTH(3, ""));
+
+using LinearResizing = Resizing<upsample_linear, bool>;
+ATEN_OP(LinearResizing::by_either, "upsample_linear1d" BY_EITHER(ALIGN),
+        "upsample_bilinear2d" BY_EITHER(ALIGN), "upsample_trilinear3d" BY_EITHER(ALIGN));
+ATEN_OP(LinearResizing::by_both<SCALE_TYPES_1>, "upsample_linear1d" BY_BOTH(1, ALIGN));
+ATEN_OP(LinearResizing::by_both<SCALE_TYPES_2>, "upsample_bilinear2d" BY_BOTH(2, ALIGN));
+ATEN_OP(LinearResizing::by_both<SCALE_TYPES_3>, "upsample_trilinear3d" BY_BOTH(3, ALIGN));
+
+using CubicResizing = Resizing<interpolate_plainly<Filter::cubic>, bool>;
+ATEN_OP(CubicResizing::by_either, "upsample_bicubic2d" BY_EITHER(ALIGN));
+ATEN_OP(CubicResizing::by_both<SCALE_TYPES_2>, "upsample_bicubic2d" BY_BOTH(2, ALIGN));
+
+template <Filter filter>
+using Antialiased = Resizing<interpolate_antialiased<filter>, bool>;
+ATEN_OP(Antialiased<Filter::linear>::by_either, "_upsample_bilinear2d_aa" BY_EITHER(ALIGN));
+ATEN_OP(Antialiased<Filter::cubic>::by_either, "_upsample_bicubic2d_aa" BY_EITHER(ALIGN));
+ATEN_OP(Antialiased<Filter::lanczos>::by_either, "_upsample_lanczos2d_aa" BY_EITHER(ALIGN));
+ATEN_OP(Antialiased<Filter::linear>::by_both<SCALE_TYPES_2>,
+        "_upsample_bilinear2d_aa" BY_BOTH(2, ALIGN));
+ATEN_OP(Antialiased<Filter::cubic>::by_both<SCALE_TYPES_2>,
+        "_upsample_bicubic2d_aa" BY_BOTH(2, ALIGN));
+ATEN_OP(Antialiased<Filter::lanczos>::by_both<SCALE_TYPES_2>,
+        "_upsample_lanczos2d_aa" BY_BOTH(2, ALIGN));
+
+using AreaResizing = Resizing<interpolate_by_area>;
+ATEN_OP(AreaResizing::by_either, "_upsample_inter_area2d" BY_EITHER(""));
+ATEN_OP(AreaResizing::by_both<SCALE_TYPES_2>, "_upsample_inter_area2d" BY_BOTH(2, ""));
 
 }  // namespace
 
@@ -157,18 +371,13 @@ Value upsample_nearest(Value x, const Shape& sizes, const Scales& scales) {
 }
 
 Value upsample_linear(Value x, const Shape& sizes, bool align_corners, const Scales& scales) {
-  require_float(x, "interpolate");
-  return in_float(x, [&](Value x) {
-    return resize(x, sizes, scales, [&](Value x, const Axis& axis) {
-      // An axis that keeps its size is copied, whatever the scale.
-      if (axis.from == axis.to) return x;
-      Value same = Scalar(is_equal(axis.from, axis.to)).to_tensor(x.graph(), DType::boolean);
-      Value centres = where(same, axis.targets(), maximum(axis.centres(align_corners), 0));
-      Value left = floor(centres);
-      Value t = along_axis(centres - left, axis.axis, x.rank());
-      return (axis.sample(x, left) * (1 - t)) + (axis.sample(x, left + 1) * t);
-    });
-  });
+  return interpolate_plainly<Filter::linear>(x, sizes, align_corners, scales);
+}
+
+Value cubic_weight(Value distance, double a) {
+  const Value near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  const Value far = a * (((distance - 5) * distance + 8) * distance - 4);
+  return where(distance <= 1, near, where(distance >= 2, 0, far));
 }
 
 }  // namespace tensmith::ops

@@ -12,4 +12,7 @@ Value upsample_nearest(Value x, const Shape& sizes, const std::vector<double>& s
 Value upsample_linear(Value x, const Shape& sizes, bool align_corners,
                       const std::vector<double>& scales = {});
 
+// Keys' cubic convolution kernel, at distances that are not negative.
+Value cubic_weight(Value distance, double a = -0.75);
+
 }  // namespace tensmith::ops

@@ -5,7 +5,10 @@ set(artifact_sources ${shared_sources} api.cpp call.cpp checkpoint.cpp cpu_featu
 # A routine is linked only into the artifacts that call it.
 list(APPEND artifact_sources
   routines/complex_product.cpp
+  routines/nms.cpp
+  routines/fft.cpp
   routines/sort.cpp
+  routines/user_function.cpp
 )
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)

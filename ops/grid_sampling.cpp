@@ -1,0 +1,159 @@
+#include "ops/grid_sampling.h"
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ops/arithmetic.h"
+#include "ops/creation.h"
+#include "ops/derivatives.h"
+#include "ops/logic.h"
+#include "ops/promotion.h"
+#include "ops/reductions.h"
+#include "ops/registration.h"
+#include "ops/shapes.h"
+#include "ops/upsampling.h"
+#include "ops/views.h"
+
+namespace tensmith::ops {
+namespace {
+
+// Both are numbered as in ATen's schemas.
+enum class GridFilter : uint8_t { linear, nearest, cubic };
+enum class GridPadding : uint8_t { zeros, border, reflection };
+
+struct GridOptions {
+  GridFilter filter = GridFilter::linear;
+  GridPadding padding = GridPadding::zeros;
+  bool align_corners = false;
+  // PyTorch's kernel for volumes differs from that for images at points that are not finite.
+  bool is_volume = false;
+};
+
+// Brings coordinates into the axis, unless that has zeros around it. At the edges the derivative is
+// 0.
+Value fold_coordinates(Value at, const Expr& size, const GridOptions& options) {
+  if (options.padding == GridPadding::zeros) return at;
+  if (options.padding == GridPadding::reflection) {
+    const double low = options.align_corners ? 0 : -0.5;
+    const Expr period = 2 * (options.align_corners ? size - 1 : size);
+    const Value distance = where(at < low, low - at, at - low);
+    const Value phase = distance - trunc(distance / max(period, 1)) * period;
+    at = where(phase > period - phase, period - phase, phase) + low;
+  }
+  if (options.is_volume) return where(at <= 0, 0, where(at < size - 1, at, size - 1));
+  return where(at >= size - 1, size - 1, where(at > 0, at, 0));
+}
+
+// The pixels that each point reads on one axis, as [N, taps, points].
+struct GridTaps {
+  Value pixels;  // whole numbers, which may be outside the axis
+  Value weights;
+};
+
+GridTaps grid_taps(Value at, const Expr& size, const GridOptions& options) {
+  at = unsqueeze(at, 1);
+  if (options.filter == GridFilter::nearest) {
+    return {round(fold_coordinates(at, size, options)), full_like(at, 1)};
+  }
+  const bool is_cubic = options.filter == GridFilter::cubic;
+  const Value tap = to(unsqueeze(prims::iota(at.graph(), is_cubic ? 4 : 2), 1), at.dtype());
+  if (!is_cubic) at = fold_coordinates(at, size, options);
+  const Value left = floor(at);
+  const Value part = at - left;
+  if (!is_cubic) return {left + tap, where(eq(tap, 0), 1 - part, part)};
+  return {fold_coordinates(left + (tap - 1), size, options), cubic_weight(abs(part - (tap - 1)))};
+}
+
+// The places and weights of all taps are worked out once, for all channels. -1 is no place.
+Value sample_points(Value x, const Values& coordinates, const GridOptions& options) {
+  Graph& graph = x.graph();
+  const int64_t rank = std::ssize(coordinates);
+  const Value plane = flatten(x, 2);
+  require(graph, is_at_most(1, plane.size(2)),
+          [&] { return concat("cannot sample ", to_string(x.type()), ", which has no pixels"); });
+  const DType integers =
+      provably_less_equal(plane.size(2), highest(DType::i32).integer()) ? DType::i32 : DType::i64;
+  Value places = zeros(graph, {}, integers);
+  Value is_inside = full(graph, {}, true);
+  Value weights = ones(graph, {}, x.dtype());
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Expr size = x.size(2 + axis);
+    const GridTaps taps = grid_taps(coordinates[axis], size, options);
+    const Shape shape =
+        join(join({x.size(0), 1}, with_size(Shape(rank, 1), axis, taps.pixels.size(1))),
+             {taps.pixels.size(2)});
+    const Value pixels = prims::reshape(taps.pixels, shape);
+    const Value fits = (pixels >= 0) & (pixels < size);
+    is_inside = is_inside & fits;
+    places = places * size + to(where(fits, pixels, 0), integers);
+    weights = weights * prims::reshape(taps.weights, shape);
+  }
+  if (options.is_volume && options.filter == GridFilter::linear)
+    weights = where(is_inside, weights, 0);
+  const Shape shape = with_size(places.shape(), 1, x.size(1));
+  const bool has_outside = options.padding == GridPadding::zeros;
+  places = broadcast_to(has_outside ? where(is_inside, places, -1) : places, shape);
+  Value terms =
+      prims::gather(plane, {prims::positions(graph, shape, 0), prims::positions(graph, shape, 1),
+                            to(has_outside ? maximum(places, 0) : places, DType::i64)});
+  if (has_outside) terms = where(places < 0, 0, terms);
+  if (options.filter != GridFilter::nearest) terms = terms * weights;
+  return sum(terms, axis_range(2, 2 + rank));
+}
+
+// The grid is [N, points..., axes], with the last axis first, and spans the image from -1 to 1.
+Value grid_sample(Value x, Value grid, int64_t filter, int64_t padding, bool align_corners) {
+  require_float(x, "sample");
+  require_same_dtype(x, grid, "sample");
+  if (filter < 0 || filter > 2) fail("unknown interpolation mode ", filter);
+  if (padding < 0 || padding > 2) fail("unknown padding mode ", padding);
+  const int64_t rank = x.rank() - 2;
+  if ((rank != 2 && rank != 3) || grid.rank() != x.rank()) {
+    fail("cannot sample ", to_string(x.type()), " with the grid ", to_string(grid.type()),
+         ": both need four axes, or both five");
+  }
+  const Shape points = sizes_between(grid, 1, rank + 1);
+  grid = flatten(conform(widen(grid), join(join({x.size(0)}, points), {rank}), "a grid"), 1, rank);
+  Values coordinates;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Expr size = x.size(2 + axis);
+    const Value half = full(x.graph(), {}, align_corners ? size - 1 : size, grid.dtype()) * 0.5;
+    const Value at = (select(grid, 2, rank - 1 - axis) + 1) * half;
+    coordinates.push_back(align_corners ? at : at - 0.5);
+  }
+  const GridOptions options = {static_cast<GridFilter>(filter), static_cast<GridPadding>(padding),
+                               align_corners, rank == 3};
+  return prims::reshape(to(sample_points(widen(x), coordinates, options), x.dtype()),
+                        join(sizes_between(x, 0, 2), points));
+}
+#define GRID_SAMPLER \
+  "(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)"
+ATEN_OP(grid_sample, "grid_sampler" GRID_SAMPLER, "grid_sampler_2d" GRID_SAMPLER,
+        "grid_sampler_3d" GRID_SAMPLER, "_grid_sampler_2d_cpu_fallback" GRID_SAMPLER);
+
+// `theta` is [N, axes, axes + 1], and `shape` that of the images, [N, C, spatial...].
+Value affine_grid(Value theta, const Shape& shape, bool align_corners) {
+  require_float(theta, "make a grid from");
+  const int64_t rank = std::ssize(shape) - 2;
+  if (rank != 2 && rank != 3) fail("expected four or five sizes, but got ", to_string(shape));
+  Graph& graph = theta.graph();
+  require_sizes(graph, shape);
+  const Value matrix = prims::reshape(conform(widen(theta), {shape[0], rank, rank + 1}, "a theta"),
+                                      join(join({shape[0]}, Shape(rank, 1)), {rank, rank + 1}));
+  Value grid = select(matrix, -1, rank);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Expr size = shape[2 + axis];
+    const Value centres = to(2 * prims::iota(graph, size) - (size - 1), matrix.dtype()) /
+                          (align_corners ? max(size - 1, 1) : size);
+    grid = grid + along_axis(centres, 1 + axis, rank + 2) * select(matrix, -1, rank - 1 - axis);
+  }
+  return to(grid, theta.dtype());
+}
+ATEN_OP(affine_grid, "affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners)");
+
+}  // namespace
+
+Value sample_linearly(Value x, const Values& coordinates) {
+  return sample_points(x, coordinates, {});
+}
+
+}  // namespace tensmith::ops
