@@ -12,6 +12,7 @@ add_library(tensmith_operator_families OBJECT
   float_bits.cpp formulas.cpp inverse_functions.cpp special.cpp
   bessel.cpp distributions.cpp fourier.cpp gamma_functions.cpp orthogonal_polynomials.cpp
   spectrograms.cpp
+  contractions.cpp linear_systems.cpp matrices.cpp matrix_functions.cpp spectra.cpp
   upsampling.cpp
   attention_backends.cpp ctc_loss.cpp detection.cpp embedding_bags.cpp fake_quantization.cpp
   grid_sampling.cpp margin_losses.cpp views.cpp)

@@ -6,13 +6,14 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
-#include "ops/derivatives.h"
+#include "ops/formulas.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
-#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
+#include "ops/sorting.h"
 #include "ops/transcendental.h"
 #include "ops/views.h"
 
@@ -72,70 +73,108 @@ Value fraction(Value word, int bits, DType dtype) {
   return to(integer, compute_type(dtype)) * std::ldexp(1.0, -bits);
 }
 
-DType float_dtype(OptionalDType dtype) {
+DType random_float_type(OptionalDType dtype) {
   if (dtype && !is_float(*dtype)) fail("cannot draw random floats of type ", to_string(*dtype));
   return dtype.value_or(default_float);
 }
 
-void require_probability(double probability) {
-  if (!(probability >= 0 && probability <= 1)) {
-    fail("a probability must be between 0 and 1, but is ", probability);
-  }
+// Integers
+
+// The largest integer up to which the type holds them all.
+int64_t largest_exact_integer(DType dtype) {
+  if (is_complex(dtype)) fail("cannot draw integers of type ", to_string(dtype));
+  if (is_float(dtype)) return static_cast<int64_t>(2 / float_epsilon(dtype));
+  return highest(dtype == DType::u64 ? DType::i64 : dtype).integer().constant();
 }
 
-// The remainder of 64 bits: the bias is below the range over 2^64.
-Value randint(Graph& graph, const Expr& low, const Expr& high, const Shape& shape,
-              OptionalDType dtype) {
-  require(graph, is_less(low, high), [&] {
-    return concat("cannot draw integers from ", to_string(low), " to below ", to_string(high));
-  });
+// From `low` to `last` inclusive, as the remainder of 64 bits: the bias is below the range over
+// 2^64.
+Value random_integers(Graph& graph, const Expr& low, const Expr& last, const Shape& shape,
+                      DType dtype) {
+  const int64_t largest = largest_exact_integer(dtype);
+  if (!is_float(dtype) && dtype != DType::i64) {
+    require(graph, min(is_at_most(lowest(dtype).integer(), low), is_at_most(last, largest)), [&] {
+      return concat("the integers from ", to_string(low), " to ", to_string(last), " do not fit ",
+                    to_string(dtype));
+    });
+  }
   const auto as_bits = [&](const Expr& x) {
     return prims::convert(full(graph, shape, x, DType::i64), DType::u64);
   };
-  const Value offset = on_bits(Prim::fmod, joined(random_words(graph, shape)),
-                               on_bits(Prim::sub, as_bits(high), as_bits(low)));
-  return to(prims::convert(offset, DType::i64) + low, dtype.value_or(DType::i64));
+  const Value bits = joined(random_words(graph, shape));
+  const Value count = on_bits(Prim::add, on_bits(Prim::sub, as_bits(last), as_bits(low)), 1);
+  const Value offset = prims::apply(
+      Prim::where, {on_bits(Prim::eq, count, 0), bits, on_bits(Prim::fmod, bits, count)});
+  return to(prims::convert(offset, DType::i64) + low, dtype);
+}
+
+Value randint(Graph& graph, const Expr& low, const Expr& high, const Shape& shape,
+              OptionalDType dtype) {
+  const bool constants = low.is_constant() && high.is_constant();  // whose difference may overflow
+  require(graph, constants ? Expr(low.constant() < high.constant()) : is_less(low, high), [&] {
+    return concat("cannot draw integers from ", to_string(low), " to below ", to_string(high));
+  });
+  return random_integers(graph, low, high - 1, shape, dtype.value_or(DType::i64));
 }
 #define INTEGER_OPTIONS \
-  "*, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None"
-ATEN_OP(randint, "randint.low(SymInt low, SymInt high, SymInt[] size, " INTEGER_OPTIONS ")");
+  "ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None)"
+#define GENERATOR_OPTIONS                                                                       \
+  "*, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, " \
+  "bool? pin_memory=None"
+ATEN_OP(randint, "randint.low(SymInt low, SymInt high, SymInt[] size, *, " INTEGER_OPTIONS,
+        "randint.low_generator(SymInt low, SymInt high, SymInt[] size, *, "
+        "Generator? generator, " INTEGER_OPTIONS);
 ATEN_OP([](Graph& graph, const Expr& high, const Shape& shape,
            OptionalDType dtype) { return randint(graph, 0, high, shape, dtype); },
-        "randint(SymInt high, SymInt[] size, " INTEGER_OPTIONS ")");
+        "randint(SymInt high, SymInt[] size, *, " INTEGER_OPTIONS,
+        "randint.generator(SymInt high, SymInt[] size, *, Generator? generator, " INTEGER_OPTIONS);
 
-ATEN_OP(
-    [](Value probabilities) {
-      const DType dtype = probabilities.dtype();
-      return to(
-          rand(probabilities.graph(), probabilities.shape(), compute_type(dtype)) < probabilities,
-          dtype);
-    },
-    "bernoulli(Tensor self, *, Generator? generator=None)");
-ATEN_OP(
-    [](Value x, double probability) {
-      require_probability(probability);
-      return to(rand(x.graph(), x.shape()) < probability, x.dtype());
-    },
-    "bernoulli.p(Tensor self, float p, *, Generator? generator=None)");
-
-// Each class gets an exponential waiting time at its own rate, and the earliest wins.
-Value multinomial(Value weights, const Expr& count, bool replacement) {
-  require_float(weights, "sample from");
-  if (weights.rank() != 1 && weights.rank() != 2) {
-    fail("cannot sample from ", to_string(weights.type()), ": it needs one or two axes");
-  }
-  if (!replacement && count != 1) fail("cannot draw several samples without replacement");
-  const Value is_valid = all((weights >= 0) & isfinite(weights)) & all(any(weights > 0, Ints{-1}));
-  require(weights.graph(), prims::bind(is_valid, {0, 1}),
-          [] { return "cannot sample from weights that are negative, not finite, or all zero"; });
-  const Value rates = unsqueeze(widen(detach(weights)), -2);
-  const Shape shape = with_size(rates.shape(), rates.rank() - 2, count);
-  const Value times = -log1p(-rand(weights.graph(), shape, rates.dtype()));
-  return argmin(where(rates > 0, times / rates, infinity), -1);
+Value randint_like(Value x, const Expr& low, const Expr& high, OptionalDType dtype) {
+  return randint(x.graph(), low, high, x.shape(), dtype.value_or(x.dtype()));
 }
-ATEN_OP(multinomial,
-        "multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, "
-        "Generator? generator=None)");
+ATEN_OP(randint_like,
+        "randint_like.low_dtype(Tensor self, SymInt low, SymInt high, " TENSOR_OPTIONS MEMORY_FORMAT
+        ")",
+        "randint_like.low_generator_dtype(Tensor self, SymInt low, SymInt "
+        "high, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
+ATEN_OP([](Value x, const Expr& high,
+           OptionalDType dtype) { return randint_like(x, 0, high, dtype); },
+        "randint_like(Tensor self, SymInt high, " TENSOR_OPTIONS MEMORY_FORMAT ")",
+        "randint_like.generator(Tensor self, SymInt high, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
+ATEN_OP(
+    [](Value x, Value high, OptionalDType dtype) {
+      if (high.rank() != 0) fail("the bound of random integers cannot be ", to_string(high.type()));
+      return randint_like(x, 0, prims::bind(to(high, DType::i64), {}), dtype);
+    },
+    "randint_like.Tensor(Tensor self, Tensor high, " TENSOR_OPTIONS MEMORY_FORMAT ")",
+    "randint_like.Tensor_generator(Tensor self, Tensor high, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
+
+Value random_from(Value x, const Expr& low, const std::optional<Expr>& high) {
+  if (high) return randint_like(x, low, *high, {});
+  const int64_t last = largest_exact_integer(x.dtype());
+  if (low.bounds().low > last) fail("cannot draw ", to_string(x.dtype()), " from ", to_string(low));
+  return random_integers(x.graph(), low, last, x.shape(), x.dtype());
+}
+ATEN_OP(random_from, "random.from(Tensor self, int from, int? to, *, Generator? generator=None)");
+ATEN_OP([](Value x, const Expr& high) { return random_from(x, 0, high); },
+        "random.to(Tensor self, int to, *, Generator? generator=None)");
+ATEN_OP([](Value x) { return random_from(x, 0, {}); },
+        "random(Tensor self, *, Generator? generator=None)");
+
+// The order of keys of 64 bits, which all but never tie.
+Value randperm(Graph& graph, const Expr& count, OptionalDType given) {
+  const DType dtype = given.value_or(DType::i64);
+  if (dtype != DType::i64 && dtype != DType::u64) {
+    require(graph, is_at_most(count - 1, largest_exact_integer(dtype)), [&] {
+      return concat("a permutation of ", to_string(count), " does not fit ", to_string(dtype));
+    });
+  }
+  return to(argsort(prims::convert(joined(random_words(graph, {count})), DType::i64)), dtype);
+}
+ATEN_OP(randperm, "randperm(SymInt n, *, " INTEGER_OPTIONS,
+        "randperm.generator(SymInt n, *, Generator? generator, " INTEGER_OPTIONS);
+
+// Dropout
 
 enum class Unit : uint8_t { element, channel };
 enum class Fill : uint8_t { zero, alpha };
@@ -174,8 +213,27 @@ Values native_dropout(Value x, double probability, std::optional<bool> training)
   return {apply_dropout(x, mask, probability), mask};
 }
 ATEN_OP(native_dropout, "native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)");
+// This one takes the probability of keeping an element.
+ATEN_OP(
+    [](Value x, double probability) {
+      const Values results = native_dropout(x, 1 - probability, true);
+      return Values{results[0], to(results[1], DType::u8)};
+    },
+    "_fused_dropout(Tensor self, float p, Generator? generator=None) -> (Tensor, Tensor)");
+
+Value complex_draw(Value (*draw)(Graph&, const Shape&, OptionalDType), Graph& graph,
+                   const Shape& shape, DType dtype) {
+  const Value first = draw(graph, shape, real_type(dtype));
+  return complex(first, draw(graph, shape, real_type(dtype)));
+}
 
 }  // namespace
+
+void require_probability(double probability) {
+  if (!(probability >= 0 && probability <= 1)) {
+    fail("a probability must be between 0 and 1, but is ", probability);
+  }
+}
 
 Words threefry(const Words& key, const Words& counter) {
   constexpr int kRounds = 13;
@@ -201,27 +259,35 @@ Words threefry(const Words& key, const Words& counter) {
 
 // As many bits as the type's significand holds, so that nothing rounds up to 1.
 Value rand(Graph& graph, const Shape& shape, OptionalDType dtype) {
-  const DType result = float_dtype(dtype);
+  if (dtype && is_complex(*dtype)) return complex_draw(rand, graph, shape, *dtype);
+  const DType result = random_float_type(dtype);
   const Words words = random_words(graph, shape);
   if (result == DType::f64) return fraction(joined(words), 53, result);
   if (result == DType::f32) return fraction(words[0], 24, result);
   return to(fraction(words[0], result == DType::f16 ? 11 : 8, result), result);
 }
-ATEN_OP(rand, "rand(SymInt[] size, " TENSOR_OPTIONS ")");
+ATEN_OP(rand, "rand(SymInt[] size, " TENSOR_OPTIONS ")",
+        "rand.generator(SymInt[] size, " GENERATOR_OPTIONS ")");
 ATEN_OP([](Value x,
            OptionalDType dtype) { return rand(x.graph(), x.shape(), dtype.value_or(x.dtype())); },
-        "rand_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+        "rand_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")",
+        "rand_like.generator(Tensor self, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
 
 // The transform of Box and Muller.
 Value randn(Graph& graph, const Shape& shape, OptionalDType dtype) {
-  const DType result = float_dtype(dtype);
+  if (dtype && is_complex(*dtype)) {
+    return complex_draw(randn, graph, shape, *dtype) * (std::numbers::sqrt2 / 2);
+  }
+  const DType result = random_float_type(dtype);
   const Value radius = sqrt(-2.0 * log1p(-rand(graph, shape, compute_type(result))));
   return to(radius * cos(rand(graph, shape, radius.dtype()) * (2 * std::numbers::pi)), result);
 }
-ATEN_OP(randn, "randn(SymInt[] size, " TENSOR_OPTIONS ")");
+ATEN_OP(randn, "randn(SymInt[] size, " TENSOR_OPTIONS ")",
+        "randn.generator(SymInt[] size, " GENERATOR_OPTIONS ")");
 ATEN_OP([](Value x,
            OptionalDType dtype) { return randn(x.graph(), x.shape(), dtype.value_or(x.dtype())); },
-        "randn_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+        "randn_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")",
+        "randn_like.generator(Tensor self, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
 
 // Stored, so that a backward pass reads one byte for an element.
 Value dropout_mask(Graph& graph, const Shape& shape, const Operand& probability) {

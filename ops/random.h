@@ -16,6 +16,8 @@ Words threefry(const Words& key, const Words& counter);
 Value rand(Graph& graph, const Shape& shape, OptionalDType dtype = {});  // uniform in [0, 1)
 Value randn(Graph& graph, const Shape& shape, OptionalDType dtype = {});
 
+void require_probability(double probability);
+
 // True for the elements that a dropout keeps. The probability is that of dropping one.
 Value dropout_mask(Graph& graph, const Shape& shape, const Operand& probability);
 // Zeroes the other elements, and scales these up.

@@ -5,6 +5,7 @@ set(artifact_sources ${shared_sources} api.cpp call.cpp checkpoint.cpp cpu_featu
 # A routine is linked only into the artifacts that call it.
 list(APPEND artifact_sources
   routines/complex_product.cpp
+  routines/embedding_bags.cpp
   routines/nms.cpp
   routines/fft.cpp
   routines/sort.cpp
