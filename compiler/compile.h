@@ -37,6 +37,8 @@ struct CompileOptions {
   std::string train;
   std::vector<std::string> hyper;   // "NAME=VALUE": options of the optimizer, and gradient clipping
   std::vector<std::string> freeze;  // names of parameters that are not trained, with * and ?
+  // "OPERATOR=LIBRARY:FUNCTION": the C functions that compute a .pt2 model's custom operators.
+  std::vector<std::string> operators;
 };
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.

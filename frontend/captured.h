@@ -81,6 +81,11 @@ struct Guard {
   std::string message;
 };
 
+// A C function that computes an operator. The library is opened by that name when a call needs it.
+struct UserFunction {
+  std::string library, symbol;
+};
+
 // Which operator set the calls use, and so which lowering applies.
 enum class Dialect : uint8_t { aten, onnx };
 
@@ -97,6 +102,7 @@ struct Model {
   // The size symbols that options have fixed or bounded. The inputs and the guards already hold
   // the replacements; sizes inside the body are as the file states them.
   Substitution chosen_sizes;
+  std::map<std::string, UserFunction> user_functions;  // by target
 };
 
 // The bytes of a model file, and where it lies.

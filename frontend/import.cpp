@@ -1,5 +1,7 @@
 #include "frontend/import.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <string_view>
 
@@ -7,6 +9,7 @@
 #include "frontend/onnx/import.h"
 #include "frontend/pt2/reader.h"
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "ir/mapped_file.h"
 
 namespace tensmith {
@@ -56,6 +59,32 @@ captured::Model read_model(const captured::Source& source) {
     fail("cannot read ", source.name, ": it is ", *format, "; expected an ONNX or .pt2 model");
   }
   return onnx::read_model(source);
+}
+
+void choose_user_functions(captured::Model& model, const std::vector<std::string>& operators) {
+  for (const std::string& option : operators) {
+    const size_t equals = option.find('=');
+    const size_t colon = option.rfind(':');
+    if (equals == std::string::npos || colon == std::string::npos || colon <= equals + 1 ||
+        colon + 1 == option.size()) {
+      fail("expected OPERATOR=LIBRARY:FUNCTION, got '", option, "'");
+    }
+    std::string target = absl::StrReplaceAll(option.substr(0, equals), {{"::", "."}});
+    if (std::ranges::count(target, '.') == 1) target += ".default";
+    bool is_used = false;
+    captured::for_each_call(model.body,
+                            [&](const captured::Call& call) { is_used |= call.target == target; });
+    if (!is_used || model.dialect != captured::Dialect::aten)
+      fail(model.file_name, " does not call the PyTorch operator ", target);
+    model.user_functions[target] = {option.substr(equals + 1, colon - equals - 1),
+                                    option.substr(colon + 1)};
+  }
+}
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> targets = joined(aten::supported_targets(), onnx::supported_targets());
+  std::ranges::sort(targets);
+  return targets;
 }
 
 Graph lower(const captured::Model& model) {

@@ -25,6 +25,12 @@ struct SizeOptions {
 // Fixes or bounds the model's dynamic sizes.
 void choose_sizes(captured::Model& model, const SizeOptions& options);
 
+// Each is "OPERATOR=LIBRARY:FUNCTION", such as "mylib::scale=libops.so:scale".
+void choose_user_functions(captured::Model& model, const std::vector<std::string>& operators);
+
+// Every overload that can be lowered, sorted: "aten.add.Tensor", "onnx.Conv".
+std::vector<std::string> supported_operators();
+
 // Decomposes and functionalizes. Unsupported operators are listed all at once.
 Graph lower(const captured::Model& model);
 

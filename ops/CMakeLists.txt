@@ -8,7 +8,7 @@ add_library(tensmith_operator_families OBJECT
   logic.cpp losses.cpp movement.cpp normalization.cpp norms.cpp optimizers.cpp padding.cpp pooling.cpp
   products.cpp promotion.cpp random.cpp recurrent.cpp reductions.cpp transcendental.cpp
   complex.cpp complex_functions.cpp reference_primitives.cpp
-  histograms.cpp scans.cpp scatter_reduce.cpp searching.cpp sorting.cpp
+  compaction.cpp histograms.cpp scans.cpp scatter_reduce.cpp searching.cpp sorting.cpp
   float_bits.cpp formulas.cpp inverse_functions.cpp special.cpp
   bessel.cpp distributions.cpp fourier.cpp gamma_functions.cpp orthogonal_polynomials.cpp
   spectrograms.cpp

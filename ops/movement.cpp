@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
@@ -69,7 +70,8 @@ Value channel_shuffle(Value x, int64_t groups) {
   Shape grouped = {groups, floor_div(x.size(existing_axis(x, 1)), groups)};
   return flatten(transpose(unflatten(x, 1, grouped), 1, 2), 1, 2);
 }
-ATEN_OP(channel_shuffle, "channel_shuffle(Tensor self, SymInt groups)");
+ATEN_OP(channel_shuffle, "channel_shuffle(Tensor self, SymInt groups)",
+        "native_channel_shuffle(Tensor self, SymInt groups)");
 
 }  // namespace
 
@@ -106,7 +108,7 @@ Value stack(const Values& tensors, int64_t dim) {
   for (Value tensor : tensors) parts.push_back(unsqueeze(tensor, dim));
   return cat(parts, dim);
 }
-ATEN_OP(stack, "stack(Tensor[] tensors, int dim=0)");
+ATEN_OP(stack, "stack(Tensor[] tensors, int dim=0)", "_stack(Tensor[] tensors, int dim=0)");
 
 Value repeat(Value x, const Exprs& repeats) {
   if (std::ssize(repeats) < x.rank()) {
@@ -154,6 +156,19 @@ Value roll(Value x, const Exprs& shifts, const Ints& dims) {
   return x;
 }
 ATEN_OP(roll, "roll(Tensor self, SymInt[1] shifts, int[1] dims=[])");
+
+Value diag_embed(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
+  const int64_t axis = existing_axis(x, -1);
+  const Value zero = prims::constant(x.graph(), x.dtype(), int64_t{0});
+  const Exprs none(x.rank());
+  const Value columns = prims::pad(x, zero, with_size(none, axis, std::max<int64_t>(offset, 0)),
+                                   with_size(none, axis, std::max<int64_t>(-offset, 0)));
+  const Shape square(2, columns.size(axis));
+  const Value distance =
+      prims::positions(x.graph(), square, 1) - prims::positions(x.graph(), square, 0);
+  return movedim(where(eq(distance, offset), unsqueeze(columns, axis), zero), {-2, -1},
+                 {dim1, dim2});
+}
 
 Value copy(Value x, Value source) { return broadcast_to(to(source, x.dtype()), x.shape()); }
 ATEN_OP(copy, "copy(Tensor self, Tensor src, bool non_blocking=False)");

@@ -14,6 +14,8 @@ Value repeat(Value x, const Exprs& repeats);
 Value repeat_interleave(Value x, const Expr& repeats, std::optional<int64_t> dim);
 Value flip(Value x, const Ints& dims);
 Value roll(Value x, const Exprs& shifts, const Ints& dims);
+// The last axis as the diagonal of new matrices, which are zero elsewhere.
+Value diag_embed(Value x, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1);
 
 // Each gives `x` with the part that the view of the same name selects replaced by `source`.
 Value copy(Value x, Value source);

@@ -49,33 +49,33 @@ Expr wrap_position(const Expr& position, const Expr& size) {
 }
 
 Value identity(Value x) { return x; }
-ATEN_OP(detach, "detach(Tensor(a) self) -> Tensor(a)");
+ATEN_OP(detach, "detach(Tensor(a) self) -> Tensor(a)", "detach_copy(Tensor self)");
 ATEN_OP(identity, "alias(Tensor(a) self) -> Tensor(a)", "lift_fresh(Tensor(a) self) -> Tensor(a)",
         "positive(Tensor(a) self) -> Tensor(a)",
         "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
-        "clone(Tensor self, *" MEMORY_FORMAT ")", "lift_fresh_copy(Tensor self)");
+        "clone(Tensor self, *" MEMORY_FORMAT ")", "lift_fresh_copy(Tensor self)",
+        "lift(Tensor self)", "alias_copy(Tensor self)", "_lazy_clone(Tensor self)");
 
 Value reverse_axes(Value x) {
   Ints axes = axis_range(0, x.rank());
   std::ranges::reverse(axes);
   return permute(x, axes);
 }
-ATEN_OP(reverse_axes, "t(Tensor(a) self) -> Tensor(a)", "numpy_T(Tensor(a) self) -> Tensor(a)");
+ATEN_OP(reverse_axes, "numpy_T(Tensor(a) self) -> Tensor(a)");
 
-Values tensor_split(Value x, int64_t sections, int64_t dim) {
-  require_positive({sections}, "number of sections");
-  Expr size = x.size(existing_axis(x, dim));
-  Values parts;
-  Expr start = 0;
-  for (int64_t i = 0; i < sections; ++i) {
-    Expr length = ceil_div(size - i, sections);
-    parts.push_back(prims::slice_axis(x, existing_axis(x, dim), start, length));
-    start = start + length;
-  }
-  return parts;
+Value transpose_matrix(Value x) {
+  if (x.rank() > 2) fail("t() needs at most 2 axes, but got ", to_string(x.type()));
+  return reverse_axes(x);
 }
-ATEN_OP(tensor_split,
-        "tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]");
+ATEN_OP(transpose_matrix, "t(Tensor(a) self) -> Tensor(a)", "t_copy(Tensor self)");
+
+Value reshape_from_tensor(Value x, Value sizes) {
+  Shape shape;
+  for (Value size : unbind(sizes, 0))
+    shape.push_back(prims::bind(prims::convert(size, DType::i64), {.low = 0}));
+  return reshape(x, shape);
+}
+ATEN_OP(reshape_from_tensor, "_reshape_from_tensor(Tensor self, Tensor shape)");
 
 Values meshgrid(Values vectors, const std::string& indexing) {
   if (indexing != "ij" && indexing != "xy") {
@@ -107,10 +107,26 @@ Value reshape(Value x, const Shape& shape) {
 }
 ATEN_OP(reshape, "reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)",
         "view(Tensor(a) self, SymInt[] size) -> Tensor(a)",
-        "_unsafe_view(Tensor self, SymInt[] size)");
+        "_unsafe_view(Tensor self, SymInt[] size)", "view_copy(Tensor self, SymInt[] size)",
+        "_reshape_copy(Tensor self, SymInt[] size)");
+ATEN_OP([](Value x, const Shape& shape, const Exprs& /*strides*/) { return reshape(x, shape); },
+        "_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)",
+        "_reshape_alias_copy(Tensor self, SymInt[] size, SymInt[] stride)");
 ATEN_OP([](Value x, Value other) { return reshape(x, other.shape()); },
         "view_as(Tensor(a) self, Tensor other) -> Tensor(a)",
         "reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)");
+
+Value resize_storage(Value x, const Shape& shape) {
+  require_sizes(x.graph(), shape);
+  const Expr count = product(shape);
+  x = flatten(x);
+  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), int64_t{0}), {0},
+                 {max(count - x.size(0), 0)});
+  return prims::reshape(prims::slice_axis(x, 0, 0, count), shape);
+}
+ATEN_OP(resize_storage, "resize(Tensor self, SymInt[] size, *" MEMORY_FORMAT ")");
+ATEN_OP([](Value x, Value other) { return resize_storage(x, other.shape()); },
+        "resize_as(Tensor self, Tensor the_template, *" MEMORY_FORMAT ")");
 
 Value flatten(Value x, int64_t start_dim, int64_t end_dim) {
   int64_t begin = wrap_axis(start_dim, x.rank());
@@ -148,16 +164,18 @@ Value squeeze(Value x, const Ints& dims) {
   return prims::reshape(x, kept);
 }
 ATEN_OP(squeeze, "squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
-        "squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)");
+        "squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)",
+        "squeeze_copy.dim(Tensor self, int dim)", "squeeze_copy.dims(Tensor self, int[] dim)");
 
 Value squeeze_all(Value x) { return squeeze(x, axis_range(0, x.rank())); }
-ATEN_OP(squeeze_all, "squeeze(Tensor(a) self) -> Tensor(a)");
+ATEN_OP(squeeze_all, "squeeze(Tensor(a) self) -> Tensor(a)", "squeeze_copy(Tensor self)");
 
 Value unsqueeze(Value x, int64_t dim) {
   int64_t axis = wrap_axis(dim, x.rank() + 1);
   return prims::reshape(x, with_sizes(x, axis, axis, {1}));
 }
-ATEN_OP(unsqueeze, "unsqueeze(Tensor(a) self, int dim) -> Tensor(a)");
+ATEN_OP(unsqueeze, "unsqueeze(Tensor(a) self, int dim) -> Tensor(a)",
+        "unsqueeze_copy(Tensor self, int dim)");
 
 Value expand(Value x, const Shape& sizes) {
   Shape shape = sizes;
@@ -169,6 +187,7 @@ Value expand(Value x, const Shape& sizes) {
   return broadcast_to(x, shape);
 }
 ATEN_OP(expand, "expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
+        "expand_copy(Tensor self, SymInt[] size, *, bool implicit=False)",
         "broadcast_to(Tensor(a) self, SymInt[] size) -> Tensor(a)");
 ATEN_OP([](Value x, Value other) { return broadcast_to(x, other.shape()); },
         "expand_as(Tensor(a) self, Tensor other) -> Tensor(a)");
@@ -181,7 +200,8 @@ Value permute(Value x, const Ints& dims) {
   for (int64_t dim : dims) axes.push_back(wrap_axis(dim, x.rank()));
   return prims::transpose(x, axes);
 }
-ATEN_OP(permute, "permute(Tensor(a) self, int[] dims) -> Tensor(a)");
+ATEN_OP(permute, "permute(Tensor(a) self, int[] dims) -> Tensor(a)",
+        "permute_copy(Tensor self, int[] dims)");
 
 Value transpose(Value x, int64_t dim0, int64_t dim1) {
   int64_t first = wrap_axis(dim0, x.rank());
@@ -192,6 +212,7 @@ Value transpose(Value x, int64_t dim0, int64_t dim1) {
   return prims::transpose(x, axes);
 }
 ATEN_OP(transpose, "transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)",
+        "transpose_copy.int(Tensor self, int dim0, int dim1)",
         "swapaxes(Tensor(a) self, int axis0, int axis1) -> Tensor(a)",
         "swapdims(Tensor(a) self, int dim0, int dim1) -> Tensor(a)");
 ATEN_OP([](Value x) { return x.rank() == 0 ? x : transpose(x, -2, -1); },
@@ -233,7 +254,9 @@ Value slice(Value x, int64_t dim, const std::optional<Expr>& start, const std::o
 }
 ATEN_OP(slice,
         "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, "
-        "SymInt step=1) -> Tensor(a)");
+        "SymInt step=1) -> Tensor(a)",
+        "slice_copy.Tensor(Tensor self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt "
+        "step=1)");
 
 SliceRange narrow_range(Value x, int64_t dim, const Expr& start, const Expr& length) {
   Expr size = x.size(existing_axis(x, dim));
@@ -252,12 +275,19 @@ Value narrow(Value x, int64_t dim, const Expr& start, const Expr& length) {
   return prims::slice_axis(x, existing_axis(x, dim), narrow_range(x, dim, start, length).start,
                            length);
 }
-ATEN_OP(narrow, "narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)");
+ATEN_OP(narrow, "narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",
+        "narrow_copy(Tensor self, int dim, SymInt start, SymInt length)");
+ATEN_OP(
+    [](Value x, int64_t dim, Value start, const Expr& length) {
+      return narrow(x, dim, prims::bind(prims::convert(start, DType::i64), {}), length);
+    },
+    "narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)");
 
 Value select(Value x, int64_t dim, const Expr& index) {
   return squeeze(narrow(x, dim, index, 1), {dim});
 }
-ATEN_OP(select, "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)");
+ATEN_OP(select, "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)",
+        "select_copy.int(Tensor self, int dim, SymInt index)");
 
 // In the flattened matrix, a diagonal has a step of one more than a row.
 Value diagonal(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
@@ -274,7 +304,9 @@ Value diagonal(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
   }
   return prims::gather(x, indices);
 }
-ATEN_OP(diagonal, "diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)");
+ATEN_OP(diagonal, "diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)",
+        "diagonal_copy(Tensor self, int offset=0, int dim1=0, int dim2=1)",
+        "linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)");
 
 Value unfold(Value x, int64_t dim, const Expr& size, int64_t step) {
   require_positive({step}, "step");
@@ -288,7 +320,8 @@ Value unfold(Value x, int64_t dim, const Expr& size, int64_t step) {
   Shape shape = with_size(x.shape(), axis, floor_div(x.size(axis), step) + 1);
   return prims::full(x.graph(), {x.dtype(), join(shape, {0})}, int64_t{0});
 }
-ATEN_OP(unfold, "unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)");
+ATEN_OP(unfold, "unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)",
+        "unfold_copy(Tensor self, int dimension, int size, int step)");
 
 Values split(Value x, const Expr& size, int64_t dim) {
   int64_t axis = existing_axis(x, dim);
@@ -301,7 +334,9 @@ Values split(Value x, const Expr& size, int64_t dim) {
   }
   return pieces(x, axis, size, count.constant());
 }
-ATEN_OP(split, "split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]");
+ATEN_OP(split, "split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
+        "split_copy.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]",
+        "unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]");
 
 Values split_with_sizes(Value x, const Exprs& sizes, int64_t dim) {
   int64_t axis = existing_axis(x, dim);
@@ -320,6 +355,8 @@ Values split_with_sizes(Value x, const Exprs& sizes, int64_t dim) {
 }
 ATEN_OP(split_with_sizes,
         "split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) -> Tensor(a)[]",
+        "split_with_sizes_copy(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
+        "unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
         "split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]");
 
 // A short axis gives fewer chunks. Their number is static, so a symbolic axis must give them all.
@@ -335,7 +372,8 @@ Values chunk(Value x, int64_t chunks, int64_t dim) {
   });
   return pieces(x, axis, size, chunks);
 }
-ATEN_OP(chunk, "chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]");
+ATEN_OP(chunk, "chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
+        "unsafe_chunk(Tensor self, int chunks, int dim=0) -> Tensor[]");
 
 Values unbind(Value x, int64_t dim) {
   Expr count = x.size(existing_axis(x, dim));
@@ -347,6 +385,7 @@ Values unbind(Value x, int64_t dim) {
   for (int64_t i = 0; i < count.constant(); ++i) parts.push_back(select(x, dim, i));
   return parts;
 }
-ATEN_OP(unbind, "unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]");
+ATEN_OP(unbind, "unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]",
+        "unbind_copy.int(Tensor self, int dim=0) -> Tensor[]");
 
 }  // namespace tensmith::ops

@@ -8,6 +8,8 @@
 namespace tensmith::ops {
 
 Value reshape(Value x, const Shape& shape);  // one size may be -1
+// The leading elements in row-major order, and zeros where there are too few.
+Value resize_storage(Value x, const Shape& shape);
 Value flatten(Value x, int64_t start_dim = 0, int64_t end_dim = -1);
 Value unflatten(Value x, int64_t dim, const Shape& sizes);
 Value squeeze(Value x, const Ints& dims);  // leaves an axis alone unless its size is 1

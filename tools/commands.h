@@ -28,6 +28,13 @@ struct OptCommand {
   void run() const;
 };
 
+struct OpsCommand {
+  bool json = false;
+  bool markdown = false;
+
+  void run() const;
+};
+
 struct InspectCommand {
   std::string library;
   bool json = false;

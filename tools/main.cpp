@@ -73,6 +73,8 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->needs("--train");
+  add_assignments(app, "--operator", options.operators, "NAME=LIBRARY:FUNCTION", "",
+                  "Call this C function for a custom PyTorch operator");
   app.add_option_function<std::string>(
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")
@@ -204,13 +206,23 @@ void add_opt(CLI::App& parent) {
   add_model_options(app, command.options);
 }
 
+void add_ops(CLI::App& parent) {
+  auto [app, command] = add_command<OpsCommand>(
+      parent, "ops", "List the operators that tensmith compiles",
+      "The in-place, out= and _foreach_ forms of a PyTorch operator come with it.");
+  CLI::Option* json =
+      app.add_flag("--json", command.json, "Print each operator's overloads as JSON");
+  app.add_flag("--markdown", command.markdown, "Print the manual's coverage page")->excludes(json);
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles PyTorch and ONNX models to fast, self-contained shared libraries.",
                "tensmith");
   app.set_version_flag("--version", "tensmith " TENSMITH_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->label("REQUIRED", "(required)");
-  for (const auto add : {add_compile, add_run, add_inspect, add_bench, add_profile, add_opt})
+  for (const auto add :
+       {add_compile, add_run, add_inspect, add_bench, add_profile, add_opt, add_ops})
     add(app);
   app.footer(
       "`tensmith SUBCOMMAND --help` lists a subcommand's flags.\n"

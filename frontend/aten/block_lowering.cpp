@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include "frontend/aten/autocast.h"
+#include "frontend/aten/backward.h"
 #include "frontend/aten/strides.h"
+#include "frontend/aten/user_functions.h"
 #include "ir/builder.h"
+#include "ir/lists.h"
 #include "ops/hidden_writes.h"
 #include "ops/registration.h"
 
@@ -19,6 +23,16 @@ int64_t count_tensors(const ops::Arguments& arguments) {
     }
   }
   return count;
+}
+
+void note_reads(const captured::Argument::List& arguments,
+                absl::flat_hash_set<std::string>& names) {
+  for (const captured::Argument& argument : arguments) {
+    if (const auto* name = std::get_if<captured::Reference>(&argument.value))
+      names.insert(name->name);
+    if (const auto* list = std::get_if<captured::Argument::List>(&argument.value))
+      note_reads(*list, names);
+  }
 }
 
 // `arguments` has one for each parameter.
@@ -57,16 +71,42 @@ BlockLowering::BlockLowering(const captured::Model& model, const captured::Block
                              Graph& graph, Tensors& tensors)
     : model_(model), block_(block), graph_(graph), tensors_(tensors) {
   names_.open();
+  note_reads(block.results, read_names_);
+  for (const Call& call : block.calls) {
+    note_reads(call.arguments, read_names_);
+    for (const auto& [name, given] : call.keywords) note_reads({given}, read_names_);
+  }
 }
 
 bool BlockLowering::is_supported(const Call& call) {
-  return find_intrinsic(call.target) != nullptr || is_number_function(call.target) ||
-         !find_variant(call).overloads.empty();
+  return intrinsics().contains(call.target) || is_number_function(call.target) ||
+         call.target.starts_with(kFunctorch) || is_derived_backward(call.target) ||
+         !find_variant(call).overloads.empty() || !for_each_variant(call).overloads.empty();
+}
+
+std::vector<std::string> BlockLowering::supported_targets() {
+  std::vector<std::string> targets;
+  for (const ops::Operator* op : ops::all_operators()) targets.push_back(op->schema.target());
+  for (const ops::Schema* schema : derived_backward_schemas()) targets.push_back(schema->target());
+  for (const auto& [target, lowering] : intrinsics()) targets.push_back(target);
+  return targets;
 }
 
 Meanings BlockLowering::run() {
-  for (const Call& call : block_.calls) lower_at(graph_, model_, call, [&] { lower_call(call); });
+  lower_calls(block_.calls);
   return meanings({block_.results});
+}
+
+void BlockLowering::lower_calls(std::span<const Call> calls) {
+  for (size_t next = 0; next < calls.size();) {
+    lower_at(graph_, model_, calls[next], [&] {
+      if (calls[next].target.starts_with(kFunctorch)) {
+        next += lower_vmap(calls.subspan(next));
+      } else {
+        lower_call(calls[next++]);
+      }
+    });
+  }
 }
 
 void BlockLowering::define(const std::string& name, Meaning meaning) {
@@ -90,12 +130,21 @@ void BlockLowering::define_results(const Call& call, const Meanings& results) {
   for (size_t i = 0; i < results.size(); ++i) define(call.results[i], results[i]);
 }
 
+Tensor BlockLowering::add_result(const Call& call, size_t position, Value value) {
+  const auto recorded =
+      block_.layouts.find(position < call.results.size() ? call.results[position] : "");
+  return tensors_.add_base(value, recorded == block_.layouts.end() ? nullptr : &recorded->second,
+                           Tensors::Access::writable);
+}
+
 // The capture recorded what PyTorch computed, so a decomposition that disagrees cannot go unseen.
+// Of the results that nothing reads, such as saved statistics, the record may differ from eager
+// mode.
 void BlockLowering::check_type(const std::string& name, Value value) const {
   const auto entry = block_.layouts.find(name);
-  if (entry == block_.layouts.end()) return;
+  if (entry == block_.layouts.end() || !read_names_.contains(name)) return;
   const captured::Layout& recorded = entry->second;
-  if (!recorded.dtype) fail("the tensor '", name, "' has an unsupported type or layout");
+  if (!recorded.dtype) fail("the tensor '", name, "' is sparse, or of an unsupported type");
   const auto agrees = [](const Expr& a, const Expr& b) {
     return !a.is_constant() || !b.is_constant() || a == b;
   };
@@ -179,6 +228,7 @@ const captured::Layout& BlockLowering::layout(const Argument& argument) const {
 ops::Argument BlockLowering::box(const Argument& argument) {
   if (const auto* text = std::get_if<std::string>(&argument.value)) return {*text};
   if (const auto* dtype = std::get_if<DType>(&argument.value)) return {*dtype};
+  if (const auto* number = std::get_if<std::complex<double>>(&argument.value)) return {*number};
   if (const auto* list = std::get_if<Argument::List>(&argument.value)) {
     ops::Argument::List boxed;
     boxed.reserve(list->size());
@@ -192,8 +242,16 @@ ops::Argument BlockLowering::box(const Argument& argument) {
 }
 
 void BlockLowering::lower_call(const Call& call) {
-  if (const Intrinsic intrinsic = find_intrinsic(call.target)) {
-    (this->*intrinsic)(call);
+  if (const auto user = model_.user_functions.find(call.target);
+      user != model_.user_functions.end()) {
+    lower_user_function(call, user->second);
+  } else if (const auto intrinsic = intrinsics().find(call.target);
+             intrinsic != intrinsics().end()) {
+    (this->*intrinsic->second)(call);
+  } else if (is_derived_backward(call.target)) {
+    lower_backward(call);
+  } else if (call.target.starts_with(kForEach)) {
+    lower_for_each(call);
   } else if (is_number_function(call.target)) {
     std::vector<Number> operands;
     operands.reserve(call.arguments.size());
@@ -204,15 +262,78 @@ void BlockLowering::lower_call(const Call& call) {
   }
 }
 
-void BlockLowering::lower_operator(const Call& call) {
-  const Variant variant = find_variant(call);
+std::pair<ops::Arguments, ops::Keywords> BlockLowering::box_all(
+    const Call& call, const std::vector<std::string>& left_out) {
   ops::Arguments positional;
   positional.reserve(call.arguments.size());
   for (const Argument& given : call.arguments) positional.push_back(box(given));
   ops::Keywords keywords;
   for (const auto& [name, given] : call.keywords) {
-    if (std::ranges::find(variant.outs, name) == variant.outs.end()) keywords[name] = box(given);
+    if (std::ranges::count(left_out, name) == 0) keywords[name] = box(given);
   }
+  return {std::move(positional), std::move(keywords)};
+}
+
+// The operator of the same name, on each position of the lists.
+void BlockLowering::lower_for_each(const Call& call) {
+  const Variant variant = for_each_variant(call);
+  const Argument::List targets = elements(argument(call, 0, "self"));
+  const auto [lists, keywords] = box_all(call);
+  Meanings results;
+  for (size_t i = 0; i < std::max(targets.size(), call.results.size()); ++i) {
+    const Value result = call_for_position(graph_, variant, lists, keywords, i);
+    if (variant.is_in_place) tensors_.write(tensor(targets.at(i)), result);
+    results.emplace_back(variant.is_in_place ? tensor(targets[i]) : add_result(call, i, result));
+  }
+  if (!variant.is_in_place || call.results.size() == results.size()) define_results(call, results);
+}
+
+void BlockLowering::lower_backward(const Call& call) {
+  auto [positional, keywords] = box_all(call);
+  const ops::Tangents gradients =
+      call_derived_backward(graph_, call.target, std::move(positional), keywords);
+  Meanings results;
+  for (const ops::OptionalValue& gradient : gradients) {
+    results.push_back(gradient ? Meaning(add_result(call, results.size(), *gradient)) : Meaning());
+  }
+  define_results(call, results);
+}
+
+// The capture has recorded the results' sizes, in terms of those of the arguments.
+void BlockLowering::lower_user_function(const Call& call, const captured::UserFunction& function) {
+  captured::Layout recorded;
+  Shape actual;
+  Argument::List given = call.arguments;
+  for (const auto& [name, keyword] : call.keywords) given.push_back(keyword);
+  ops::Arguments arguments;
+  for (const Argument& one : given) {
+    arguments.push_back(box(one));
+    for (const Argument& element : elements(one)) {
+      const ops::Argument boxed = box(element);
+      const auto* value = std::get_if<Value>(&boxed.value);
+      if (value == nullptr || value->rank() == 0) continue;
+      recorded.sizes = joined(recorded.sizes, layout(element).sizes);
+      actual = joined(actual, value->shape());
+    }
+  }
+  std::vector<Type> types;
+  for (const std::string& name : call.results) {
+    const auto entry = block_.layouts.find(name);
+    if (entry == block_.layouts.end() || !entry->second.dtype) {
+      fail(call.target,
+           " must give only dense tensors to be a C function, and write to no argument");
+    }
+    types.push_back({*entry->second.dtype, entry->second.sizes});
+    for (Expr& size : types.back().shape) size = in_actual_sizes(size, recorded, actual);
+  }
+  const Values values = call_user_function(graph_, function, arguments, types);
+  for (size_t i = 0; i < values.size(); ++i) define_tensor(call.results[i], values[i]);
+}
+
+void BlockLowering::lower_operator(const Call& call) {
+  const Variant variant = find_variant(call);
+  auto [positional, keywords] = box_all(call, variant.outs);
+  keywords.insert(variant.implied.begin(), variant.implied.end());
   Argument::List targets;
   if (variant.is_in_place) targets = elements(argument(call, 0, "self"));
   for (const std::string& out : variant.outs) targets.push_back(call.keywords.at(out));
@@ -223,11 +344,19 @@ void BlockLowering::lower_operator(const Call& call) {
                         keywords);
   }
   ops::Arguments arguments = op.schema.bind(std::move(positional), keywords);
+  if (autocast_ && targets.empty() && !call.results.empty() &&
+      block_.layouts.contains(call.results[0])) {
+    apply_autocast(op.schema, *autocast_, layout(call.results[0]).dtype, arguments);
+  }
   for (const auto& [position, value] : ops::take_hidden_writes(graph_, op.schema, arguments)) {
     const std::string& name = op.schema.parameters[position].name;
     tensors_.write(tensor(argument(call, position, name.c_str())), value);
   }
   const Values results = call_bound(op, graph_, arguments);
+  if (op.schema.results.size() == 1 && op.schema.results[0].type == "bool") {
+    define_results(call, {item(results[0], {})});
+    return;
+  }
   const Aliasing aliasing = aliasing_of(op.schema, arguments);
   // An in-place view, such as `unsqueeze_`, changes no element.
   if (!targets.empty() && aliasing != Aliasing::view) {
@@ -252,8 +381,16 @@ void BlockLowering::lower_operator(const Call& call) {
   };
   for (size_t i = 0; i < results.size(); ++i) {
     Value result = results[i];
-    if (result.dtype() == DType::f64 && std::ranges::any_of(call.arguments, is_runtime_float)) {
-      result = prims::convert(result, layout(call.results[i]).dtype.value_or(DType::f64));
+    if (real_type(result.dtype()) == DType::f64 &&
+        std::ranges::any_of(call.arguments, is_runtime_float)) {
+      result = prims::convert(result, layout(call.results[i]).dtype.value_or(result.dtype()));
+    }
+    // PyTorch records a wrong rank for the values if `dim` is -1.
+    if (call.target == "aten.unique_consecutive.default" && i == 0 &&
+        read_names_.contains(call.results[i]) &&
+        std::ssize(layout(call.results[i]).sizes) != result.rank()) {
+      names_.define(call.results[i], tensors_.add_base(result, nullptr, Tensors::Access::writable));
+      continue;
     }
     define_tensor(call.results[i], result);
   }
@@ -274,10 +411,14 @@ void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,
     const Argument& source = list != nullptr ? list->at(i) : given;
     const Tensor parent = tensor(source);
     if (is_in_place) tensors_.require_restridable(parent, results[i]);
-    if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
-                                       is_reshaped_view(layout(source), layout(name)))) {
-      define(name,
-             tensors_.add_view(parent, operator_view(op, arguments, position, i), results[i]));
+    const bool is_lazy = tensors_.is_lazy(parent);
+    if (is_lazy && resolves(op.schema, results[i].dtype())) {
+      define_tensor(name, results[i]);
+    } else if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
+                                              is_reshaped_view(layout(source), layout(name)))) {
+      View view = operator_view(op, arguments, position, i);
+      view.is_lazy = is_lazy_view(op.schema, results[i].dtype(), is_lazy);
+      define(name, tensors_.add_view(parent, std::move(view), results[i]));
     } else if ((aliasing == Aliasing::same_if_layout_is &&
                 is_same_layout(layout(source), layout(name))) ||
                (aliasing == Aliasing::same_if_value_is && results[i] == tensors_.read(parent))) {

@@ -1,8 +1,12 @@
 // Lowers the calls of one block. Calls to registered operators are in block_lowering.cpp; the calls
-// that the front end itself gives meaning to, such as sizes and control flow, are in
-// intrinsics.cpp.
+// that the front end itself gives meaning to, are in intrinsics.cpp and higher_order.cpp.
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
+
+#include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,6 +22,9 @@ namespace tensmith::aten {
 using Meaning = std::variant<std::monostate, Tensor, Number>;
 using Meanings = std::vector<Meaning>;
 
+// PyTorch leaves `torch.vmap` in the graph as calls with this prefix.
+inline constexpr std::string_view kFunctorch = "torch._functorch.predispatch.";
+
 // An ATen block uses no names but its own; an inner one gets all that it needs as arguments.
 class BlockLowering {
  public:
@@ -25,6 +32,7 @@ class BlockLowering {
                 Tensors& tensors);
 
   static bool is_supported(const captured::Call& call);
+  static std::vector<std::string> supported_targets();  // but for the in-place and out= forms
 
   void define(const std::string& name, Meaning meaning);
   Tensor define_tensor(const std::string& name, Value value,
@@ -51,36 +59,57 @@ class BlockLowering {
   const captured::Layout& layout(const std::string& name) const;
   const captured::Layout& layout(const Argument& argument) const;
   void define_results(const Call& call, const Meanings& results);
+  Tensor add_result(const Call& call, size_t position, Value value);  // with memory of its own
   void check_type(const std::string& name, Value value) const;
 
+  void lower_calls(std::span<const Call> calls);
   void lower_call(const Call& call);
   void lower_operator(const Call& call);
+  void lower_for_each(const Call& call);
+  void lower_backward(const Call& call);
+  void lower_user_function(const Call& call, const captured::UserFunction& function);
   ops::Argument box(const Argument& argument);
+  std::pair<ops::Arguments, ops::Keywords> box_all(const Call& call,
+                                                   const std::vector<std::string>& left_out = {});
   void define_aliases(const Call& call, const ops::Operator& op, const ops::Arguments& arguments,
                       Aliasing aliasing, bool is_in_place, const Values& results);
   void write_results(const Call& call, const Argument::List& targets, const Values& results);
 
-  static Intrinsic find_intrinsic(const std::string& target);
+  static const std::map<std::string, Intrinsic>& intrinsics();
   void lower_size(const Call& call);
   void lower_element_count(const Call& call);
   void lower_stride(const Call& call);
   void lower_offset(const Call& call);
+  void lower_contiguity(const Call& call);
+
   void lower_item(const Call& call);
   void lower_assertion(const Call& call);
   void lower_range_constraint(const Call& call);
   void lower_metadata_assertion(const Call& call);
   void lower_as_strided(const Call& call);
+  void lower_as_strided_scatter(const Call& call);
+  void lower_resize(const Call& call);
+  Tensor add_view_of_base(const Argument& self, View view);
+  View restrided(const Argument& self, Shape sizes, Exprs strides, const Argument& given);
+
   void lower_cond(const Call& call);
   void lower_while_loop(const Call& call);
   void lower_scan(const Call& call);
+  void lower_map(const Call& call);
+  void lower_associative_scan(const Call& call);
+  // From the call that opens a `torch.vmap` to the one that closes it. Gives their number.
+  size_t lower_vmap(std::span<const Call> calls);
+  void lower_subgraph(const Call& call);
   void lower_grad_mode(const Call& call);
   void lower_autocast(const Call& call);
 
-  // Lowers the block at that position in place, with the later arguments as its own.
-  void inline_block(const Call& call, size_t position);
+  // Lowers the block at that position in place, on those arguments.
+  void inline_block(const Call& call, size_t position, const Argument::List& given);
   // The arguments of a control-flow region, which it may not write to.
   using Frozen = std::variant<Value, Number>;
   std::vector<Frozen> freeze(const Argument& list);
+  std::vector<Type> types_of_chosen_branch(const Call& call, Value predicate,
+                                           const std::vector<Frozen>& operands);
   Values read_all(const Argument& list);
   // Lowers a block into the open region. Its arguments are the region's, and then `others`.
   Values lower_region(const Argument& block, const Values& arguments,
@@ -92,6 +121,8 @@ class BlockLowering {
   Graph& graph_;
   Tensors& tensors_;
   Scopes<Meaning> names_;
+  absl::flat_hash_set<std::string> read_names_;
+  std::optional<DType> autocast_;  // the lower precision, inside an enabled autocast region
 };
 
 }  // namespace tensmith::aten

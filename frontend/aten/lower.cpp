@@ -108,8 +108,12 @@ class ModelLowering {
 
 }  // namespace
 
+std::vector<std::string> supported_targets() { return BlockLowering::supported_targets(); }
+
 Graph lower(const captured::Model& model) {
-  require_supported(model, BlockLowering::is_supported);
+  require_supported(model, [&](const captured::Call& call) {
+    return model.user_functions.contains(call.target) || BlockLowering::is_supported(call);
+  });
   // Only lowering tells which stored tensors are written, so a model with state is lowered twice.
   ModelLowering stateless(model, {});
   const Names state = stateless.written_stored();

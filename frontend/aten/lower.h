@@ -10,4 +10,7 @@ namespace tensmith::aten {
 // writes to becomes state, after the inputs.
 Graph lower(const captured::Model& model);
 
+// Such as "aten.add.Tensor". The in-place, out= and _foreach_ forms are not listed.
+std::vector<std::string> supported_targets();
+
 }  // namespace tensmith::aten

@@ -221,6 +221,8 @@ Number item(Value tensor, Bounds bounds) {
     prims::check(tensor.graph(), is_equal(tensor.type().element_count(), 1),
                  concat("cannot read ", to_string(tensor.type()), " as one number"));
   }
+  if (is_complex(tensor.dtype()))
+    fail("cannot read ", to_string(tensor.type()), " as a Python number");
   const Value scalar = prims::reshape(tensor, {});
   if (is_float(scalar.dtype())) return prims::convert(scalar, DType::f64);
   const Value integer = prims::convert(scalar, DType::i64);

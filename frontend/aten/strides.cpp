@@ -84,6 +84,19 @@ bool is_reshaped_view(const captured::Layout& source, const captured::Layout& re
   return can_view(source, result.sizes) && innermost_stride(source) == innermost_stride(result);
 }
 
+bool is_contiguous(const captured::Layout& layout, bool channels_last) {
+  Ints order = ops::axis_range(0, std::ssize(layout.sizes));
+  if (channels_last && order.size() < 4) return false;
+  if (channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  Expr stride = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    const Expr& size = layout.sizes[order[i]];
+    if (size != 1 && layout.strides[order[i]] != stride) return product(layout.sizes) == 0;
+    stride = stride * size;
+  }
+  return true;
+}
+
 bool is_same_layout(const captured::Layout& a, const captured::Layout& b) {
   return a.dtype == b.dtype && a.device == b.device && a.sizes == b.sizes &&
          a.strides == b.strides && a.offset == b.offset;

@@ -8,6 +8,8 @@ namespace tensmith::aten {
 // Whether a reshaping operator that turned the one into the other gave a view.
 bool is_reshaped_view(const captured::Layout& source, const captured::Layout& result);
 
+bool is_contiguous(const captured::Layout& layout, bool channels_last);
+
 // Whether a conversion from one to the other has nothing to do.
 bool is_same_layout(const captured::Layout& a, const captured::Layout& b);
 

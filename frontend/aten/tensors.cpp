@@ -137,6 +137,10 @@ Tensor Tensors::add_view(Tensor parent, View view, Value value) {
   return {entries_.size() - 1};
 }
 
+void Tensors::freeze_all() {
+  for (Entry& entry : entries_) entry.access = Access::read_only;
+}
+
 Value Tensors::read(Tensor tensor) {
   const int64_t version = base_entry(tensor).version;
   std::vector<size_t> stale;
@@ -149,13 +153,6 @@ Value Tensors::read(Tensor tensor) {
     entry.version = version;
   }
   return entries_[tensor.id].value;
-}
-
-Value Tensors::read_as_if_written(Tensor tensor, Tensor target, Value value) const {
-  Tensors trial = *this;
-  trial.entries_[base(target).id].access = Access::writable;
-  trial.write(target, value);
-  return trial.read(tensor);
 }
 
 bool Tensors::is_alone(Tensor tensor) const {
@@ -175,7 +172,9 @@ void Tensors::write(Tensor tensor, Value value) {
   Entry& entry = entries_[tensor.id];
   Entry& owner = entries_[entry.base];
   if (owner.access == Access::read_only) {
-    fail("the body of a cond, while_loop or scan may not write to its inputs; clone them first");
+    fail(
+        "the body of a cond, while_loop, scan or vmap may not write to its inputs; clone them "
+        "first");
   }
   if (value.type() != entry.value.type()) {
     value = ops::restate(ops::copy(entry.value, value), entry.value.shape());

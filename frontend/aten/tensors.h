@@ -38,12 +38,11 @@ class Tensors {
   // While this is off, new tensors are constants to differentiation, and writes go unseen by it.
   bool set_grad_enabled(bool enabled) { return std::exchange(grad_enabled_, enabled); }
 
+  void freeze_all();  // makes every tensor so far read-only
+
   Value read(Tensor tensor);
   // Converts and broadcasts the value, as `copy_` does.
   void write(Tensor tensor, Value value);
-
-  // What `tensor` would hold after that write, which is not made.
-  Value read_as_if_written(Tensor tensor, Tensor target, Value value) const;
 
   // For an in-place view such as `transpose_`, which gives the tensor that value: it is an Error
   // if the change could be seen after the call.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ops/views.h"
 
 namespace tensmith::aten {
 namespace {
@@ -18,7 +19,9 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 Overloads overloads_of(const std::string& name, const std::string& preferred) {
   static const auto by_name = [] {
     absl::flat_hash_map<std::string, Overloads> table;
-    for (const ops::Operator* op : ops::all_operators()) table[op->schema.name].push_back(op);
+    for (const ops::Operator* op : ops::all_operators()) {
+      if (op->schema.space == "aten") table[op->schema.name].push_back(op);
+    }
     return table;
   }();
   const auto entry = by_name.find(name);
@@ -32,16 +35,30 @@ Overloads overloads_of(const std::string& name, const std::string& preferred) {
 
 // "add_" is "add", and "__iand__" is "__and__".
 std::optional<std::string> pure_name(const std::string& name) {
-  // The pure operators of these names take their first argument as a mean or a probability.
-  if (is_one_of(name, {"normal_", "bernoulli_"})) return std::nullopt;
+  if (name == "normal_") return "normal_functional";  // "normal" takes a mean
   if (name.starts_with("__i")) return "__" + name.substr(3);
   if (name.ends_with('_') && !name.ends_with("__")) return name.substr(0, name.size() - 1);
   return std::nullopt;
 }
 
 std::vector<std::string> find_outs(const captured::Call& call) {
-  const std::vector<std::vector<std::string>> spellings = {
-      {"out"}, {"values", "indices"}, {"max", "max_values"}, {"min", "min_indices"}};
+  const std::vector<std::vector<std::string>> spellings = {{"out"},
+                                                           {"values", "indices"},
+                                                           {"max", "max_values"},
+                                                           {"min", "min_indices"},
+                                                           {"min", "max"},
+                                                           {"grad_input"},
+                                                           {"mantissa", "exponent"},
+                                                           {"sign", "logabsdet"},
+                                                           {"Q", "R"},
+                                                           {"U", "S", "Vh"},
+                                                           {"P", "L", "U"},
+                                                           {"LU", "pivots"},
+                                                           {"L", "info"},
+                                                           {"inverse", "info"},
+                                                           {"result", "info"},
+                                                           {"eigvals", "eigvecs"},
+                                                           {"eigenvalues", "eigenvectors"}};
   for (const std::vector<std::string>& outs : spellings) {
     const auto is_given = [&](const std::string& name) { return call.keywords.contains(name); };
     if (std::ranges::all_of(outs, is_given)) return outs;
@@ -113,15 +130,49 @@ Variant find_variant(const captured::Call& call) {
   const std::string name = call.target.substr(kPrefix.size(), dot - kPrefix.size());
   const std::string overload = call.target.substr(dot + 1);
 
+  // Without a probability, the pure operator would take the tensor as one.
+  if (name == "bernoulli_" && call.arguments.size() < 2 && !call.keywords.contains("p")) {
+    return {overloads_of("bernoulli", "p"), true, {}, {{"p", {0.5}}}};
+  }
   if (const auto pure = pure_name(name)) return {overloads_of(*pure, overload), true};
   std::vector<std::string> outs = find_outs(call);
   if (outs.empty()) return {};
   return {overloads_of(name, overload.substr(0, overload.rfind("_out"))), false, std::move(outs)};
 }
 
+Variant for_each_variant(const captured::Call& call) {
+  if (!call.target.starts_with(kForEach)) return {};
+  std::string name = call.target.substr(kForEach.size(), call.target.rfind('.') - kForEach.size());
+  const bool is_in_place = name.ends_with('_');
+  if (is_in_place) name.pop_back();
+  if (name == "norm") name = "linalg_vector_norm";
+  if (name == "maximum" || name == "minimum") name = name == "maximum" ? "clamp_min" : "clamp_max";
+  return {overloads_of(name, "default"), is_in_place};
+}
+
+Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments lists,
+                        ops::Keywords keywords, size_t position) {
+  for (ops::Argument& argument : lists) {
+    const auto* list = std::get_if<ops::Argument::List>(&argument.value);
+    if (list == nullptr) continue;
+    if (position >= list->size()) fail("the lists of a _foreach_ operator differ in length");
+    argument = ops::Argument((*list)[position]);
+  }
+  // What these take after their tensors is a keyword of the plain operator.
+  const std::string& name = variant.overloads.front()->schema.name;
+  const bool has_factor = name.starts_with("addc") && lists.size() == 4;
+  if (has_factor || (name == "linalg_vector_norm" && lists.size() == 3)) {
+    ops::Argument& last = keywords[has_factor ? "value" : "dtype"] = lists.back();
+    if (auto* factors = std::get_if<Value>(&last.value))
+      *factors = ops::select(*factors, 0, static_cast<int64_t>(position));
+    lists.pop_back();
+  }
+  return choose_overload(variant, lists, keywords).call(graph, lists, keywords).at(0);
+}
+
 const ops::Operator& choose_overload(const Variant& variant, const ops::Arguments& positional,
                                      const ops::Keywords& keywords) {
-  if (!variant.is_in_place && variant.outs.empty()) return *variant.overloads.front();
+  if (variant.overloads.size() == 1) return *variant.overloads.front();
   for (const Match match : {Match::exact, Match::numbers_for_tensors}) {
     for (const ops::Operator* op : variant.overloads) {
       if (accepts(op->schema, positional, keywords, match)) return *op;
@@ -131,21 +182,34 @@ const ops::Operator& choose_overload(const Variant& variant, const ops::Argument
        " takes these arguments");
 }
 
+bool is_lazy_view(const ops::Schema& schema, DType result, bool is_parent_lazy) {
+  const bool conjugates =
+      is_complex(result) && is_one_of(schema.name, {"conj", "_conj", "adjoint", "mH", "matrix_H"});
+  if (conjugates || schema.name == "_neg_view") return !is_parent_lazy;
+  return is_parent_lazy && schema.name != "real";
+}
+
+bool resolves(const ops::Schema& schema, DType dtype) {
+  return schema.name == (is_complex(dtype) ? "resolve_conj" : "resolve_neg");
+}
+
 Aliasing aliasing_of(const ops::Schema& schema, const ops::Arguments& arguments) {
   const std::string& name = schema.name;
-  if (is_one_of(name, {"reshape", "reshape_as", "flatten", "ravel"})) {
+  if (schema.space == "aten" && is_one_of(name, {"reshape", "reshape_as", "flatten", "ravel"})) {
     return Aliasing::view_if_strides_allow;
   }
   if (is_one_of(name, {"to", "type_as", "contiguous"})) {
     return is_set(schema, arguments, "copy") ? Aliasing::none : Aliasing::same_if_layout_is;
   }
+  if (schema.space == "prims" && name == "resize") return Aliasing::same_if_value_is;
   // PyTorch's schemas do not mark the rest of these.
   if (is_one_of(name, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
-                       "sum_to_size"})) {
+                       "sum_to_size", "conj_physical"})) {
     return Aliasing::same_if_value_is;
   }
-  if (is_one_of(name, {"_unsafe_view", "atleast_1d", "atleast_2d", "atleast_3d",
-                       "broadcast_tensors", "meshgrid"})) {
+  if (is_one_of(name,
+                {"_unsafe_view", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors",
+                 "meshgrid", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "lift"})) {
     return Aliasing::view;
   }
   if (name == "einsum") {

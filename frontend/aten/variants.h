@@ -14,9 +14,16 @@ struct Variant {
   std::vector<const ops::Operator*> overloads;  // the likeliest first; none if it is unsupported
   bool is_in_place = false;
   std::vector<std::string> outs;  // the keywords that receive the results
+  ops::Keywords implied;          // defaults that the pure operator does not have
 };
 
 Variant find_variant(const captured::Call& call);
+
+// A `_foreach_` operator applies another to each position of its lists.
+inline constexpr std::string_view kForEach = "aten._foreach_";
+Variant for_each_variant(const captured::Call& call);
+Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments lists,
+                        ops::Keywords keywords, size_t position);
 
 // The arguments are without the outs.
 const ops::Operator& choose_overload(const Variant& variant, const ops::Arguments& positional,
@@ -33,5 +40,10 @@ enum class Aliasing : uint8_t {
 
 // `arguments` has one for each parameter.
 Aliasing aliasing_of(const ops::Schema& schema, const ops::Arguments& arguments);
+
+// Whether the view's result is lazily conjugated or, if it is real, lazily negated.
+bool is_lazy_view(const ops::Schema& schema, DType result, bool is_parent_lazy);
+// Whether the operator copies such a tensor of that type, where it would give any other itself.
+bool resolves(const ops::Schema& schema, DType dtype);
 
 }  // namespace tensmith::aten

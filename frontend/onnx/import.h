@@ -11,4 +11,6 @@ captured::Model read_model(const captured::Source& source);
 
 Graph lower(const captured::Model& model);
 
+std::vector<std::string> supported_targets();  // such as "onnx.Conv"
+
 }  // namespace tensmith::onnx

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/onnx/import.h"
 #include "ir/error.h"
 
 namespace tensmith::onnx {
@@ -140,6 +141,12 @@ void Operation::refuse_unread() const {
       fail("the attribute '", name, "' of ", call_->target, " is not supported in opset ", opset());
     }
   }
+}
+
+std::vector<std::string> supported_targets() {
+  std::vector<std::string> targets;
+  for (const auto& [target, lowering] : lowerings()) targets.push_back(target);
+  return targets;
 }
 
 const Lowering* find_lowering(const std::string& target) {
