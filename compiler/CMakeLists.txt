@@ -17,10 +17,11 @@ tensmith_runtime_archive(aarch64 runtime_aarch64)
 set(abi_header ${PROJECT_SOURCE_DIR}/runtime/tensmith_model.h)
 set_property(SOURCE embedded.cpp PROPERTY COMPILE_DEFINITIONS
   TENSMITH_RUNTIME_X86_64="${runtime_x86_64}"
+  TENSMITH_RUNTIME_AVX2="${runtime_x86_64_avx2}"
   TENSMITH_RUNTIME_AARCH64="${runtime_aarch64}"
   TENSMITH_ABI_HEADER="${abi_header}")
 set_property(SOURCE embedded.cpp PROPERTY OBJECT_DEPENDS
-  ${runtime_x86_64} ${runtime_aarch64} ${abi_header})
+  ${runtime_x86_64} ${runtime_x86_64_avx2} ${runtime_aarch64} ${abi_header})
 set_property(SOURCE embedded.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 
 # libtensmith.so: every layer, whole. The tools, the Python module and their tests link only this.

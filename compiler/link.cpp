@@ -29,8 +29,11 @@ std::string link_library(std::span<const std::string> objects, int64_t weight_by
   // Addresses then agree with file offsets modulo a huge page, so the kernel can map those.
   if (weight_bytes >= kHugePageBytes) command.add({concat("-zmax-page-size=", kHugePageBytes)});
   command.add_objects(objects);
-  command.add({"--undefined=tensmith_model", "--undefined=tensmith_run_preparation",
-               command.hold(embedded_runtime(target)), "--as-needed"});
+  command.add({"--undefined=tensmith_model", "--undefined=tensmith_run_preparation"});
+  for (const std::string_view archive : embedded_runtime(target, objects)) {
+    command.add({command.hold(archive)});
+  }
+  command.add({"--as-needed"});
   for (const std::string& library : system_libraries(target)) command.add({command.hold(library)});
   return command.run();
 }

@@ -23,7 +23,7 @@ Functions libc_functions() {
        "__cxa_finalize __errno_location bcmp calloc close fchmod free fsync getenv getpid madvise "
        "malloc memchr memcmp memmove memset mmap munmap open posix_memalign pread read realloc "
        "rename sched_yield sigfillset snprintf strchr strcmp strerror strlen strncmp strrchr "
-       "strstr strtoll syscall sysconf unlink vsnprintf write"},
+       "strstr strtoll syscall sysconf unlink vsnprintf write _setjmp longjmp pthread_self"},
       {{3, 0}, "realpath"},
       {{3, 2}, "__register_atfork"},
       {{3, 4}, "sched_getaffinity"},
@@ -32,7 +32,7 @@ Functions libc_functions() {
       {{17, 0}, "clock_gettime"},
       {{32, 0}, "pthread_sigmask"},
       {{33, 0}, "fstat stat"},
-      {{34, 0}, "pthread_create pthread_join"},
+      {{34, 0}, "dlclose dlopen dlsym pthread_create pthread_join"},
   };
 }
 
@@ -42,7 +42,7 @@ Functions libm_functions() {
       {{0, 0},
        "ceil ceilf cos cosf erf erff exp10 expm1 expm1f floor floorf fma fmaf fmax fmaxf fmin "
        "fminf fmod fmodf ldexp ldexpf log1p log1pf nearbyint nearbyintf rint rintf round roundf "
-       "sin sincos sincosf sinf sqrt sqrtf tanh tanhf trunc truncf"},
+       "sin sincos sincosf sinf sqrt sqrtf tanh tanhf trunc truncf cabs csqrt frexp hypot"},
       {{25, 0}, "roundeven roundevenf"},
       {{27, 0}, "exp2f expf log2f logf powf"},
       {{29, 0}, "exp exp2 log log2 pow"},

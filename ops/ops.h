@@ -11,6 +11,7 @@
 #include "ops/losses.h"          // IWYU pragma: export
 #include "ops/movement.h"        // IWYU pragma: export
 #include "ops/normalization.h"   // IWYU pragma: export
+#include "ops/norms.h"           // IWYU pragma: export
 #include "ops/padding.h"         // IWYU pragma: export
 #include "ops/pooling.h"         // IWYU pragma: export
 #include "ops/products.h"        // IWYU pragma: export

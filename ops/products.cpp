@@ -54,9 +54,6 @@ Value scaled(Value x, const Scalar& factor) {
   return factor.equals(1) ? x : x * factor.to_tensor(x.graph(), x.dtype());
 }
 
-Value outer(Value a, Value b) { return unsqueeze(a, 1) * unsqueeze(b, 0); }
-ATEN_OP(outer, "outer(Tensor self, Tensor vec2)");
-
 }  // namespace
 
 Value matmul(Value a, Value b) {
@@ -65,7 +62,7 @@ Value matmul(Value a, Value b) {
 }
 ATEN_OP(matmul, "matmul(Tensor self, Tensor other)", "mm(Tensor self, Tensor mat2)",
         "bmm(Tensor self, Tensor mat2)", "mv(Tensor self, Tensor vec)",
-        "dot(Tensor self, Tensor tensor)");
+        "dot(Tensor self, Tensor tensor)", "linalg_matmul(Tensor self, Tensor other)");
 
 Value linear(Value x, Value weight, OptionalValue bias) {
   if (weight.rank() > 2) fail("expected a weight matrix, but got ", to_string(weight.type()));

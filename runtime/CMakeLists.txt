@@ -14,6 +14,13 @@ list(APPEND artifact_sources
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
 
+# The routines that include Eigen. Those that gain most from AVX2 are compiled for that too.
+set(wide_matrix_sources routines/linear_systems.cpp routines/orthogonal.cpp)
+list(TRANSFORM wide_matrix_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(TENSMITH_WIDE_MATRIX_SOURCES ${wide_matrix_sources} PARENT_SCOPE)
+set(TENSMITH_MATRIX_SOURCES ${wide_matrix_sources}
+    ${CMAKE_CURRENT_SOURCE_DIR}/routines/general_eigenproblem.cpp PARENT_SCOPE)
+
 # The host's own copy: the headers of the ABI, and the pool that all models of a process can share.
 add_library(tensmith_runtime STATIC ${shared_sources})
 tensmith_expose_folder(tensmith_runtime)
