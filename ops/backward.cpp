@@ -102,6 +102,20 @@ ATEN_OP(selection_backward,
         "value_selecting_reduction_backward(Tensor grad, int dim, Tensor indices, SymInt[] sizes, "
         "bool keepdim)");
 
+// Step t of the padded sequence has batch_sizes[t] packed rows, and zeros after them.
+Value packed_backward(Value gradient, Shape shape, Value batch_sizes, bool batch_first) {
+  if (shape.size() < 2) fail("a padded sequence needs 2 axes, but has ", to_string(shape));
+  if (batch_first) std::swap(shape[0], shape[1]);
+  const Value counts = unsqueeze(resize_storage(batch_sizes, {shape[0]}), 1);
+  const Value member = arange(gradient.graph(), 0, shape[1]);
+  const Value rows = where(member < counts, cumsum(counts, 0) - counts + member, gradient.size(0));
+  const Value blank = zeros(gradient.graph(), with_size(gradient.shape(), 0, 1), gradient.dtype());
+  return transpose(take_axis(cat({gradient, blank}, 0), 0, rows), 0, batch_first ? 1 : 0);
+}
+ATEN_OP(packed_backward,
+        "_pack_padded_sequence_backward(Tensor grad, SymInt[] input_size, Tensor batch_sizes, bool "
+        "batch_first)");
+
 template <int64_t rank>
 Value pooled_backward(Value gradient, Value x, Value indices) {
   const Value planes = return_to_positions(flatten(gradient, -rank), -1, flatten(indices, -rank),

@@ -98,6 +98,7 @@ def movements(g, at):
     yield aten.index_select_backward(g, [3, 6], 1, at[0]), aten.cummaxmin_backward(g, g, at, 0)
     yield aten.embedding_dense_backward(g, at[:, 0], 5, 1, False)
     yield aten.value_selecting_reduction_backward(g, 1, at, [3, 3, 4], False)
+    yield aten._pack_padded_sequence_backward(g, [2, 3, 4], torch.tensor([2, 1]), True)
     yield aten.cumprod_backward(g, g.cos(), 1, g.cos().cumprod(1))
 
 

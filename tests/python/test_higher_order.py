@@ -36,8 +36,8 @@ def nested_regions(x, w):
 
 
 def vectorized(x, w):
-    inner = torch.vmap(lambda row, column: (row * column).cumsum(0).mul_(2), (None, 1), 1)
-    return torch.vmap(inner, (0, None))(x, w)
+    products = torch.vmap(torch.dot, (0, None))(x, w[0])
+    return products, torch.vmap(torch.vmap(torch.sin), 1, 1)(x)
 
 
 def pointwise_scan(x, w):
