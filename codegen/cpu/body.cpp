@@ -1,6 +1,7 @@
 #include "codegen/cpu/body.h"
 
 #include "codegen/cpu/conversions.h"
+#include "codegen/cpu/costs.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/memory.h"
 #include "codegen/cpu/shuffles.h"
@@ -97,7 +98,12 @@ Vals emit_body(Frame& frame, const Body& body, Point point, Val accumulator, con
                                                          : load(frame, place_of(op, point));
         break;
       case Op::Kind::store:
-        store(frame, place_of(op, point), operands[0]);
+        if (values.size() + 2 < body.size() || !ends_in_pair(body)) {
+          store(frame, place_of(op, point), operands[0]);
+        } else if (&op == &body.back()) {
+          const Op& before = body[body.size() - 2];
+          store_pair(frame, place_of(before, point), values[before.operands[0]], operands[0]);
+        }
         break;
       case Op::Kind::choose: {
         const Val holds = frame.indices.holds(guard_at(op, point));

@@ -14,17 +14,27 @@ constexpr double kCostlyCycles = 7;
 // For each lane. Gathers and scatters are dearer than the scalar accesses that they stand for.
 constexpr double kGatherCycles = 1.5;
 constexpr double kScatterCycles = 2.5;
+constexpr double kAlternateCycles = 2;  // for a vector of every second element, by shuffles
 constexpr double kLaneDivisionCycles = 4;
 constexpr double kFoldLanesCycles = 10;
 constexpr double kLoopCycles = 1;
 constexpr int64_t kTypicalExtent = 64;
 
-double access_cycles(const Op& op, const Exprs& varying, int64_t lanes) {
+// Whether `load` or `store_pair` shuffles whole vectors. A last, partial one is gathered.
+bool alternates(const Body& body, const Op& op, const Expr& counter, int64_t lanes) {
+  const int64_t extent = typical(extent_of(counter));
+  return stride_along(op.index, counter) == Expr(2) && op.guard.empty() &&
+         (extent % lanes == 0 || extent > 3 * lanes) &&
+         (op.kind == Op::Kind::load || ends_in_pair(body));
+}
+
+double access_cycles(const Body& body, const Op& op, const Exprs& varying, int64_t lanes) {
   const auto moves = [&](const Expr& symbol) { return depends_on(op.index, symbol); };
   if (std::ranges::none_of(varying, moves)) return kPlainCycles;
   const std::optional<Expr> stride = stride_along(op.index, varying[0]);
-  if (stride == Expr(1) && std::none_of(varying.begin() + 1, varying.end(), moves)) {
-    return kPlainCycles;
+  if (std::none_of(varying.begin() + 1, varying.end(), moves)) {
+    if (stride == Expr(1)) return kPlainCycles;
+    if (alternates(body, op, varying[0], lanes)) return kAlternateCycles;
   }
   const double each = op.kind == Op::Kind::load ? kGatherCycles : kScatterCycles;
   return static_cast<double>(lanes) * (stride ? each : each + kLaneDivisionCycles);
@@ -65,7 +75,7 @@ double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t l
         std::ranges::any_of(op.operands, [&](int operand) { return varies[operand]; }));
     if (op.kind == Op::Kind::lookup && varies[op.operands[0]]) varying.push_back(op.index);
     if (is_access(op)) {
-      cycles += access_cycles(op, varying, lanes);
+      cycles += access_cycles(body, op, varying, lanes);
     } else if (op.kind == Op::Kind::compute && has_trait(op.prim, trait::costly)) {
       cycles += kCostlyCycles;
     } else if (op.kind != Op::Kind::constant) {
@@ -80,6 +90,14 @@ bool is_contiguous(const Body& body, const Expr& counter) {
     const std::optional<Expr> stride = stride_along(op.index, counter);
     return op.kind != Op::Kind::lookup && (stride == Expr(0) || stride == Expr(1));
   });
+}
+
+bool ends_in_pair(const Body& body) {
+  if (body.size() < 2) return false;
+  const Op& even = body[body.size() - 2];
+  const Op& odd = body.back();
+  return even.kind == Op::Kind::store && odd.kind == Op::Kind::store && even.buffer == odd.buffer &&
+         even.guard == odd.guard && even.index + 1 == odd.index;
 }
 
 bool wants_wide_vectors(const Body& body, const Expr& counter) {

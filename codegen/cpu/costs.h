@@ -14,6 +14,9 @@ double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t l
 // Whether vectors along the counter need no gather, scatter or lookup.
 bool is_contiguous(const Body& body, const Expr& counter);
 
+// Whether the body ends with stores to two neighbouring elements.
+bool ends_in_pair(const Body& body);
+
 // Whether the body is a long chain of dependent operations on contiguous vectors. It then runs
 // faster on vectors of several registers, whose instructions interleave.
 bool wants_wide_vectors(const Body& body, const Expr& counter);

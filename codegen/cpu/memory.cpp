@@ -81,6 +81,12 @@ void store_first(Val address, Val vector, int64_t count) {
   }
 }
 
+// Whether all lanes are accessed, two elements apart.
+bool takes_every_second(Indices& indices, const Place& place, const Pattern& pattern) {
+  return pattern.kind == Pattern::Kind::scattered && !place.mask && place.guard.empty() &&
+         pattern.offsets == indices.lane(place.lanes) * 2;
+}
+
 }  // namespace
 
 Val address_of(Frame& frame, int buffer, DType dtype, const Expr& index) {
@@ -103,11 +109,38 @@ Val load(Frame& frame, const Place& place) {
     return from_memory(masked ? select(mask, value, value.constant(0)) : value, place.dtype);
   }
   access.lanes = place.lanes;
+  if (takes_every_second(frame.indices, place, pattern)) {
+    // The two vectors overlap, so that nothing past the last lane is read.
+    const auto from = [&](int64_t start) {
+      return b.load(address_of(frame, place.buffer, place.dtype, pattern.first + start), access);
+    };
+    const Val low = from(0);
+    const auto source = [&](int64_t lane) { return 2 * lane + (2 * lane < place.lanes ? 0 : 1); };
+    return from_memory(shuffle(low, from(place.lanes - 1), source), place.dtype);
+  }
   const bool contiguous = pattern.kind == Pattern::Kind::contiguous;
   access.mask = contiguous ? mask : mask & uniform;
   const Val address = contiguous ? address_or_zeros(frame, place, pattern.first, uniform)
                                  : lane_addresses(frame, place, pattern);
   return from_memory(b.load(address, access), place.dtype);
+}
+
+void store_pair(Frame& frame, const Place& place, Val even, Val odd) {
+  const Pattern pattern = pattern_of(frame.indices, place);
+  if (!takes_every_second(frame.indices, place, pattern)) {
+    store(frame, place, even);
+    Place next = place;
+    next.index = place.index + 1;
+    return store(frame, next, odd);
+  }
+  even = splat(to_memory(even, place.dtype), place.lanes);
+  odd = splat(to_memory(odd, place.dtype), place.lanes);
+  for (const int64_t start : {int64_t{0}, place.lanes}) {
+    const Val mixed = shuffle(even, odd, [&](int64_t lane) {
+      return (start + lane) / 2 + (start + lane) % 2 * place.lanes;
+    });
+    frame.b.store(address_of(frame, place.buffer, place.dtype, pattern.first + start), mixed);
+  }
 }
 
 void store(Frame& frame, const Place& place, Val value) {

@@ -17,6 +17,8 @@ struct Place {
 // Gives a scalar when all lanes get the same element.
 Val load(Frame& frame, const Place& place);
 void store(Frame& frame, const Place& place, Val value);
+// To the place, and to the element after it.
+void store_pair(Frame& frame, const Place& place, Val even, Val odd);
 
 Val address_of(Frame& frame, int buffer, DType dtype, const Expr& index);
 

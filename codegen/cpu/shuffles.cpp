@@ -14,6 +14,12 @@ Val lanes_of(Val vector, int64_t first, int64_t count) {
   return vector.builder->make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
 }
 
+Val shuffle(Val first, Val second, absl::FunctionRef<int64_t(int64_t)> source) {
+  std::vector<int64_t> lanes(first.lanes());
+  for (int64_t lane = 0; lane < first.lanes(); ++lane) lanes[lane] = source(lane);
+  return first.builder->make<mlir::vector::ShuffleOp>(first.value, second.value, lanes);
+}
+
 Val fold_lanes(Prim combiner, DType dtype, Val vector) {
   Builder& b = *vector.builder;
   const auto lane = [&](int64_t number) {

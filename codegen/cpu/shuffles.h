@@ -1,6 +1,8 @@
 // Operations across the lanes of vectors.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "codegen/cpu/builder.h"
 #include "ir/primitive.h"
 #include "ir/type.h"
@@ -8,6 +10,9 @@
 namespace tensmith::cpu {
 
 Val lanes_of(Val vector, int64_t first, int64_t count);
+
+// Lane i of the result is lane `source(i)` of `first` followed by `second`.
+Val shuffle(Val first, Val second, absl::FunctionRef<int64_t(int64_t)> source);
 
 // Folds the lanes of a vector into a scalar with add, mul, maximum or minimum.
 Val fold_lanes(Prim combiner, DType dtype, Val vector);

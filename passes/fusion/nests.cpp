@@ -65,6 +65,8 @@ class NestBuilder {
       scatter();
     } else if (is_empty(root_.result())) {
       return {};
+    } else if (const Values parts = interleaved_parts(root_); !parts.empty()) {
+      interleave(parts[0], parts[1]);
     } else if (root_.prim == Prim::cat) {
       const int64_t axis = root_.attributes.integer("axis");
       for (int number = 0; number < std::ssize(root_.operands); ++number) {
@@ -124,6 +126,17 @@ class NestBuilder {
     Stage stage{.parallel = counters_over(part_.shape(), "i")};
     stage.epilogue = epilogue(stage.parallel, nullptr);
     add(std::move(stage), true);
+  }
+
+  void interleave(Value first, Value second) {
+    Stage stage{.parallel = counters_over(first.shape(), "i")};
+    BodyBuilder body(context_);
+    const int even = body.element(first, stage.parallel);
+    const int odd = body.element(second, stage.parallel);
+    const Expr start = flatten(stage.parallel, first.shape()) * 2;
+    body.store(buffer_, start, even);
+    stage.epilogue = body.finish(body.store(buffer_, start + 1, odd));
+    add(std::move(stage), false);
   }
 
   // One point of the nest is a whole tile.

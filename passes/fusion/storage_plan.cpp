@@ -58,6 +58,16 @@ bool is_worth_turning(const Node& matmul, const Expr& stride) {
 
 }  // namespace
 
+Values interleaved_parts(const Node& node) {
+  if (node.prim != Prim::cat || node.operands.size() != 2) return {};
+  const int64_t axis = node.attributes.integer("axis");
+  for (Value operand : node.operands) {
+    if (product(std::span(operand.shape()).subspan(axis)) != 1) return {};
+  }
+  const Values parts = {without_reshapes(node.operands[0]), without_reshapes(node.operands[1])};
+  return parts[0].shape() == parts[1].shape() ? parts : node.operands;
+}
+
 StoragePlan::StoragePlan(const Region& body, const Preparable* preparable)
     : preparable_(preparable) {
   survey(body);
@@ -181,6 +191,10 @@ bool StoragePlan::must_store(const Node& node, const Facts& facts) {
 
 void StoragePlan::reach_operands(const Node& node, const Facts& facts) {
   if (has_trait(node.prim, trait::contraction)) return reach_contraction_operands(node, facts);
+  if (const Values parts = facts.root ? interleaved_parts(node) : Values(); !parts.empty()) {
+    for (Value part : parts) reach(part, facts, Path{.root = &node, .region = facts.path->region});
+    return;
+  }
   const bool same_index = has_trait(node.prim, trait::elementwise) || node.prim == Prim::clone;
   const bool invertible =
       node.prim == Prim::reshape || node.prim == Prim::transpose || is_crop(node);

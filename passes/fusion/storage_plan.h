@@ -4,7 +4,8 @@
 // One backward walk notes how each value is reached. A value that one root reaches by one index
 // mapping is computed in place. So is a reduction, a product or a tile transform, at most one
 // per root, when that mapping is one to one: it becomes the root's anchor, and the rest its
-// epilogue. Each part of a concatenation has a nest, and so an anchor, of its own.
+// epilogue. Each part of a concatenation has a nest, and so an anchor, of its own, unless
+// the parts interleave.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -16,6 +17,10 @@
 #include "passes/preparable.h"
 
 namespace tensmith::fusion {
+
+// Of a concatenation whose two parts take turns in memory, as those of complex numbers do: those
+// parts, in one shape. One nest computes both, and stores whole vectors. Empty for any other node.
+Values interleaved_parts(const Node& node);
 
 class StoragePlan {
  public:
