@@ -12,6 +12,7 @@
 #include "ops/creation.h"
 #include "ops/formulas.h"
 #include "ops/hidden_writes.h"
+#include "ops/indexing.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/random.h"
@@ -180,29 +181,39 @@ struct Proposal {
   Value sample, accepted;
 };
 
-// Proposes anew until each `wanted` element has accepted a sample.
-Value by_rejection(Value wanted, absl::FunctionRef<Proposal()> propose) {
-  return prims::while_loop(
-      {full_like(wanted, not_a_number, DType::f64), wanted},
+// Gives the elements of a tensor that a proposal is for.
+using Pick = absl::FunctionRef<Value(Value)>;
+
+// Proposes anew for the `wanted` elements that have not accepted a sample, until none is left.
+Value by_rejection(Value wanted, absl::FunctionRef<Proposal(Pick)> propose) {
+  const Value samples = prims::while_loop(
+      {full_like(flatten(wanted), not_a_number, DType::f64), flatten(wanted)},
       [](const Values& v) { return any(v[1]); },
       [&](const Values& v) {
-        const Proposal proposal = propose();
-        return Values{where(v[1], proposal.sample, v[0]), v[1] & ~proposal.accepted};
+        const Value waiting = select(nonzero(v[1]), 1, 0);
+        const Proposal proposal =
+            propose([&](Value x) { return prims::gather(flatten(x), {waiting}); });
+        return Values{prims::scatter(v[0], proposal.sample, {waiting}, prims::Combine::replace),
+                      prims::scatter(v[1], ~proposal.accepted, {waiting}, prims::Combine::replace)};
       })[0];
+  return prims::reshape(samples, wanted.shape());
 }
 
 // Counts how many probabilities a uniform number outlasts. `growth` is that from k - 1 to k.
 Value by_inversion(Value wanted, Value first_probability,
                    absl::FunctionRef<Value(Value k)> growth) {
-  const auto goes_on = [](const Values& v) { return (v[1] >= v[2]) & (v[2] > 0x1p-60); };
+  constexpr int kCountsPerTrip = 8;
+  const auto goes_on = [](const Values& v) { return (v[2] >= v[3]) & (v[3] > 0x1p-60); };
   const Value first = where(wanted, first_probability, 0);
   return prims::while_loop(
-      {full_like(first, 0), uniform_like(first), first},
+      {zeros(first.graph(), {}, DType::f64), full_like(first, 0), uniform_like(first), first},
       [&](const Values& v) { return any(goes_on(v)); },
-      [&](const Values& v) {
-        const Value more = goes_on(v);
-        return Values{v[0] + more, v[1] - v[2], where(more, v[2] * growth(v[0] + 1), 0)};
-      })[0];
+      [&](Values v) {
+        for (int i = 0; i < kCountsPerTrip; ++i) {
+          v = {v[0] + 1, v[1] + goes_on(v), v[2] - v[3], v[3] * growth(v[0] + 1)};
+        }
+        return v;
+      })[1];
 }
 
 // From this mean on, counts are drawn by Hörmann's transformed rejection with squeeze.
@@ -213,15 +224,33 @@ struct CountHat {
   Value a, b, center, height, squeeze;
 };
 
-Value by_transformed_rejection(Value wanted, const CountHat& hat, const Operand& last,
-                               absl::FunctionRef<Value(Value k)> log_probability) {
-  return by_rejection(wanted, [&] {
-    const Value u = open_uniform_like(hat.a) - 0.5;
-    const Value v = open_uniform_like(hat.a);
-    const Value edge = 0.5 - abs(u);
-    const Value k = floor((2 * hat.a / edge + hat.b) * u + hat.center);
-    const Value below = log(v * hat.height / (hat.a / (edge * edge) + hat.b)) <= log_probability(k);
-    return Proposal{k, (k >= 0) & (k <= last) & (((edge >= 0.07) & (v <= hat.squeeze)) | below)};
+Proposal propose_count(const CountHat& hat, const Operand& last,
+                       absl::FunctionRef<Value(Value k)> log_probability) {
+  const Value u = open_uniform_like(hat.a) - 0.5;
+  const Value v = open_uniform_like(hat.a);
+  const Value edge = 0.5 - abs(u);
+  const Value k = floor((2 * hat.a / edge + hat.b) * u + hat.center);
+  const Value below = log(v * hat.height / (hat.a / (edge * edge) + hat.b)) <= log_probability(k);
+  return {k, (k >= 0) & (k <= last) & (((edge >= 0.07) & (v <= hat.squeeze)) | below)};
+}
+
+Proposal propose_poisson(Value rate) {
+  const Value b = 0.931 + 2.53 * sqrt(rate);
+  const CountHat hat = {0.02483 * b - 0.059, b, rate + 0.43, 1.1239 + 1.1328 / (b - 3.4),
+                        0.9277 - 3.6224 / (b - 2)};
+  return propose_count(hat, infinity,
+                       [&](Value k) { return k * log(rate) - rate - log_factorial(k); });
+}
+
+Proposal propose_binomial(Value n, Value p) {
+  const Value deviation = sqrt(n * p * (1 - p));
+  const Value b = 1.15 + 2.53 * deviation;
+  const CountHat hat = {0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5,
+                        (2.83 + 5.1 / b) * deviation, 0.92 - 4.2 / b};
+  const Value mode = floor((n + 1) * p);
+  return propose_count(hat, n, [&](Value k) {
+    return log_factorial(mode) + log_factorial(n - mode) - log_factorial(k) - log_factorial(n - k) +
+           (k - mode) * log(p / (1 - p));
   });
 }
 
@@ -230,13 +259,9 @@ Value poisson(Value given) {
   require_all(given >= 0, [] { return "the rate of a Poisson distribution must be 0 or more"; });
   const Value rate = to(detach(given), DType::f64);
   const Value small = rate < kLargeMeanCount;
-  const Value few = by_inversion(small, exp(-rate), [&](Value k) { return rate / k; });
-  const Value b = 0.931 + 2.53 * sqrt(rate);
-  const CountHat hat = {0.02483 * b - 0.059, b, rate + 0.43, 1.1239 + 1.1328 / (b - 3.4),
-                        0.9277 - 3.6224 / (b - 2)};
-  const Value many = by_transformed_rejection(~small & isfinite(rate), hat, infinity, [&](Value k) {
-    return k * log(rate) - rate - lgamma(k + 1);
-  });
+  const Value few = by_inversion(small, exp(-rate), [&](Value k) { return rate * (1 / k); });
+  const Value many =
+      by_rejection(~small & isfinite(rate), [&](Pick pick) { return propose_poisson(pick(rate)); });
   return to(where(small, few, where(isinf(rate), rate, many)), given.dtype());
 }
 ATEN_OP(poisson, "poisson(Tensor self, Generator? generator=None)");
@@ -251,17 +276,10 @@ Value binomial(Value count, Value probability) {
   const Value p = maximum(minimum(both[1], 1 - both[1]), 0);
   const Value odds = p / (1 - p);
   const Value small = n * p < kLargeMeanCount;
-  const Value few =
-      by_inversion(small, exp(n * log1p(-p)), [&](Value k) { return odds * (n - k + 1) / k; });
-  const Value deviation = sqrt(n * p * (1 - p));
-  const Value b = 1.15 + 2.53 * deviation;
-  const CountHat hat = {0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5,
-                        (2.83 + 5.1 / b) * deviation, 0.92 - 4.2 / b};
-  const Value mode = floor((n + 1) * p);
-  const Value many = by_transformed_rejection(~small & isfinite(n * p), hat, n, [&](Value k) {
-    return lgamma(mode + 1) + lgamma(n - mode + 1) - lgamma(k + 1) - lgamma(n - k + 1) +
-           (k - mode) * log(odds);
-  });
+  const Value few = by_inversion(small, exp(n * log1p(-p)),
+                                 [&](Value k) { return odds * maximum(n - k + 1, 0) * (1 / k); });
+  const Value many = by_rejection(~small & isfinite(n * p),
+                                  [&](Pick pick) { return propose_binomial(pick(n), pick(p)); });
   const Value rare = where(small, few, many);
   return to(where(both[1] > 0.5, n - rare, rare), count.dtype());
 }
@@ -272,12 +290,12 @@ Value gamma_draw(Value given) {
   require_float(given, "take concentrations from");
   const Value concentration = to(given, DType::f64);
   const Value a = detach(concentration);
-  const Value d = where(a < 1, a + 1, a) - 1.0 / 3;
-  const Value drawn = by_rejection((a >= 0) & isfinite(a), [&] {
-    const Value x = normal_like(a);
+  const Value drawn = by_rejection((a >= 0) & isfinite(a), [&](Pick pick) {
+    const Value d = pick(a) + (pick(a) < 1) - 1.0 / 3;
+    const Value x = normal_like(d);
     const Value root = 1 + x / (3 * sqrt(d));
     const Value v = root * root * root;
-    return Proposal{d * v, -exponential_like(a) < 0.5 * x * x + d * (1 - v + log(v))};
+    return Proposal{d * v, -exponential_like(d) < 0.5 * x * x + d * (1 - v + log(v))};
   });
   const Value scaled = where(a < 1, drawn * exp(-exponential_like(a) / a), drawn);
   const Value sample =

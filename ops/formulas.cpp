@@ -32,6 +32,14 @@ Value by_horner(Value x, const Polynomial& polynomial) {
   return sum ? *sum : full_like(x, 0);
 }
 
+// The even and the odd powers apart, so that a processor works on both at once.
+Value by_two_chains(Value x, const Polynomial& polynomial) {
+  std::array<Polynomial, 2> parts;
+  for (size_t i = 0; i < polynomial.size(); ++i) parts[i % 2].push_back(polynomial[i]);
+  const Value even = by_horner(x * x, parts[0]);
+  return by_horner(x * x, parts[1]) * x + even;
+}
+
 // The Chebyshev series on [-1, 1], up to the first two terms in a row that do not matter.
 Polynomial chebyshev_series(Reference function, DType dtype) {
   static const auto cosines = [] {
@@ -98,7 +106,7 @@ Value fitted(Value x, double low, double high, Reference function) {
   Polynomial q(p.begin() + 1, p.end());
   for (Precise& term : q) term /= half;
   const Value offset = x - low;
-  return by_horner(offset * static_cast<double>(1 / half) - 1, q) * offset +
+  return by_two_chains(offset * static_cast<double>(1 / half) - 1, q) * offset +
          static_cast<double>(p[0]);
 }
 

@@ -50,7 +50,7 @@ Expr fourier_scratch(const Expr& length) {
   for (const int factor : {2, 3, 5, 7}) {
     while (rest > 1 && rest % factor == 0) rest /= factor;
   }
-  return (rest == 1 ? 4 : 14) * length + 18 * min(length, kLongestInLanes) + 16384;
+  return (rest == 1 ? 4 : 14) * length + 40 * min(length, kLongestInLanes) + 16384;
 }
 
 Value call_fourier_routine(Value x, const FourierStep& step) {

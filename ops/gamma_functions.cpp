@@ -73,6 +73,14 @@ Value lgamma_of_one_plus(Value t) {
          fitted(t, 0, 2, [](Precise t) { return std::lgamma(1 + t) / (t * (t - 1)); });
 }
 
+Value lgamma_of_positive(Value x) {
+  const Value small = x < 1;
+  const Value shifted = lgamma_of_one_plus(where(small, x, x - 1));
+  const Value stirling =
+      (x - 0.5) * (log(x) - 1) + (stirling_rest(x) + (std::log(2 * std::numbers::pi) - 1) / 2);
+  return where(x < kStirlingFrom, where(small, shifted - log(x), shifted), stirling);
+}
+
 Value is_gamma_pole(Value x) { return (x <= 0) & eq(x, floor(x)); }
 
 Value digamma_of_positive(Value x) {
@@ -216,20 +224,21 @@ constexpr double kSmallGammaSample = 1.1;
 
 // x^a exp(-x) / gamma(a). For a large a, Stirling's formula cancels the large terms in advance.
 Value gamma_weight(Value a, Value x) {
-  const Value ratio = x / a;
-  const Value large =
-      a * (log(ratio) - (ratio - 1)) - stirling_rest(a) + 0.5 * log(a / (2 * std::numbers::pi));
-  return exp(where(a < kLargeConcentration, a * log(x) - x - lgamma(a), large));
+  const Value is_large = a >= kLargeConcentration;
+  const Value base = where(is_large, x / a, x);
+  const Value large = a * (log(base) - (base - 1)) - stirling_rest(a) +
+                      0.5 * (log(a) - std::log(2 * std::numbers::pi));
+  return exp(where(is_large, large, a * log(base) - x - lgamma_of_positive(a)));
 }
 
-// P by its series, or where `upper` is true Q by its continued fraction, which is summed as a
-// series too. Away from a large a that is near x, neither needs more than about 100 terms.
-Value summed_gamma_tail(Value a, Value x, Value upper, Value wanted, DType accuracy) {
-  constexpr int kTermsPerTrip = 4;
+// The series of P, or where `upper` is true the continued fraction of Q, summed as a series too.
+// Both start at 1. Away from a large a that is near x, neither needs more than about 100 terms.
+Value gamma_tail_series(Value a, Value x, Value upper, Value wanted) {
+  constexpr int kTermsPerTrip = 8;
   const Value gap = x - a;
   const Value one = full_like(x, 1);
   const auto unfinished = [&](const Values& v) {
-    return any(abs(v[2]) > v[3] * (float_epsilon(accuracy) / 16));
+    return any(abs(v[2]) > v[3] * (float_epsilon(x.dtype()) / 16));
   };
   const auto more_terms = [&](const Values& v) {
     Value k = v[0], ratio = v[1], term = v[2], total = v[3];
@@ -243,10 +252,9 @@ Value summed_gamma_tail(Value a, Value x, Value upper, Value wanted, DType accur
     }
     return Values{k, ratio, term, total};
   };
-  const Values start = {zeros(x.graph(), {}, DType::f64), full_like(x, 0), where(wanted, one, 0),
+  const Values start = {zeros(x.graph(), {}, x.dtype()), full_like(x, 0), where(wanted, one, 0),
                         one};
-  return prims::while_loop(start, unfinished, more_terms)[3] * gamma_weight(a, x) /
-         where(upper, gap + 1, a);
+  return prims::while_loop(start, unfinished, more_terms)[3];
 }
 
 // Q for small a and x, where P is too near 1 to subtract.
@@ -300,11 +308,13 @@ struct GammaTails {
 };
 
 GammaTails gamma_tails(Value a, Value x, DType accuracy) {
-  const Value valid = (a >= 0) & (x >= 0) & ~(eq(a, x) & (eq(a, 0) | isinf(a)));
+  const Value valid = ~((a < 0) | (x < 0) | (eq(a, 0) & ~(x > 0)) | (isinf(a) & isinf(x)));
   const Value none = eq(x, 0) | isinf(a), whole = eq(a, 0) | isinf(x);
   const Value uniform = (a >= kLargeConcentration) & (abs(x - a) < 0.5 * a);
   const Value beyond = (x > a) & (x > kSmallGammaSample);
-  const Value summed = summed_gamma_tail(a, x, beyond, valid & ~(none | whole | uniform), accuracy);
+  const Value series = gamma_tail_series(to(a, accuracy), to(x, accuracy), beyond,
+                                         valid & ~(none | whole | uniform));
+  const Value summed = to(series, DType::f64) * gamma_weight(a, x) / where(beyond, x - a + 1, a);
   const Value tail = prims::cond(
       any(uniform),
       [&] { return Values{where(uniform, uniform_gamma_tail(a, x, accuracy), summed)}; },
@@ -348,19 +358,14 @@ DERIVATIVE("gamma_sample_slope", [](const Application&, const Tangents&) -> Tang
 // Negative arguments are reflected: gamma(x) gamma(-x) = -1 / (x^2 sinc(x)).
 Value lgamma(Value x) {
   return real_function("lgamma", x, [](Value x) {
-    const Value size = abs(x);
-    const Value logarithm = log(size);
-    const Value small = size < 1;
-    const Value shifted = lgamma_of_one_plus(where(small, size, size - 1));
-    const Value stirling = (size - 0.5) * (logarithm - 1) +
-                           (stirling_rest(size) + (std::log(2 * std::numbers::pi) - 1) / 2);
-    const Value mirrored =
-        where(size < kStirlingFrom, where(small, shifted - logarithm, shifted), stirling);
-    const Value reflected = -log(abs(sinc(x))) - 2 * logarithm - mirrored;
+    const Value mirrored = lgamma_of_positive(abs(x));
+    const Value reflected = -log(abs(sinc(x))) - 2 * log(abs(x)) - mirrored;
     return where(is_gamma_pole(x), infinity, where(x < 0, reflected, mirrored));
   });
 }
 ATEN_OP(lgamma, "lgamma(Tensor self)", "special_gammaln(Tensor self)");
+
+Value log_factorial(Value x) { return lgamma_of_positive(x + 1); }
 
 // -dP/da over the density. A central difference of the smaller tail gives about 8 digits.
 Value gamma_sample_slope(Value concentration, Value sample) {

@@ -15,6 +15,7 @@ Value erfc(Value x);
 Value erfcx(Value x);  // exp(x^2) erfc(x)
 
 Value lgamma(Value x);
+Value log_factorial(Value x);  // for x >= 0, in a compute type, and not to be differentiated
 // How a sample of the gamma distribution moves with its concentration, at a fixed quantile.
 Value gamma_sample_slope(Value concentration, Value sample);
 

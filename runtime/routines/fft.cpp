@@ -164,88 +164,101 @@ class MatrixPlan {
   Lanes<T>* lane_roots_ = nullptr;
 };
 
-// Bluestein's: since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp.
+// Transforms of a length without a large prime factor.
 template <class T>
-class ChirpPlan {
+class FactoredPlan {
  public:
-  void prepare(Workshop& shop, int64_t length) {
-    constexpr int64_t kWholeVectors = int64_t{kLanes<float>} * kLanes<float>;
-    length_ = length;
-    padded_ = (2 * length + kWholeVectors - 2) / kWholeVectors * kWholeVectors;
-    while (!has_factors_up_to(padded_, 5)) padded_ += kWholeVectors;
-    matrix_.prepare(shop, padded_);
-    chirp_ = shop.take<Pair<T>>(length);
-    filter_ = shop.take<Pair<T>>(padded_);
-    work_ = shop.take<Pair<T>>(padded_);
-    const Roots roots = make_roots(shop, 2 * length);
-    __builtin_memset(filter_, 0, padded_ * sizeof(Pair<T>));
-    for (int64_t j = 0, square = 0; j < length; ++j) {
-      chirp_[j] = roots.at<T>(square);
-      filter_[j] = filter_[j == 0 ? 0 : padded_ - j] = conjugate(chirp_[j]);
-      square += 2 * j + 1;
-      if (square >= 2 * length) square -= 2 * length;
-    }
-    matrix_.run(shop, {filter_, 1, 0}, {filter_, 1, 0},
-                Direction<T>::of(false, 1 / static_cast<T>(padded_)));
+  // The number of neighbouring sequences is the whole call's, so threads do not change the results.
+  void prepare(Workshop& shop, int64_t length, int64_t neighbours) {
+    in_lanes_ =
+        length < kShortestMatrix || (length <= kLongestInLanes && 2 * neighbours >= kLanes<T>);
+    if (!in_lanes_) return matrix_.prepare(shop, length);
+    stages_ = make_stages<T>(shop, length, make_roots(shop, length), 1);
   }
 
+  int64_t at_once() const { return in_lanes_ ? kLanes<T> : 1; }
+
+  // Of up to `at_once` sequences.
   void run(const Workshop& shop, const Sequences<T>& source, const Sequences<T>& target,
-           const Direction<T>& direction) const {
-    const Sequences<T> work = {work_, 1, 0};
-    shop.run(Product<T>{source, work, chirp_, length_, direction.before, {1, 1}});
-    __builtin_memset(work_ + length_, 0, (padded_ - length_) * sizeof(Pair<T>));
-    matrix_.run(shop, work, work, {});
-    shop.run(Product<T>{work, work, filter_, padded_, {1, 1}, {1, 1}});
-    matrix_.run(shop, work, work, Direction<T>::of(true, 1));
-    shop.run(Product<T>{work, target, chirp_, length_, {1, 1}, direction.after});
+           int64_t count, const Direction<T>& direction) const {
+    if (!in_lanes_) return matrix_.run(shop, source, target, direction);
+    shop.run(Transform<T>{stages_, source, target, count, direction.before, direction.after});
   }
 
  private:
-  int64_t length_ = 0, padded_ = 0;
+  bool in_lanes_ = false;
+  Stages<T> stages_{};
   MatrixPlan<T> matrix_;
-  Pair<T>*chirp_ = nullptr, *filter_ = nullptr, *work_ = nullptr;
 };
 
-// Complex transforms of one length. The source may be the target.
+// Transforms of any length. The source may be the target. A length with a large prime factor takes
+// Bluestein's method: since 2jk = j^2 + k^2 - (k - j)^2, it is a convolution with a chirp.
 template <class T>
 class Plan {
  public:
-  // The number of neighbouring sequences is the whole call's, so threads do not change the results.
-  Plan(Workshop& shop, int64_t length, int64_t neighbours) : shop_(shop) {
+  Plan(Workshop& shop, int64_t length, int64_t neighbours)
+      : shop_(shop), length_(length), padded_(length) {
     if (!has_factors_up_to(length, kLargestRadix)) {
-      method_ = Method::chirp;
-      chirp_.prepare(shop, length);
-    } else if (length < kShortestMatrix ||
-               (length <= kLongestInLanes && 2 * neighbours >= kLanes<T>)) {
-      stages_ = make_stages<T>(shop, length, make_roots(shop, length), 1);
-    } else {
-      method_ = Method::matrix;
-      matrix_.prepare(shop, length);
+      constexpr int64_t kWholeVectors = int64_t{kLanes<float>} * kLanes<float>;
+      padded_ = (2 * length + kWholeVectors - 2) / kWholeVectors * kWholeVectors;
+      while (!has_factors_up_to(padded_, 5)) padded_ += kWholeVectors;
     }
+    factored_.prepare(shop, padded_, neighbours);
+    if (padded_ != length) prepare_chirp(shop);
   }
 
   void run(const Sequences<T>& source, const Sequences<T>& target, int64_t count,
            const Direction<T>& direction) const {
-    for (int64_t s = 0; s < count; s += method_ == Method::lanes ? kLanes<T> : 1) {
-      if (method_ == Method::lanes) {
-        shop_.run(Transform<T>{stages_, source.from(s), target.from(s),
-                               lesser(kLanes<T>, count - s), direction.before, direction.after});
-      } else if (method_ == Method::matrix) {
-        matrix_.run(shop_, source.from(s), target.from(s), direction);
+    for (int64_t s = 0; s < count; s += factored_.at_once()) {
+      const int64_t some = lesser(factored_.at_once(), count - s);
+      if (padded_ == length_) {
+        factored_.run(shop_, source.from(s), target.from(s), some, direction);
       } else {
-        chirp_.run(shop_, source.from(s), target.from(s), direction);
+        convolve(source.from(s), target.from(s), some, direction);
       }
     }
   }
 
  private:
-  enum class Method : uint8_t { lanes, matrix, chirp };
+  void prepare_chirp(Workshop& shop) {
+    chirp_ = shop.take<Pair<T>>(length_);
+    filter_ = shop.take<Pair<T>>(padded_);
+    work_ = {shop.take<Pair<T>>(factored_.at_once() * padded_), 1, padded_};
+    const Roots roots = make_roots(shop, 2 * length_);
+    __builtin_memset(filter_, 0, padded_ * sizeof(Pair<T>));
+    for (int64_t j = 0, square = 0; j < length_; ++j) {
+      chirp_[j] = roots.at<T>(square);
+      filter_[j] = filter_[j == 0 ? 0 : padded_ - j] = conjugate(chirp_[j]);
+      square += 2 * j + 1;
+      if (square >= 2 * length_) square -= 2 * length_;
+    }
+    factored_.run(shop, {filter_, 1, 0}, {filter_, 1, 0}, 1,
+                  Direction<T>::of(false, 1 / static_cast<T>(padded_)));
+  }
+
+  void convolve(const Sequences<T>& source, const Sequences<T>& target, int64_t count,
+                const Direction<T>& direction) const {
+    for (int64_t s = 0; s < count; ++s) {
+      shop_.run(
+          Product<T>{source.from(s), work_.from(s), chirp_, length_, direction.before, {1, 1}});
+      __builtin_memset(work_.from(s).data + length_, 0, (padded_ - length_) * sizeof(Pair<T>));
+    }
+    factored_.run(shop_, work_, work_, count, {});
+    for (int64_t s = 0; s < count; ++s) {
+      shop_.run(Product<T>{work_.from(s), work_.from(s), filter_, padded_, {1, 1}, {1, 1}});
+    }
+    factored_.run(shop_, work_, work_, count, Direction<T>::of(true, 1));
+    for (int64_t s = 0; s < count; ++s) {
+      shop_.run(
+          Product<T>{work_.from(s), target.from(s), chirp_, length_, {1, 1}, direction.after});
+    }
+  }
 
   const Workshop& shop_;
-  Method method_ = Method::lanes;
-  Stages<T> stages_{};
-  MatrixPlan<T> matrix_;
-  ChirpPlan<T> chirp_;
+  int64_t length_, padded_;
+  FactoredPlan<T> factored_;
+  Pair<T>*chirp_ = nullptr, *filter_ = nullptr;
+  Sequences<T> work_{};
 };
 
 // The call's integers. The signal is [outer, length, inner], and a task is `group` neighbouring

@@ -365,12 +365,22 @@ struct Product {
   Pair<T> before, after;
 
   TENSMITH_FFT_INLINE void run() const {
-    for (int64_t j = 0; j < length; j += kLanes<T>) {
-      const int64_t count = length - j < kLanes<T> ? length - j : kLanes<T>;
-      const Lanes<T> z = scaled(load(source.data + j * source.step, source.step, count), before);
-      store(target.data + j * target.step, target.step, count,
-            scaled(z * load(table + j, 1, count), after));
+    const Product job = *this;  // which no store can change
+    int64_t j = 0;
+    for (; job.source.step == 1 && job.target.step == 1 && j + kLanes<T> <= job.length;
+         j += kLanes<T>) {
+      job.multiply(j, 1, 1, kLanes<T>);
     }
+    for (; j < length; j += kLanes<T>) {
+      multiply(j, source.step, target.step, length - j < kLanes<T> ? length - j : kLanes<T>);
+    }
+  }
+
+  TENSMITH_FFT_INLINE void multiply(int64_t j, int64_t source_step, int64_t target_step,
+                                    int64_t count) const {
+    const Lanes<T> z = scaled(load(source.data + j * source_step, source_step, count), before);
+    store(target.data + j * target_step, target_step, count,
+          scaled(z * load(table + j, 1, count), after));
   }
 };
 

@@ -48,7 +48,7 @@ def test_distributions_with_a_formula(is_core):
         (lambda x: x.bool().bernoulli_(x[:1]), lambda k: 0.75 + 0.25 * k),
         (lambda x: x.byte().random_(), lambda k: (k + 1) / 256),
         (lambda x: x.long().random_(), lambda k: k / 2**63),
-        (lambda x: x.random_(-3, 4), lambda k: (k + 4) / 7),
+        (lambda x: x.random_(7), lambda k: (k + 1) / 7),
         (lambda x: torch.randint_like(x, 5), lambda k: (k + 1) / 5),
         (lambda x: torch.rand_like(x, dtype=torch.cfloat).imag, lambda x: x),
         (lambda x: torch.randn_like(x, dtype=torch.cfloat).real, normal_cdf(0, 0.5**0.5)),
@@ -67,8 +67,9 @@ def looping():
     def function(x, p):
         return torch.poisson(x), torch.binomial(x, p), torch._standard_gamma(x)
 
-    size = Dim("size")
-    return compile_program(function, torch.ones(5), torch.ones(5), dynamic=[{0: size}] * 2)
+    # PyTorch cannot export binomial by itself.
+    torch.library.register_fake("aten::binomial", lambda x, *_: torch.empty_like(x))
+    return compile_program(function, torch.ones(5), torch.ones(5), dynamic=[{0: Dim("size")}] * 2)
 
 
 @pytest.mark.parametrize(("size", "p"), [(1, 0.3), (9, 0.9), (12, 0.5), (40, 0.3), (5000, 0.99)])

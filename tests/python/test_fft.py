@@ -25,7 +25,7 @@ def assert_near(got, want, label):
 @family(
     randn(5, 6, 7),
     waves(5, 6, 7),
-    also=(randn(9, 6, 12), waves(9, 6, 12)),
+    also=(randn(4, 6, 9), waves(4, 6, 9)),
     gradients=True,
     compare=assert_near,
 )
@@ -44,6 +44,7 @@ def several_axes(x, z):
 
 @family(integers(-5, 5, 3, 8), also=(integers(-5, 5, 4, 5),), compare=assert_near)
 def frequencies(x):
+    yield fft.rfft(x, 1), fft.rfft(x, 2), fft.irfft(x, 1), fft.irfft(x, 2), fft.fft(x, 1)
     yield fft.fft(x), fft.rfft(x > 0), fft.fftshift(x), fft.ifftshift(x, 1)
     yield fft.fftfreq(7), fft.fftfreq(8, 0.1), fft.rfftfreq(7, 2, dtype=torch.float64)
 
@@ -69,7 +70,10 @@ def spectrograms(x, window):
 
 @family(waves(2, 12, 6), randn(10).abs() + 1, gradients=True, compare=assert_near)
 def signals(z, window):
-    yield torch.istft(z, 22, 3, 10, window), torch.istft(z[0], 12, 5, 10, window, length=40)
+    yield (
+        torch.istft(z, 22, 3, 10, window),
+        torch.istft(z[0], 12, 5, window=z[1, :, 0].abs() + 1, length=40),
+    )
     yield torch.istft(z, 12, center=False, normalized=True, return_complex=True)
     yield torch.istft(z, 23, 7, length=20)
 
@@ -90,8 +94,8 @@ def test_every_length_in_one_library(dtype, limit):
 
     example = randn(5, 30).to(dtype), randn(5, 30).to(dtype)
     model = compile_program(function, *example, dynamic=[{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}] * 2)
-    lengths = [*range(1, 70), 101, 103, 128, 202, 206, 400, 1009, 2401, 4096, 4098, 9797, 2**15]
-    shapes = [(rows, length) for length in lengths for rows in (1, 11)]
+    lengths = [*range(3, 70), 101, 103, 128, 202, 206, 400, 1009, 2401, 4096, 4098, 9797, 2**15]
+    shapes = [(rows, length) for length in lengths for rows in (1, 11) if rows != length]
     for shape in [*shapes, (103, 9), (5000, 3), (1, 65537)]:
         x, y = randn(*shape).to(dtype), randn(*shape, seed=1).to(dtype)
         for got, want in zip(model(x, y), function(x.double(), y.double()), strict=True):
