@@ -136,11 +136,16 @@ ATEN_OP(float_power, "float_power.Tensor_Tensor(Tensor self, Tensor exponent)",
         "float_power.Tensor_Scalar(Tensor self, Scalar exponent)",
         "float_power.Scalar(Scalar self, Tensor exponent)");
 
-// These prefer a number to NaN. Of equal operands, the first has the whole derivative.
-ATEN_OP([](Value a, Value b) { return where((a >= b) | isnan(b), a, b); },
-        "fmax(Tensor self, Tensor other)");
-ATEN_OP([](Value a, Value b) { return where((a <= b) | isnan(b), a, b); },
-        "fmin(Tensor self, Tensor other)");
+// Prefers a number to NaN.
+template <Prim prim>
+Value extreme_number(Value a, Value b) {
+  return promoted(common, {a, b}, [](const Values& v) {
+    return where(isnan(v[1]), v[0],
+                 elementwise(common, prim, {where(isnan(v[0]), v[1], v[0]), v[1]}));
+  });
+}
+ATEN_OP(extreme_number<Prim::maximum>, "fmax(Tensor self, Tensor other)");
+ATEN_OP(extreme_number<Prim::minimum>, "fmin(Tensor self, Tensor other)");
 
 Value heaviside(Value x, Value at_zero) {
   require_same_dtype(x, at_zero, "take a step function of");

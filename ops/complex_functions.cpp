@@ -97,7 +97,7 @@ Value cosh_of_parts(Value x, Value y) { return hyperbolic_of_parts(x, y, cosh, s
 
 Value tanh_of_parts(Value x, Value y) {
   y = where(isinf(x) & ~isfinite(y), 0, y);
-  const Value saturated = abs(x) > kSaturatedTanh;
+  const Value saturated = (abs(x) > kSaturatedTanh) & isfinite(y);
   const Value growing = sinh(x);
   const Value circular = cos(y);
   const Value divisor = growing * growing + circular * circular;
@@ -212,9 +212,8 @@ Value complex_log1p(Value z) { return of_parts("complex_log1p", z, log1p_of_part
 
 Value complex_pow(Value base, Value exponent) {
   return prims::composite(
-      "complex_pow", broadcast_tensors({base, exponent}), {}, [](const Values& v) {
-        return Values{where(eq(v[1], 0), 1, complex_exp(v[1] * complex_log(v[0])))};
-      })[0];
+      "complex_pow", broadcast_tensors({base, exponent}), {},
+      [](const Values& v) { return Values{complex_exp(v[1] * complex_log(v[0]))}; })[0];
 }
 
 Value complex_sinh(Value z) { return of_parts("complex_sinh", z, sinh_of_parts); }

@@ -3,11 +3,9 @@
 #include "ir/error.h"
 #include "ops/arithmetic.h"
 #include "ops/complex.h"
-#include "ops/creation.h"
 #include "ops/inverse_functions.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
-#include "ops/reductions.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/transcendental.h"
@@ -92,13 +90,6 @@ Value squeeze_unit_axes(Value x, const Ints& dims) {
   return dims.empty() ? x : squeeze(x, dims);
 }
 ATEN_OP(squeeze_unit_axes, "prims::squeeze(Tensor(a) a, int[] dimensions) -> Tensor(a)");
-
-// Decompositions resize only an empty out= tensor, or one that has the shape already.
-Value resize_empty(Value x, const Shape& shape) {
-  if (x.type().element_count() == 0) return zeros(x.graph(), shape, x.dtype());
-  return conform(x, shape, "a resized tensor that is not empty");
-}
-ATEN_OP(resize_empty, "prims::resize(Tensor(a!) a, SymInt[] shape) -> Tensor(a!)");
 
 Value broadcast_in_dim(Value x, const Shape& shape, const Ints& dims) {
   if (std::ssize(dims) != x.rank() || wrap_axes(dims, std::ssize(shape)) != dims) {

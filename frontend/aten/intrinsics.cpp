@@ -2,6 +2,7 @@
 #include "frontend/aten/block_lowering.h"
 #include "frontend/aten/strides.h"
 #include "ir/builder.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/logic.h"
@@ -46,6 +47,7 @@ const std::map<std::string, BlockLowering::Intrinsic>& BlockLowering::intrinsics
       {"aten.as_strided_copy.default", &Self::lower_as_strided},
       {"aten.as_strided_scatter.default", &Self::lower_as_strided_scatter},
       {"aten.resize_.default", &Self::lower_resize},
+      {"prims.resize.default", &Self::lower_resize},
       {"aten.resize_as_.default", &Self::lower_resize},
       {"higher_order.map_impl", &Self::lower_map},
       {"higher_order.associative_scan", &Self::lower_associative_scan},
@@ -104,6 +106,17 @@ void BlockLowering::lower_assertion(const Call& call) {
   const auto* given = std::get_if<Number>(&subject);
   const Number condition = given != nullptr ? *given : item(to_tensor(subject), {});
   const auto* message = std::get_if<std::string>(&argument(call, 1, "assert_msg").value);
+  // torchvision traces nms as keeping two boxes or more, though it may keep fewer.
+  const auto is_about_nms = [&](const Call& other) {
+    return other.target == "torchvision.nms.default" &&
+           message->starts_with(concat("Runtime assertion failed for expression ",
+                                       to_string(layout(other.results.at(0)).sizes.at(0)),
+                                       " >= 2 "));
+  };
+  if (message != nullptr && message->find(" >= 2 ") != std::string::npos &&
+      std::ranges::any_of(block_.calls, is_about_nms)) {
+    return;
+  }
   prims::check(graph_, truth(graph_, condition),
                message != nullptr ? *message : "an assertion of the model failed");
 }
@@ -147,7 +160,10 @@ View BlockLowering::restrided(const Argument& self, Shape sizes, Exprs strides,
   };
   const Expr offset = is_none(given) ? actual(layout(self).offset - base_layout->offset)
                                      : to_integer(number(given)) - actual(base_layout->offset);
-  return strided_view(*base_layout, std::move(sizes), std::move(strides), offset);
+  View view = strided_view(*base_layout, std::move(sizes), std::move(strides), offset);
+  if (!tensors_.is_lazy(tensor(self))) return view;
+  if (!is_complex(whole.dtype())) fail("cannot restride a negated view; call resolve_neg() first");
+  return {.take = [view](Value x) { return ops::conj(view.take(x)); }, .is_lazy = true};
 }
 
 Tensor BlockLowering::add_view_of_base(const Argument& self, View view) {
@@ -194,8 +210,9 @@ void BlockLowering::lower_as_strided_scatter(const Call& call) {
 void BlockLowering::lower_resize(const Call& call) {
   const Argument& self = argument(call, 0, "self");
   const Argument& wanted = argument(call, 1, "size");
-  const Shape sizes = call.target == "aten.resize_.default" ? integers(wanted)
-                                                            : tensors_.read(tensor(wanted)).shape();
+  const Shape sizes = call.target != "aten.resize_as_.default"
+                          ? integers(wanted)
+                          : tensors_.read(tensor(wanted)).shape();
   const Value x = tensors_.read(tensor(self));
   if (sizes == x.shape()) return define_results(call, {tensor(self)});
   if (!is_contiguous(layout(call.results.at(0)), false))

@@ -201,7 +201,6 @@ Aliasing aliasing_of(const ops::Schema& schema, const ops::Arguments& arguments)
   if (is_one_of(name, {"to", "type_as", "contiguous"})) {
     return is_set(schema, arguments, "copy") ? Aliasing::none : Aliasing::same_if_layout_is;
   }
-  if (schema.space == "prims" && name == "resize") return Aliasing::same_if_value_is;
   // PyTorch's schemas do not mark the rest of these.
   if (is_one_of(name, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
                        "sum_to_size", "conj_physical"})) {

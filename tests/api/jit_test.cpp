@@ -32,6 +32,19 @@ TEST(Tensor, KeepsItsDataAndType) {
   EXPECT_FAILS(relu(Tensor()), "before it was given a value");
 }
 
+TEST(Tensor, HoldsComplexNumbers) {
+  using Complex = std::complex<double>;
+  const Tensor z = tensor({std::complex(1.F, 2.F), std::complex(3.F, -4.F)});
+  EXPECT_EQ(to_string(z * Complex(0, 1)), "c64[2] [-2+1i, 4+3i]");
+  EXPECT_EQ(z.to_vector<Complex>(), std::vector<Complex>({{1, 2}, {3, -4}}));
+  EXPECT_EQ(tensor(2).item<Complex>(), Complex(2));
+  const auto power = [](const Tensor& x) { return sum(real(x * conj(x))); };
+  EXPECT_EQ(to_string(grad(power)(z)), "c64[2] [2+4i, 6-8i]");
+  EXPECT_FAILS(z.to_vector<float>(), "cannot read c64[2] as f32");
+  Tensor x = tensor({1.F, 2.F});
+  EXPECT_FAILS(x += z, "c64 cannot be stored");
+}
+
 TEST(Tensor, Prints) {
   EXPECT_EQ(to_string(tensor(2.5F)), "f32[] 2.5");
   EXPECT_EQ(to_string(tensor({true, false})), "bool[2] [true, false]");
@@ -48,6 +61,20 @@ TEST(Operators, RunOnConcreteTensors) {
   EXPECT_THAT(matmul(matrix(), matrix().t()), Holds({14, 49, 49, 173}));
   EXPECT_FAILS(matmul(matrix(), matrix()), "in matmul");
   EXPECT_FAILS(matrix()[tensor({5})], "out of range");
+}
+
+TEST(Operators, CompareWholeTensors) {
+  const Tensors answers = jit([](const Tensor& x) {
+    return Tensors{equal(x, x * 1),
+                   equal(x, x + 0.01),
+                   equal(x, x.slice(0, 0, 1)),
+                   allclose(x, x + 0.01, 0.02),
+                   allclose(x, x + 0.01),
+                   is_nonzero(x.sum())};
+  })(matrix());
+  std::vector<bool> flags;
+  for (const Tensor& answer : answers) flags.push_back(answer.item<bool>());
+  EXPECT_EQ(flags, std::vector({true, false, false, true, false, true}));
 }
 
 TEST(Operators, FollowPyTorch) {

@@ -24,6 +24,7 @@ inline Graph elementwise_graph(DType dtype) {
   for (int i = 0; i <= static_cast<int>(Prim::composite); ++i) {
     const auto prim = static_cast<Prim>(i);
     if (!has_trait(prim, trait::elementwise) || prim == Prim::convert) continue;
+    if (prim == Prim::complex) continue;  // no kernel sees it
     Values operands = {a, b};
     operands.resize(std::min(arity(prim), 2));
     if (prim == Prim::where) operands.insert(operands.begin(), prims::apply(Prim::le, {b, a}));

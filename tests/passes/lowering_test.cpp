@@ -36,6 +36,22 @@ TEST(ExpandComposites, InlinesNestedDecompositions) {
             normalized(R"(input %x: f32[3] %a = exp %x %y = mul %x, %a output "y" = %y)"));
 }
 
+TEST(LowerComplex, KeepsPairsAtTheEdges) {
+  const std::string text = R"(input %z: c64[2]
+    state %s: c64[] = [1, -2]
+    %w = parameter {name = "w", data = c64[1] [3, 4]}
+    %y = reshape %z {shape = [1, 2]}
+    output "y" = %y output "w" = %w output "s" = %s updates %s)";
+  EXPECT_EQ(to_string(find_pass("lower_complex").run(parse_graph(text))), normalized(R"(
+    input %z: f32[2, 2] pairs
+    state %s: f32[2] pairs = [1, -2]
+    %w = parameter {name = "w", data = c64[1] [3, 4], pairs = 1}
+    %y = reshape %z {shape = [1, 2, 2]}
+    output "y" = %y pairs output "w" = %w pairs output "s" = %s pairs updates %s)"));
+  EXPECT_THAT([] { parse_graph("input %z: c64[2] %y = exp %z"); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("not defined for complex")));
+}
+
 TEST(LowerScan, GivesOneLoopForAnyLength) {
   const Graph graph = run({"lower_scan"}, R"(symbol n
     input %start: f32[2] input %rows: f32[n, 2] input %flags: bool[n] input %gain: f32[2]

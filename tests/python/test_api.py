@@ -252,8 +252,8 @@ def test_mutated_inputs():
     [
         (np.zeros((2, 3)), r"'x' has the wrong dtype: expected f32\[n, 3\], got f64\[2, 3\]"),
         (torch.zeros(2, 3, dtype=torch.int64), "'x' has the wrong dtype"),
-        (np.zeros((2, 3), np.complex64), "'x' has the wrong dtype.*complex64"),
-        (torch.zeros(2, 3, dtype=torch.complex64), "'x' has the wrong dtype.*complex64"),
+        (np.zeros((2, 3), np.clongdouble), "'x' has the wrong dtype.*complex256"),
+        (torch.zeros(2, 3, dtype=torch.complex64), "'x' has the wrong dtype.*c64"),
         (np.full((2, 3), "text"), "'x' has the wrong dtype"),
         (normal(6), r"'x' has the wrong rank: expected f32\[n, 3\], got f32\[6\]"),
         (normal(2, 5), "'x' has the wrong size"),

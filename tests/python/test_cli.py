@@ -343,7 +343,7 @@ BAD_IDS = {
     "impossible sizes": npy(IDS).replace(b"(2,), }" + b" " * 18, b"(%d,), }" % 2**62),
     "pickled": npy(np.array([4, None])),
     "structured": npy(np.zeros(2, [("a", "i8")])),
-    "dtype '<c8'": npy(np.complex64(IDS)),
+    "dtype '<c32'": npy(np.clongdouble(IDS)),
 }
 
 

@@ -162,5 +162,5 @@ def test_all_unsupported_operators_are_listed_with_their_nodes(refusal, tmp_path
 
 
 def test_an_unsupported_element_type_is_named():
-    with pytest.raises(tensmith.Error, match="complex64"):
-        tensmith.compile(export(torch.neg, torch.ones(2, dtype=torch.complex64)))
+    with pytest.raises(tensmith.Error, match="float8_e5m2"):
+        tensmith.compile(export(torch.clone, torch.ones(2).to(torch.float8_e5m2)))

@@ -8,13 +8,14 @@
 #include "ir/testing.h"
 #include "ir/verifier.h"
 #include "passes/autodiff/autodiff.h"
+#include "passes/lower_complex.h"
 
 namespace tensmith::autodiff {
 
 using Callable = std::function<Values(const Values&)>;
 using Tensors = std::vector<TensorData>;
 
-inline Graph graph_of(const Callable& function, const std::vector<Shape>& shapes) {
+inline Graph traced_graph(const Callable& function, const std::vector<Shape>& shapes) {
   Graph graph;
   Values inputs;
   for (const Shape& shape : shapes) {
@@ -22,6 +23,13 @@ inline Graph graph_of(const Callable& function, const std::vector<Shape>& shapes
   }
   for (Value output : function(inputs)) graph.add_output({"y"}, output);
   verify(graph);
+  return graph;
+}
+
+// One that the interpreter can run.
+inline Graph graph_of(const Callable& function, const std::vector<Shape>& shapes) {
+  Graph graph = traced_graph(function, shapes);
+  if (holds_complex(graph)) graph = lower_complex(graph);
   return graph;
 }
 

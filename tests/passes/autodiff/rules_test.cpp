@@ -7,6 +7,7 @@
 #include "checks.h"
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "ops/complex.h"
 #include "ops/ops.h"
 #include "passes/autodiff/dependence.h"
 
@@ -59,6 +60,12 @@ void add_elementwise(std::vector<Case>& cases, const Expr& n) {
                      const Value mask =
                          ((v[0] < v[1]) & ~eq(v[0], 0)) ^ ((v[0] <= 0) | ne(v[1], v[1]));
                      return Values{where(mask, v[0], v[1])};
+                   }});
+  cases.push_back({"complex", {{n, 2}, {n, 2}}, [](const Values& v) {
+                     const Value z = complex(v[0], v[1]);
+                     const Value w =
+                         prims::matmul(conj(z) / (z + v[0]), prims::matmul(adjoint(z), z));
+                     return Values{real(w), imag(w * exp(z)), abs(z), to(sgn(z), DType::f64)};
                    }});
   cases.push_back({"integers", {{2}}, [](const Values& v) {
                      const Value whole = to(v[0] * 3, DType::i64);
@@ -461,7 +468,7 @@ TEST(Cases, CoverEveryPrimitive) {
   absl::flat_hash_set<Prim> seen = {Prim::arguments};
   absl::flat_hash_set<Prim> differentiated = {Prim::convert};  // by the test above
   for (const Case& tested : all_cases(symbol())) {
-    const Graph graph = remove_dead_code(graph_of(tested.function, tested.shapes));
+    const Graph graph = remove_dead_code(traced_graph(tested.function, tested.shapes));
     const Dependence active(graph.body(), graph.body().arguments, Dependence::Kind::derivative);
     for (const Node* node : graph.body().nodes) {
       seen.insert(node->prim);
