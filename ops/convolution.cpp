@@ -206,7 +206,8 @@ Value convolve_transposed(Value x, Value weight, OptionalValue bias, const Geome
   });
   const int64_t rank = spatial_rank(x, weight);
   Geometry phased = {geometry.strides, geometry.dilations, Exprs(rank), Exprs(rank)};
-  Value image = movedim(restate_axis(x, 1, weight.size(0)), {1}, {-1});
+  const Value grouped = unflatten(weight, 0, {groups, floor_div(weight.size(0), groups)});
+  Value image = movedim(restate_axis(x, 1, grouped.size(1) * groups), {1}, {-1});
   Exprs starts(rank + 2);
   Shape shape = with_size(image.shape(), rank + 1, weight.size(1) * groups);
   for (int64_t i = 0; i < rank; ++i) {
@@ -227,7 +228,6 @@ Value convolve_transposed(Value x, Value weight, OptionalValue bias, const Geome
     starts[1 + i] = geometry.low[i] - phased.low[i] * stride;
   }
 
-  const Value grouped = unflatten(weight, 0, {groups, floor_div(weight.size(0), groups)});
   Value sums = convolve_phases(image, grouped, phased, 0);
   Shape interleaved = shape;
   for (int64_t i = 0; i < rank; ++i) interleaved[1 + i] = sums.size(1 + 2 * i) * phased.strides[i];

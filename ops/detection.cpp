@@ -159,17 +159,19 @@ Values roi_pool(Value images, Value boxes, double scale, const Expr& height, con
   // NaN is passed over, and so is anything up to the lowest float32.
   const double least = std::numeric_limits<float>::lowest();
   const Value values = detach(regions.read(pixels[0], pixels[1]));
-  const Value competes = counts & (values > least);
-  const Value peaks = reduce(Prim::amax, where(competes, values, least), {3, 4}, true);
+  const Value peaks =
+      reduce(Prim::amax, where(counts & (values > least), values, least), {3, 4}, false);
+  // The bins are read again, rather than stored.
+  const Value is_peak =
+      eq(regions.read(barrier(pixels[0]), pixels[1]), unsqueeze(unsqueeze(peaks, 3), 3));
   const Value places =
       Regions::placed(pixels[0], 0) * regions.size(1) + Regions::placed(pixels[1], 1);
   const Expr area = regions.size(0) * regions.size(1);
-  const Value winners =
-      reduce(Prim::amin, where(competes & eq(values, peaks), places, area), {3, 4}, false);
-  const Value is_found = winners < area;
-  const Value found = regions.at_places(where(is_found, winners, 0));
-  const Value fill = where(any(counts, Ints{3, 4}), least, full_like(found, 0));
-  return {to(movedim(where(is_found, found, fill), {3}, {1}), images.dtype()),
+  const Value winners = reduce(Prim::amin, where(counts & is_peak, places, area), {3, 4}, false);
+  const Value is_found = peaks > least;
+  const Value found = where(is_found, regions.at_places(where(is_found, winners, 0)), 0);
+  const Value result = with_derivative_of(found, where(any(counts, Ints{3, 4}), peaks, 0));
+  return {to(movedim(result, {3}, {1}), images.dtype()),
           to(movedim(where(is_found, winners, -1), {3}, {1}), DType::i32)};
 }
 ATEN_OP(roi_pool, "torchvision::roi_pool" REGIONS ") -> (Tensor, Tensor)");
@@ -212,7 +214,7 @@ Value deform_conv2d(Value x, Value weight, Value offsets, Value mask, Value bias
   for (const int64_t i : {0, 1}) {
     const Value regular = along_axis(prims::iota(graph, kernel[i]), i, 4) * dilations[i] +
                           along_axis(prims::iota(graph, sizes[i]), 2 + i, 4) * strides[i];
-    coordinates.push_back(flatten(select(offsets, 3, i) + (regular - padding[i]), 1));
+    coordinates.push_back(flatten(select(offsets, 3, i) + (regular - padding[i]), 1, 3));
   }
   const Value images = conform(widen(x), with_size(x.shape(), 1, channels), "an input");
   Value columns = sample_linearly(
@@ -220,7 +222,7 @@ Value deform_conv2d(Value x, Value weight, Value offsets, Value mask, Value bias
       coordinates);
   if (uses_mask) {
     mask = conform(widen(mask), join({batch, offset_groups * taps}, sizes), "a mask");
-    columns = columns * prims::reshape(mask, {planes, 1, columns.size(2)});
+    columns = columns * prims::reshape(mask, with_size(columns.shape(), 1, 1));
   }
   columns = prims::reshape(columns, {batch, groups, weight.size(1) * taps, product(sizes)});
   const Value rows =

@@ -8,6 +8,7 @@
 #include "ops/indexing.h"
 #include "ops/logic.h"
 #include "ops/norms.h"
+#include "ops/padding.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -32,69 +33,82 @@ Value index_vector(Value x, std::string_view role) {
   return to(x, DType::i64);
 }
 
-// The bag of each index. Those that belong to no bag go to a spare one after the others.
+// Consecutive runs of indices into a table.
 class Bags {
  public:
   // With `drops_tail`, the last offset ends the last bag; else that takes all that is left.
-  Bags(Value indices, Value offsets, const Expr& count, const Expr& padding, bool drops_tail)
-      : count_(count), has_spare_(padding != -1 || drops_tail || count.bounds().low < 1) {
-    Graph& graph = indices.graph();
+  Bags(Value table, Value indices, Value offsets, const Expr& count, Expr padding, bool drops_tail)
+      : table_(table), indices_(indices), count_(count), padding_(std::move(padding)) {
     const Expr total = indices.size(0);
-    const Value number = prims::iota(graph, offsets.size(0));
+    const Value number = prims::iota(table.graph(), offsets.size(0));
     const Value before = take_axis(offsets, 0, maximum(number - 1, 0));
     require_all((before <= offsets) & (offsets <= total) & ((number > 0) | eq(offsets, 0)), [&] {
       return concat("the offsets must start at 0, never decrease, and be at most ",
                     to_string(total), ", the number of indices");
     });
-    const Value starts = drops_tail ? offsets : narrow(offsets, 0, 0, count);
-    const Value marks =
-        scatter_add(zeros(graph, {total + 1}, DType::i64), 0, starts, full_like(starts, 1));
-    owners_ = maximum(cumsum(narrow(marks, 0, 0, total), 0) - 1, 0);
-    slots_ = padding == -1 ? owners_ : where(eq(indices, padding), count, owners_);
+    require_all((indices >= 0) & (indices < table.size(0)),
+                [&] { return concat("an index is out of range for ", to_string(table.type())); });
+    bounds_ = drops_tail ? offsets : pad(narrow(offsets, 0, 0, count), {0, 1}, "constant", total);
   }
 
-  Value owners() const { return owners_; }
-  Value sizes() const { return fold(full_like(slots_, 1), prims::Combine::add, 0); }
-
-  // Combines the entries of each bag. They lie along the first axis.
-  Value fold(Value entries, prims::Combine combine, const Scalar& start) const {
-    return narrow(fold_with_spare(entries, combine, start), 0, 0, count_);
+  // The bag of each index. Those after the last bag have the number of bags.
+  Value owners() const {
+    const Expr total = indices_.size(0);
+    const Value marks = scatter_add(zeros(table_.graph(), {total + 1}, DType::i64), 0, bounds_,
+                                    full_like(bounds_, 1));
+    return cumsum(narrow(marks, 0, 0, total), 0) - 1;
   }
 
-  // For each entry, the combination of its bag.
-  Value shared(Value entries, prims::Combine combine, const Scalar& start) const {
-    return take_axis(fold_with_spare(entries, combine, start), 0, slots_);
+  Value sizes() const {
+    if (padding_ != -1) return scattered_sums(full_like(indices_, 1));
+    return narrow(bounds_, 0, 1, count_) - narrow(bounds_, 0, 0, count_);
+  }
+
+  // The same as `sums`, for entries that lie along the first axis. It has a derivative.
+  Value scattered_sums(Value entries) const {
+    const Value slots = where(eq(indices_, padding_), count_, owners());
+    const Value base =
+        zeros(table_.graph(), with_size(entries.shape(), 0, count_ + 1), entries.dtype());
+    const Value places = broadcast_to(along_axis(slots, 0, entries.rank()), entries.shape());
+    return narrow(scatter_add(base, 0, places, entries), 0, 0, count_);
+  }
+
+  Value sums(OptionalValue weights) const {
+    return fold("bag_sums", widen(table_).dtype(), weights);
+  }
+
+  // For each bag and column, the row of the table with the first maximum.
+  Value rows_of_maxima() const {
+    const Value rows = fold("bag_maxima", DType::i64, {});
+    return is_narrow() ? take_axis(pad(indices_, {1, 0}), 0, rows) : rows;
   }
 
  private:
-  Value fold_with_spare(Value entries, prims::Combine combine, const Scalar& start) const {
-    Graph& graph = entries.graph();
-    const Shape shape = entries.shape();
-    Values places = {broadcast_to(along_axis(slots_, 0, entries.rank()), shape)};
-    if (entries.rank() == 2) places.push_back(prims::positions(graph, shape, 1));
-    const Value base =
-        full(graph, with_size(shape, 0, has_spare_ ? count_ + 1 : count_), start, entries.dtype());
-    return prims::scatter(base, entries, places, combine);
+  bool is_narrow() const { return compute_type(table_.dtype()) != table_.dtype(); }
+
+  // Of a table of 16-bit floats only the named rows are widened, after a row that stands for none.
+  Value fold(const char* routine, DType result, OptionalValue weights) const {
+    Values operands = {detach(table_), indices_, bounds_};
+    if (is_narrow()) {
+      operands[0] = pad(widen(embedding(operands[0], indices_)), {0, 0, 1, 0});
+      operands[1] =
+          where(eq(indices_, padding_), 0, prims::iota(table_.graph(), indices_.size(0)) + 1);
+    }
+    if (weights) operands.push_back(detach(*weights));
+    const Expr width = table_.size(1);
+    const RoutineCall call = {.name = routine,
+                              .integers = {width, is_narrow() ? 0 : padding_,
+                                           table_.dtype() == DType::f64 ? 1 : 0, weights ? 1 : 0},
+                              .tasks = count_,
+                              .scratch = width * (bit_width(DType::f64) / 8),
+                              .cycles = (indices_.size(0) + count_) * width};
+    return prims::routine(call, operands, {{result, {count_, width}}})[0];
   }
 
-  Expr count_;
-  bool has_spare_;
-  Value owners_, slots_;
+  Value table_, indices_;
+  Expr count_, padding_;
+  Value bounds_;  // where each bag starts, and where the last ends
 };
-
-// For each bag and column, the row of the table with the first maximum, or 0 for an empty bag. NaN
-// wins only where it comes first.
-Value rows_of_maxima(Value rows, Value indices, const Bags& bags) {
-  const Expr total = indices.size(0);
-  const Value place = prims::iota(indices.graph(), total);
-  const Value is_first = eq(place, bags.shared(place, prims::Combine::minimum, total));
-  const Value keys = where(isnan(rows), where(unsqueeze(is_first, 1), infinity, -infinity), rows);
-  const Value is_peak = eq(keys, bags.shared(keys, prims::Combine::maximum, -infinity));
-  const Value winners =
-      bags.fold(where(is_peak, unsqueeze(place, 1), total), prims::Combine::minimum, total);
-  return take_axis(prims::pad(indices, zeros(indices.graph(), {}, DType::i64), {0}, {1}), 0,
-                   winners);
-}
 
 // Also gives each index's bag, each bag's size and the rows of the maxima, in the shapes of
 // PyTorch's CPU kernel. That leaves them empty or zero where it has no use for them.
@@ -115,7 +129,7 @@ Values embedding_bag(Value weight, Value given_indices, Value given_offsets, boo
   require(graph, is_at_most(0, count), [] { return "include_last_offset needs an offset"; });
   const Expr padding = max(padding_index, -1);
   const bool is_plain_sum = mode == BagMode::sum && padding == -1 && weight.dtype() != DType::f64;
-  const Bags bags(indices, offsets, count, padding, has_last_offset && is_plain_sum);
+  const Bags bags(weight, indices, offsets, count, padding, has_last_offset && is_plain_sum);
 
   Value rows = widen(embedding(weight, indices));
   if (by_frequency) {
@@ -125,17 +139,17 @@ Values embedding_bag(Value weight, Value given_indices, Value given_offsets, boo
   }
   if (sample_weights) {
     require_same_dtype(weight, *sample_weights, "weigh");
-    rows =
-        rows * unsqueeze(conform(widen(*sample_weights), indices.shape(), "per_sample_weights"), 1);
+    sample_weights = conform(widen(*sample_weights), indices.shape(), "per_sample_weights");
+    rows = rows * unsqueeze(*sample_weights, 1);
   }
   Value sizes = bags.sizes();
   Value result;
   Value maxima = sizes;
   if (mode == BagMode::max) {
-    maxima = rows_of_maxima(detach(rows), indices, bags);
+    maxima = bags.rows_of_maxima();
     result = where(unsqueeze(sizes, 1) > 0, gather(weight, 0, maxima), 0);
   } else {
-    result = bags.fold(rows, prims::Combine::add, 0);
+    result = with_derivative_of(bags.scattered_sums(rows), bags.sums(sample_weights));
   }
   if (mode == BagMode::mean) result = result / unsqueeze(maximum(sizes, 1), 1);
   if (mode == BagMode::sum) {

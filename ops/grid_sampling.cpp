@@ -1,5 +1,7 @@
 #include "ops/grid_sampling.h"
 
+#include <numeric>
+
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
@@ -43,61 +45,83 @@ Value fold_coordinates(Value at, const Expr& size, const GridOptions& options) {
   return where(at >= size - 1, size - 1, where(at > 0, at, 0));
 }
 
-// The pixels that each point reads on one axis, as [N, taps, points].
+// The same values in a larger shape. What follows is computed for each element, and not stored
+// first.
+Value repeated_in_place(Value x, const Shape& shape) { return barrier(broadcast_to(x, shape)); }
+
+// The pixels that each point reads on one axis, as [N, rows, taps, columns].
 struct GridTaps {
   Value pixels;  // whole numbers, which may be outside the axis
   Value weights;
 };
 
 GridTaps grid_taps(Value at, const Expr& size, const GridOptions& options) {
-  at = unsqueeze(at, 1);
-  if (options.filter == GridFilter::nearest) {
-    return {round(fold_coordinates(at, size, options)), full_like(at, 1)};
-  }
   const bool is_cubic = options.filter == GridFilter::cubic;
-  const Value tap = to(unsqueeze(prims::iota(at.graph(), is_cubic ? 4 : 2), 1), at.dtype());
-  if (!is_cubic) at = fold_coordinates(at, size, options);
-  const Value left = floor(at);
-  const Value part = at - left;
+  at = unsqueeze(is_cubic ? at : fold_coordinates(at, size, options), 2);
+  if (options.filter == GridFilter::nearest) return {round(at), full_like(at, 1)};
+  const Shape shape = with_size(at.shape(), 2, is_cubic ? 4 : 2);
+  const Value tap = to(prims::positions(at.graph(), shape, 2), at.dtype());
+  at = repeated_in_place(at, shape);
+  const Value left = floor(barrier(at));
+  const Value part = at - floor(at);
   if (!is_cubic) return {left + tap, where(eq(tap, 0), 1 - part, part)};
   return {fold_coordinates(left + (tap - 1), size, options), cubic_weight(abs(part - (tap - 1)))};
 }
 
-// The places and weights of all taps are worked out once, for all channels. -1 is no place.
+// Only the taps of each axis are stored. A pixel outside the axis has a place so far below 0 that
+// the sum over the axes is negative.
 Value sample_points(Value x, const Values& coordinates, const GridOptions& options) {
   Graph& graph = x.graph();
   const int64_t rank = std::ssize(coordinates);
   const Value plane = flatten(x, 2);
-  require(graph, is_at_most(1, plane.size(2)),
+  const Expr area = plane.size(2);
+  require(graph, is_at_most(1, area),
           [&] { return concat("cannot sample ", to_string(x.type()), ", which has no pixels"); });
   const DType integers =
-      provably_less_equal(plane.size(2), highest(DType::i32).integer()) ? DType::i32 : DType::i64;
-  Value places = zeros(graph, {}, integers);
-  Value is_inside = full(graph, {}, true);
-  Value weights = ones(graph, {}, x.dtype());
+      provably_less_equal(area * rank, highest(DType::i32).integer()) ? DType::i32 : DType::i64;
+  const Exprs strides = row_major_strides(sizes_between(x, 2, x.rank()));
+  const bool has_outside =
+      options.padding == GridPadding::zeros || options.filter == GridFilter::linear;
+  Values offsets;
+  Values weights;
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(2 + axis);
     const GridTaps taps = grid_taps(coordinates[axis], size, options);
-    const Shape shape =
-        join(join({x.size(0), 1}, with_size(Shape(rank, 1), axis, taps.pixels.size(1))),
-             {taps.pixels.size(2)});
-    const Value pixels = prims::reshape(taps.pixels, shape);
-    const Value fits = (pixels >= 0) & (pixels < size);
-    is_inside = is_inside & fits;
-    places = places * size + to(where(fits, pixels, 0), integers);
-    weights = weights * prims::reshape(taps.weights, shape);
+    Value offset = to(taps.pixels, integers) * strides[axis];
+    if (has_outside) offset = where((taps.pixels >= 0) & (taps.pixels < size), offset, -area);
+    const Shape placed =
+        with_sizes(offset, 2, 3, with_size(Shape(1 + rank, 1), 1 + axis, offset.size(2)));
+    offsets.push_back(prims::reshape(offset, placed));
+    weights.push_back(prims::reshape(taps.weights, placed));
   }
-  if (options.is_volume && options.filter == GridFilter::linear)
-    weights = where(is_inside, weights, 0);
-  const Shape shape = with_size(places.shape(), 1, x.size(1));
-  const bool has_outside = options.padding == GridPadding::zeros;
-  places = broadcast_to(has_outside ? where(is_inside, places, -1) : places, shape);
+
+  if (options.filter == GridFilter::nearest) {
+    offsets = {std::accumulate(offsets.begin() + 1, offsets.end(), offsets[0],
+                               [](Value a, Value b) { return a + b; })};
+  }
+
+  // The terms are [N, rows, C, taps..., columns].
+  const Shape shape = with_size(broadcast_tensors(offsets)[0].shape(), 2, x.size(1));
+  const auto combined = [&](const Values& parts, Prim prim, bool anew = false) {
+    OptionalValue all;
+    for (const Value part : parts) {
+      const Value spread =
+          anew ? barrier(repeated_in_place(part, shape)) : repeated_in_place(part, shape);
+      all = all ? prims::apply(prim, {*all, spread}) : spread;
+    }
+    return *all;
+  };
+  const Value places = combined(offsets, Prim::add);
   Value terms =
-      prims::gather(plane, {prims::positions(graph, shape, 0), prims::positions(graph, shape, 1),
+      prims::gather(plane, {prims::positions(graph, shape, 0), prims::positions(graph, shape, 2),
                             to(has_outside ? maximum(places, 0) : places, DType::i64)});
-  if (has_outside) terms = where(places < 0, 0, terms);
-  if (options.filter != GridFilter::nearest) terms = terms * weights;
-  return sum(terms, axis_range(2, 2 + rank));
+  const Value is_outside = combined(offsets, Prim::add, true) < 0;
+  if (has_outside) terms = where(is_outside, 0, terms);
+  if (options.filter != GridFilter::nearest) terms = terms * combined(weights, Prim::mul);
+  if (options.is_volume && options.filter == GridFilter::linear) {
+    terms = where(is_outside, 0, terms);
+  }
+  return transpose(sum(terms, axis_range(3, 3 + rank)), 1, 2);
 }
 
 // The grid is [N, points..., axes], with the last axis first, and spans the image from -1 to 1.
@@ -112,12 +136,13 @@ Value grid_sample(Value x, Value grid, int64_t filter, int64_t padding, bool ali
          ": both need four axes, or both five");
   }
   const Shape points = sizes_between(grid, 1, rank + 1);
-  grid = flatten(conform(widen(grid), join(join({x.size(0)}, points), {rank}), "a grid"), 1, rank);
+  grid =
+      flatten(conform(widen(grid), join(join({x.size(0)}, points), {rank}), "a grid"), 1, rank - 1);
   Values coordinates;
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(2 + axis);
     const Value half = full(x.graph(), {}, align_corners ? size - 1 : size, grid.dtype()) * 0.5;
-    const Value at = (select(grid, 2, rank - 1 - axis) + 1) * half;
+    const Value at = (select(grid, 3, rank - 1 - axis) + 1) * half;
     coordinates.push_back(align_corners ? at : at - 0.5);
   }
   const GridOptions options = {static_cast<GridFilter>(filter), static_cast<GridPadding>(padding),

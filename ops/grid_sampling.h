@@ -6,7 +6,7 @@
 namespace tensmith::ops {
 
 // `x` is [N, C, spatial...], with zeros around it. For each spatial axis there are coordinates
-// [N, points], in pixels. Gives [N, C, points].
+// [N, rows, columns], in pixels. Gives [N, C, rows, columns].
 Value sample_linearly(Value x, const Values& coordinates);
 
 }  // namespace tensmith::ops

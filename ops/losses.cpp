@@ -213,6 +213,9 @@ Value binary_cross_entropy(Value input, Value target, OptionalValue weight, int6
   };
   return pointwise(input, target, reduction, [&](Value p, Value y) {
     const Values operands = {p, conform(y, p.shape(), "the targets")};
+    require_all((p >= 0) & (p <= 1) & (operands[1] >= 0) & (operands[1] <= 1), [] {
+      return "the inputs and targets of binary_cross_entropy must be between 0 and 1";
+    });
     return weighted(prims::composite("binary_cross_entropy", operands, {}, formula)[0], weight);
   });
 }

@@ -11,6 +11,7 @@
 #include "ops/derivatives.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
+#include "ops/norms.h"
 #include "ops/promotion.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
@@ -73,11 +74,6 @@ Values extreme_and_position(Prim prim, Value x, int64_t dim, bool keepdim) {
     value = with_derivative_of(sum(where(chosen, x, 0), {dim}, keepdim), value);
   }
   return {value, position_of_extreme(prim, x, dim, keepdim)};
-}
-
-// A power whose derivative at 0 is taken to be 0, in both modes.
-Value power_flat_at_zero(Value x, double exponent) {
-  return detach_where(eq(x, 0), pow(detach_where(eq(x, 0), x), exponent));
 }
 
 // For u8, as for booleans, the result has the input's type.
@@ -231,12 +227,24 @@ Value variance(Value x, const Ints& dims, const Scalar& correction, bool keepdim
             real_type(x.dtype()));
 }
 
+// PyTorch takes the weights from the result, whose phase is wrapped and so rounds differently.
+DERIVATIVE("complex_logsumexp", [](const Application& at, const Tangents& tangents) {
+  const Value x = at.operands[0];
+  const Ints axes = wrap_axes(at.attributes.ints("axes"), x.rank());
+  return Tangents{prims::reduce(Prim::sum, only(tangents) * exp(x - at.results[0]), axes)};
+});
+
 Value logsumexp(Value x, const Ints& dims, bool keepdim) {
-  return in_float(x, [&](Value x) {
+  const auto formula = [&](Value x) {
     Value peak = reduce(Prim::amax, real(x), dims, true);
     Value shift = detach(where(isinf(peak), 0, peak));
-    return drop_axes(log(sum(exp(x - shift), dims, true)) + shift, dims, keepdim);
-  });
+    return log(sum(exp(x - shift), dims, true)) + shift;
+  };
+  if (!is_complex(x.dtype())) {
+    return in_float(x, [&](Value x) { return drop_axes(formula(x), dims, keepdim); });
+  }
+  const Attributes axes = {{"axes", axes_from_end(x, reduced_axes(x, dims))}};
+  return drop_axes(with_derivative("complex_logsumexp", x, formula, axes), dims, keepdim);
 }
 ATEN_OP(logsumexp, "logsumexp(Tensor self, int[1] dim, bool keepdim=False)");
 
@@ -289,7 +297,8 @@ ATEN_OP(all, "all.dim(Tensor self, int dim, bool keepdim=False)",
 ATEN_OP([](Value x) { return all(x); }, "all(Tensor self)", "_is_all_true(Tensor self)");
 
 void require_all(Value conditions, Message message) {
-  require(conditions.graph(), prims::bind(to(all(conditions), DType::i64), {.low = 0}), message);
+  const Expr verdict = prims::bind(to(all(conditions), DType::i64) - 1, kVerdictBounds);
+  require(conditions.graph(), verdict + 1, message);
 }
 
 }  // namespace tensmith::ops

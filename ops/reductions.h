@@ -35,7 +35,9 @@ Value shared_among_equals(Value x, Value value);
 // Here an empty list means no axis, and a missing one means all.
 Value any(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
 Value all(Value x, const std::optional<Ints>& dims = {}, bool keepdim = false);
-// Like `require`, for a tensor of conditions.
+// Like `require`, for a tensor of conditions. It binds -1 if one fails, and else 0. No size has
+// these bounds, so `vmap` knows to ask all examples.
+constexpr Bounds kVerdictBounds = {.low = -1, .high = 0};
 void require_all(Value conditions, Message message);
 
 }  // namespace tensmith::ops

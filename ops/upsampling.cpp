@@ -196,6 +196,13 @@ Value sum_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
 // As in Pillow, the weights have as many binary places as let the largest fit in 16 bits.
 Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
   constexpr int64_t kMostPlaces = 22;
+  // Gathering bytes for many taps costs more than turning the image twice.
+  if (axis.axis == x.rank() - 1 && provably_less_equal(5, taps.weights.size(0))) {
+    Axis turned = axis;
+    --turned.axis;
+    const auto turn = [](Value x) { return prims::clone(transpose(x, -2, -1)); };
+    return turn(sum_byte_taps(turn(x), turned, taps));
+  }
   const Value powers = to(pow(2, prims::iota(axis.graph, kMostPlaces + 1)), DType::f64);
   const Value fits = reduce(Prim::amax, taps.weights, {}, false) * powers + 0.5 < 32768;
   const Value one = reduce(Prim::amax, where(fits, powers, 1), {}, false);

@@ -95,6 +95,12 @@ class Batching {
       return;
     }
     const OriginScope origin(graph_, node);
+    if (node.prim == Prim::bind && node.attributes.expr("symbol").bounds() == kVerdictBounds) {
+      const Value verdicts = replay_(node.operands[0]);
+      replay_.define(node.operands, {minimum(reduce(Prim::amin, verdicts, {0}, false), 0)});
+      replay_.copy(node);
+      return replay_.define(node.operands, {verdicts});
+    }
     const Attributes attributes = replay_.renamed(node.attributes);
     if (node.prim == Prim::routine) {
       const auto call = [&](const Values& example) {

@@ -71,12 +71,20 @@ def losses(x, y, z, classes, lists):
     yield aten.nll_loss2d_forward(x[..., None, None], classes[:, None, None], None, 1, -100)
 
 
-@family(randn(2, 4, 7, 9), randn(6, 2, 3, 2), also=(randn(3, 4, 10, 6), randn(6, 2, 3, 2)), gradients=True)
+@family(
+    randn(2, 4, 7, 9),
+    randn(6, 2, 3, 2),
+    also=(randn(3, 4, 10, 6), randn(6, 2, 3, 2)),
+    gradients=True,
+)
 def convolution_and_padding(x, w):
     yield aten._convolution(x, w, None, [2, 1], [1, 0], [1, 2], False, [0, 0], 2, *[False] * 4)
     yield aten._convolution_mode(x, w, None, [1, 1], "same", [1, 1], 2)
-    yield torch.conv_tbc(x[..., 0].permute(2, 0, 1).contiguous(), w.reshape(3, 4, 6), w[:, 0, 0, 0], 1)
-    yield aten._pad_circular(x, [1, 2, -1, 2]), [aten._pad_enum(x, [2, 1, 0, 1], m) for m in range(4)]
+    yield torch.conv_tbc(w[..., 0].contiguous(), w.reshape(4, 3, 6), w[:, 0, 0, 0], 1)
+    yield (
+        aten._pad_circular(x, [1, 2, -1, 2]),
+        [aten._pad_enum(x, [2, 1, 0, 1], m) for m in range(4)],
+    )
     yield rnn.pad_sequence([x[0, 0, :2], x[0, 1, :5]], True, 1.5, "left")
     for kernel, dilation, padding, stride in [(3, 1, 1, 1), ((2, 3), (2, 1), (0, 2), (3, 2))]:
         columns = F.unfold(x, kernel, dilation, padding, stride).sin()
@@ -93,10 +101,20 @@ def pooling(x, samples):
     yield F.lp_pool2d(x[0], 2, 3, 2)
 
 
+def assert_near(got, want, label):
+    """For bfloat16, which eager mode rounds after each addition."""
+    torch.testing.assert_close(got, want, rtol=2e-2, atol=2e-2, msg=label)
+
+
 def bag_inputs(rows, count, *offsets):
     return randn(rows, 5), integers(0, rows, count), torch.tensor(offsets), randn(count)
 
 
+@family(
+    *(x.bfloat16() if x.is_floating_point() else x for x in bag_inputs(6, 9, 0, 0, 4, 9)),
+    name="_bf16",
+    compare=assert_near,
+)
 @family(*bag_inputs(6, 11, 0, 0, 4, 11), also=bag_inputs(6, 7, 0, 2, 2, 3, 7), gradients=True)
 def embedding_bags(table, indices, offsets, weights):
     yield F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights)
@@ -126,7 +144,9 @@ def fake_quantization(x, scales):
     yield torch.fake_quantize_per_channel_affine(x, scales, zeros * 0.3, 1, -8, 7)
 
 
-@family(randn(2, 4, 5, 8), randn(2, 4, 7, 8), randn(2, 4, 7, 8, seed=1), randn(5, 7), gradients=True)
+@family(
+    randn(2, 4, 5, 8), randn(2, 4, 7, 8), randn(2, 4, 7, 8, seed=1), randn(5, 7), gradients=True
+)
 def attention(q, k, v, mask):
     hidden = mask.detach().masked_fill(torch.arange(5)[:, None] == 2, -math.inf)
     yield aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, True, scale=0.2)
@@ -227,6 +247,8 @@ def test_packed_sequences():
         (lambda x, t: F.embedding_bag(LABELS[0], x, t), [0, 2], [1, 2], "must start at 0"),
         (lambda x, t: F.embedding_bag(LABELS[0], x, t), [0, 2], [0, 5], "at most 4"),
         (lambda x, t: F.multilabel_margin_loss(x[0], t), [0, -1], [0, -2], "out of range"),
+        (lambda x, t: F.embedding_bag(t[None], x), [0, 4], [0, 5], "out of range"),
+        (lambda x, t: F.binary_cross_entropy(t, x[0].sigmoid()), [0, 0.5], [0, 1.5], "0 and 1"),
         (lambda x, t: F.max_unpool1d(x[:1], t[None], 2), [0, 3], [0, 4], "out of range"),
     ],
 )
@@ -235,6 +257,16 @@ def test_bad_data_fails_the_call(program, good, bad, message):
     model = compile_program(program, x, torch.tensor(good))
     with pytest.raises(tensmith.Error, match=message):
         model(x, torch.tensor(bad))
+
+
+def test_a_mapped_check_covers_every_example():
+    program = torch.vmap(F.binary_cross_entropy)
+    p, y = randn(3, 4).sigmoid(), randn(3, 4, seed=1).sigmoid()
+    model = compile_program(program, p, y)
+    assert_matches(model, program, p, y)
+    p[2, 1] = 1.5
+    with pytest.raises(tensmith.Error, match="between 0 and 1"):
+        model(p, y)
 
 
 def test_ctc_loss_checks_its_lengths():

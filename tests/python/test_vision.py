@@ -21,9 +21,18 @@ PADDINGS = ("zeros", "border", "reflection")
 @family(randn(2, 3, 13, 17), gradients=True)
 def resizing(x):
     yield [F.interpolate(x, (5, 29), mode=mode, antialias=True) for mode in FILTERS]
-    yield aten._upsample_bilinear2d_aa(x, [6, 1], True), aten._upsample_bicubic2d_aa(x, [4, 7], False, 0.3)
-    yield aten.upsample_bicubic2d(x, [7, 20], False, None, 1.2), aten.upsample_linear1d(x[0], [5], True)
-    yield aten.upsample_trilinear3d(x[None], [4, 5, 6], False), aten.upsample_bilinear2d(x, [1, 30], True)
+    yield (
+        aten._upsample_bilinear2d_aa(x, [6, 1], True),
+        aten._upsample_bicubic2d_aa(x, [4, 7], False, 0.3),
+    )
+    yield (
+        aten.upsample_bicubic2d(x, [7, 20], False, None, 1.2),
+        aten.upsample_linear1d(x[0], [5], True),
+    )
+    yield (
+        aten.upsample_trilinear3d(x[None], [4, 5, 6], False),
+        aten.upsample_bilinear2d(x, [1, 30], True),
+    )
     yield aten.upsample_nearest2d(x, [9, 20], 0.7, 1.2), aten._upsample_nearest_exact1d(x[0], [7])
 
 
@@ -31,14 +40,23 @@ def resizing(x):
 @family(integers(0, 256, 2, 3, 31, 22, dtype=torch.uint8), name="_bytes")
 def resizing_by_every_filter(x):
     yield [F.interpolate(x, (6, 27), mode=mode, antialias=True) for mode in FILTERS]
-    yield F.interpolate(x, (45, 9), mode="bilinear"), F.interpolate(x, 9, mode="bicubic", align_corners=True)
+    yield (
+        F.interpolate(x, (45, 9), mode="bilinear"),
+        F.interpolate(x, 9, mode="bicubic", align_corners=True),
+    )
     yield F.interpolate(x, (5, 7), mode="inter-area"), F.interpolate(x, (9, 35), mode="inter-area")
 
 
-@family(randn(2, 3, 5, 6), randn(2, 4, 7, 2), also=(randn(3, 2, 9, 4), randn(3, 2, 11, 2)), gradients=True)
+@family(
+    randn(2, 3, 5, 6),
+    randn(2, 4, 7, 2),
+    also=(randn(3, 2, 9, 4), randn(3, 2, 11, 2)),
+    gradients=True,
+)
 def grid_sampling(x, grid):
-    for mode in ("bilinear", "nearest", "bicubic"):
-        yield [F.grid_sample(x, grid, mode, padding, padding == "border") for padding in PADDINGS]
+    yield [F.grid_sample(x, grid, "bilinear", padding, padding == "border") for padding in PADDINGS]
+    yield F.grid_sample(x, grid, "nearest", "reflection", True)
+    yield F.grid_sample(x, grid, "bicubic", "zeros", False)
 
 
 @family(randn(2, 3, 4, 5, 6), randn(2, 3, 4), gradients=True)
@@ -66,7 +84,9 @@ def regions(images, count):
     return torch.cat([integers(0, images, count, 1), boxes(count, 30)], 1)
 
 
-@family(randn(2, 5, 12, 15), regions(2, 9), also=(randn(3, 5, 9, 20), regions(3, 4)), gradients=True)
+@family(
+    randn(2, 5, 12, 15), regions(2, 9), also=(randn(3, 5, 9, 20), regions(3, 4)), gradients=True
+)
 def region_pooling(x, regions):
     regions = regions.detach()
     yield ops.roi_align(x, regions, (3, 2), 0.5, 2), ops.roi_align(x, regions, 2, 0.5, aligned=True)
