@@ -126,8 +126,9 @@ bool settle_defaults(CppFunction& function, std::set<std::string>& calls) {
 
 // PyTorch's private operators, and those that only its autograd calls, have no function.
 bool is_public(const Schema& schema) {
-  // Next to `.vec`, which does all that it does, it would make calls with braces ambiguous.
+  // Each of these would make calls of another overload, which does all that it does, ambiguous.
   if (schema.name.starts_with("upsample_") && schema.overload == "default") return false;
+  if (schema.target() == "aten.repeat_interleave.Tensor") return false;
   return schema.space == "aten" && !schema.name.starts_with('_') &&
          schema.name.find("_backward") == std::string::npos;
 }

@@ -23,7 +23,8 @@ inline Graph elementwise_graph(DType dtype) {
   const Value b = graph.add_input({"b"}, type);
   for (int i = 0; i <= static_cast<int>(Prim::composite); ++i) {
     const auto prim = static_cast<Prim>(i);
-    if (!has_trait(prim, trait::elementwise) || prim == Prim::convert) continue;
+    if (!has_trait(prim, trait::elementwise) || prim == Prim::convert || prim == Prim::bitcast)
+      continue;
     if (prim == Prim::complex) continue;  // no kernel sees it
     Values operands = {a, b};
     operands.resize(std::min(arity(prim), 2));
@@ -33,6 +34,11 @@ inline Graph elementwise_graph(DType dtype) {
     } catch (const Error& refusal) {
       if (refusal.kind() != Error::Kind::user) throw;
     }
+  }
+  // To a float and back, since nothing but its bits tells one NaN from another.
+  if (dtype == DType::i32 || dtype == DType::i64) {
+    const Value real = prims::bitcast(a, dtype == DType::i32 ? DType::f32 : DType::f64);
+    graph.add_output({"bitcast"}, prims::bitcast(real, dtype));
   }
   for (DType other : all_dtypes()) {
     if (other != dtype) graph.add_output({to_string(other)}, prims::convert(a, other));

@@ -127,6 +127,7 @@ Tracked GraphMaker::centered(const Tracked& given) {
 Tracked GraphMaker::running_sum(const Tracked& given) {
   const Tracked x = as_number(given);
   const int64_t axis = below(x.rank());
+  if (one_in(3)) return x.as(prims::running(Prim::cummax, x.value, axis));
   return summed(prims::cumsum(x.value, axis), x.magnitude, x.error, count({x.value.size(axis)}));
 }
 

@@ -1,4 +1,6 @@
 // Random views and data movement.
+#include <array>
+
 #include "codegen/graph_maker.h"
 
 namespace tensmith::testing {
@@ -138,8 +140,10 @@ Tracked GraphMaker::scatter(const Tracked& x) {
   if (indices.empty()) return x;
   const Tracked updates = operand({x.dtype(), indices[0].shape()});
   if (x.dtype() == DType::boolean || one_in(2)) {
-    return either(prims::scatter(x.value, updates.value, indices, prims::Combine::replace), x,
-                  updates);
+    constexpr std::array kPicks = {prims::Combine::replace, prims::Combine::replace,
+                                   prims::Combine::maximum, prims::Combine::minimum};
+    return either(prims::scatter(x.value, updates.value, indices, kPicks.at(below(kPicks.size()))),
+                  x, updates);
   }
   const Value result = prims::scatter(x.value, updates.value, indices, prims::Combine::add);
   const Tracked term = either(result, x, updates);

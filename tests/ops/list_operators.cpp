@@ -3,6 +3,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "frontend/aten/backward.h"
 #include "ops/registry.h"
 
 namespace tensmith::ops {
@@ -43,6 +44,9 @@ int main() try {
   using namespace tensmith::ops;
   Json operators;
   for (const Operator* op : all_operators()) operators[op->schema.target()] = describe(op->schema);
+  for (const Schema* schema : tensmith::aten::derived_backward_schemas()) {
+    operators[schema->target()] = describe(*schema);
+  }
   std::cout << operators << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -70,7 +70,8 @@ void add_elementwise(std::vector<Case>& cases, const Expr& n) {
   cases.push_back({"integers", {{2}}, [](const Values& v) {
                      const Value whole = to(v[0] * 3, DType::i64);
                      const Value bits = prims::apply(Prim::shift_left, {whole, abs(whole)}) +
-                                        prims::apply(Prim::shift_right, {whole, abs(whole)});
+                                        prims::apply(Prim::shift_right, {whole, abs(whole)}) +
+                                        to(prims::bitcast(v[0], DType::i64) < 0, DType::i64);
                      const Value state = v[0].graph().emit(Prim::random_state, {})[0];
                      return Values{v[0] * (bits + state + v[0].size(0)), bits};
                    }});
@@ -132,7 +133,11 @@ void add_sums(std::vector<Case>& cases, const Expr& n) {
                        return Values{prims::reduce(prim, v[0], {0, 2})};
                      }});
   }
-  cases.push_back({"cumsum", {{2, n}}, [](const Values& v) { return Values{cumsum(v[0], 1)}; }});
+  for (Prim prim : {Prim::cumsum, Prim::cumprod, Prim::cummax}) {
+    cases.push_back({std::string(name_of(prim)), {{2, n}}, [prim](const Values& v) {
+                       return Values{prims::running(prim, v[0], 1)};
+                     }});
+  }
   cases.push_back({"matmul", {{2, n, 3}, {2, 3, n}}, [](const Values& v) {
                      return Values{matmul(v[0], v[1]),
                                    matmul(transpose(v[0], 1, 2), transpose(v[1], 1, 2))};
@@ -465,7 +470,8 @@ TEST(Convert, PassesDerivativesThrough) {
 
 // One that can pass a derivative on must do so in some case. The others must occur in one.
 TEST(Cases, CoverEveryPrimitive) {
-  absl::flat_hash_set<Prim> seen = {Prim::arguments};
+  absl::flat_hash_set<Prim> seen = {Prim::arguments,
+                                    Prim::routine};            // the interpreter has no routines
   absl::flat_hash_set<Prim> differentiated = {Prim::convert};  // by the test above
   for (const Case& tested : all_cases(symbol())) {
     const Graph graph = remove_dead_code(traced_graph(tested.function, tested.shapes));
@@ -478,7 +484,8 @@ TEST(Cases, CoverEveryPrimitive) {
   const auto expect_covered = [&](Prim prim, std::string_view type_rule) {
     const bool is_constant = has_trait(prim, trait::source) || has_trait(prim, trait::effect) ||
                              type_rule == "bitwise" || type_rule == "integral" ||
-                             type_rule == "comparison";
+                             type_rule == "comparison" || type_rule == "bitcast" ||
+                             type_rule == "routine";
     EXPECT_TRUE((is_constant ? seen : differentiated).contains(prim)) << name_of(prim);
   };
 #define PRIMITIVE(name, arity, traits, rule) expect_covered(Prim::name, #rule);
