@@ -112,80 +112,6 @@ Value scatter_with(Combine combine, Value x, int64_t dim, Value indices, const O
   return update(x, scatter_updates(source, x.dtype(), positions[0]), positions, combine);
 }
 
-// The positions of the first `count` true elements of a vector, and then -1. The other elements all
-// write to one spare slot at the end.
-Value first_true_positions(Value flags, const Expr& count) {
-  Graph& graph = flags.graph();
-  const Value slots = where(flags, minimum(cumsum(flags, 0) - 1, count), count);
-  const Value found = prims::scatter(full(graph, {count + 1}, -1),
-                                     prims::iota(graph, flags.size(0)), {slots}, Combine::replace);
-  return prims::slice_axis(found, 0, 0, count);
-}
-
-// Row-major positions in x, as a tensor for each axis.
-Values unravel_positions(Value flat, Value x) {
-  Values positions(std::max<int64_t>(x.rank(), 1));
-  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
-    const Value outer = trunc_divide(flat, x.size(axis));
-    positions[axis] = flat - outer * x.size(axis);
-    flat = outer;
-  }
-  positions[0] = flat;
-  return positions;
-}
-
-Values true_positions(Value x) {
-  const Value flags = flatten(to(x, DType::boolean));
-  const Expr count = prims::bind(sum(flags), {.low = 0, .high = flags.size(0).bounds().high});
-  return unravel_positions(first_true_positions(flags, count), x);
-}
-ATEN_OP(true_positions, "nonzero_numpy(Tensor self) -> Tensor[]",
-        "where(Tensor condition) -> Tensor[]");
-
-Value nonzero_static(Value x, const Expr& size, int64_t fill) {
-  require_sizes(x.graph(), {size});
-  const Value flat = first_true_positions(flatten(to(x, DType::boolean)), size);
-  const Value rows = narrow(stack(unravel_positions(flat, x), 1), 1, 0, x.rank());
-  return where(unsqueeze(flat < 0, 1), fill, rows);
-}
-ATEN_OP(nonzero_static, "nonzero_static(Tensor self, *, SymInt size, int fill_value=-1)");
-
-Value masked_scatter(Value x, Value mask, Value source) {
-  if (!is_mask(mask)) fail("expected a boolean mask, but got ", to_string(mask.type()));
-  require_same_dtype(x, source, "scatter between");
-  const Values both = broadcast_tensors({x, to(mask, DType::boolean)});
-  source = flatten(source);
-  require_all(sum(both[1]) <= source.size(0),
-              [] { return "the source has fewer elements than the mask selects"; });
-  const Value ranks = prims::reshape(cumsum(flatten(both[1]), 0), both[1].shape());
-  return where(both[1], take_axis(pad(source, {1, 0}), 0, ranks), both[0]);
-}
-ATEN_OP(masked_scatter, "masked_scatter(Tensor self, Tensor mask, Tensor source)");
-
-// Each position, as often as its count says.
-Value repeated_positions(Value counts, const std::optional<Expr>& given_total) {
-  if (counts.rank() != 1) fail("expected a vector of repeats, but got ", to_string(counts.type()));
-  const Value wide = as_positions(counts);
-  require_all(wide >= 0, [] { return "a number of repeats cannot be negative"; });
-  const Expr total = given_total ? *given_total : size_from(sum(wide));
-  if (given_total) {
-    require_all(eq(sum(wide), total), [] { return "output_size is not the sum of the repeats"; });
-  }
-  const Value ends = scatter_add(zeros(counts.graph(), {total + 1}, DType::i64), 0, cumsum(wide, 0),
-                                 full_like(wide, 1));
-  return to(cumsum(prims::slice_axis(ends, 0, 0, total), 0), counts.dtype());
-}
-ATEN_OP(repeated_positions,
-        "repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None)");
-ATEN_OP(
-    [](Value x, Value counts, std::optional<int64_t> dim, const std::optional<Expr>& total) {
-      if (!dim) x = flatten(x);
-      const int64_t axis = existing_axis(x, dim.value_or(0));
-      return take_axis(x, axis, repeated_positions(broadcast_to(counts, {x.size(axis)}), total));
-    },
-    "repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, "
-    "SymInt? output_size=None)");
-
 Shape masked_sizes(Value x, int64_t axis, Value mask) {
   if (mask.rank() == 0) fail("a mask of rank 0 is not supported as an index");
   if (axis + mask.rank() > x.rank()) fail("too many indices for ", to_string(x.type()));
@@ -422,14 +348,5 @@ ATEN_OP([](Value x, const Indices& indices, Value values, bool accumulate,
            bool /*unsafe*/) { return index_put(x, indices, values, accumulate); },
         "_index_put_impl(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, "
         "bool unsafe=False)");
-
-Value nonzero(Value x) { return narrow(stack(true_positions(x), 1), 1, 0, x.rank()); }
-ATEN_OP(nonzero, "nonzero(Tensor self)", "argwhere(Tensor self)");
-
-Value masked_select(Value x, Value mask) {
-  Values both = broadcast_tensors({x, mask});
-  return prims::gather(flatten(both[0]), true_positions(flatten(both[1])));
-}
-ATEN_OP(masked_select, "masked_select(Tensor self, Tensor mask)");
 
 }  // namespace tensmith::ops

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "ops/compaction.h"  // IWYU pragma: export
 #include "ops/scalar.h"
 
 namespace tensmith::ops {
@@ -31,9 +32,5 @@ Value scatter_add(Value x, int64_t dim, Value indices, Value source);
 Value index(Value x, const std::vector<OptionalValue>& indices);
 Value index_put(Value x, const std::vector<OptionalValue>& indices, Value values,
                 bool accumulate = false);
-
-// The number of results is a size that is bound on each call.
-Value nonzero(Value x);  // i64[count, rank]
-Value masked_select(Value x, Value mask);
 
 }  // namespace tensmith::ops

@@ -1,7 +1,4 @@
-#include "ops/scans.h"
-
-#include <limits>
-
+// Running folds besides sums and products; differences and integrals of sampled functions.
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/arithmetic.h"
@@ -97,10 +94,10 @@ Value real_logcumsumexp(Value x, int64_t axis) {
 // The sum of dy[j] * exp(x[i] - y[j]) over j >= i, in logarithms, for each sign of dy.
 Tangents logcumsumexp_gradient(const Application& at, const Tangents& cotangents,
                                const std::vector<bool>& /*wanted*/) {
-  const int64_t axis = at.attributes.integer("axis");
+  const int64_t axis = at.attributes.integer("axis") + at.results[0].rank();
   const auto of_positive = [&](Value dy) {
     const Value logs = where(dy <= 0, -infinity, log(where(dy <= 0, 1, dy)));
-    return exp(flip(logcumsumexp(flip(logs - at.results[0], {axis}), axis), {axis}) +
+    return exp(flip(real_logcumsumexp(flip(logs - at.results[0], {axis}), axis), {axis}) +
                at.operands[0]);
   };
   return {of_positive(only(cotangents)) - of_positive(-only(cotangents))};
@@ -121,6 +118,15 @@ Value complex_logcumsumexp(Value x, int64_t axis) {
   });
   return movedim(sums[1], {0}, {axis});
 }
+
+Value logcumsumexp(Value x, int64_t dim) {
+  require_inexact(x, "take the logcumsumexp of");
+  const int64_t axis = wrap_axis(dim, x.rank());
+  if (x.rank() == 0 || x.type().element_count() == 0) return x;
+  if (is_complex(x.dtype())) return complex_logcumsumexp(x, axis);
+  return in_float(x, [&](Value x) { return real_logcumsumexp(x, axis); });
+}
+ATEN_OP(logcumsumexp, "logcumsumexp(Tensor self, int dim)", "_logcumsumexp(Tensor self, int dim)");
 
 Value diff(Value x, int64_t order, int64_t dim, OptionalValue prepend = {},
            OptionalValue append = {}) {
@@ -244,14 +250,4 @@ ATEN_OP(gradient_by_axis<Value>,
         "gradient.tensorarray(Tensor self, *, Tensor[] spacing, " SEVERAL_DIMS);
 
 }  // namespace
-
-Value logcumsumexp(Value x, int64_t dim) {
-  require_inexact(x, "take the logcumsumexp of");
-  const int64_t axis = wrap_axis(dim, x.rank());
-  if (x.rank() == 0 || x.type().element_count() == 0) return x;
-  if (is_complex(x.dtype())) return complex_logcumsumexp(x, axis);
-  return in_float(x, [&](Value x) { return real_logcumsumexp(x, axis); });
-}
-ATEN_OP(logcumsumexp, "logcumsumexp(Tensor self, int dim)", "_logcumsumexp(Tensor self, int dim)");
-
 }  // namespace tensmith::ops

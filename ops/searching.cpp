@@ -1,5 +1,6 @@
 #include "ops/searching.h"
 
+#include <limits>
 #include <string>
 
 #include "ir/builder.h"
@@ -171,21 +172,29 @@ Value searchsorted(Value sorted, Value values, bool right) {
   const Value none = full_like(values, 0, DType::i64);
   if (length == 0 || values.type().element_count() == 0) return none;
 
-  // The longest range that is left, and each value's own start and length.
-  const Values initial = {full(graph, {}, length), none, full_like(none, length)};
+  require(graph, is_at_most(length, std::numeric_limits<int32_t>::max()),
+          [] { return "cannot search rows of 2^31 elements or more"; });
+
+  // A value's range is one integer, so that a step is one kernel: its middle, above its length.
+  constexpr int64_t kShift = 32;
+  constexpr int64_t kUnit = int64_t{1} << kShift;
+  const auto down = [](Value x, int64_t bits) {
+    return prims::apply(Prim::shift_right, {x, full_like(x, bits)});
+  };
   const auto halve = [&](const Values& v) {
-    const auto half_of = [](Value x) {
-      return prims::apply(Prim::shift_right, {x, full_like(x, 1)});
-    };
-    const Value half = half_of(v[2]);
-    const Value middle = minimum(v[1] + half, length - 1);
+    const Value middle = minimum(down(v[1], kShift), length - 1);
     const Value probe =
         sorted.rank() == 1 ? take_axis(sorted, 0, middle) : gather(sorted, -1, middle);
-    const Value is_after = (v[2] > 0) & ~(right ? probe > values : probe >= values);
-    return Values{half_of(v[0]), where(is_after, middle + 1, v[1]),
-                  where(is_after, v[2] - half - 1, half)};
+    const Value count = v[1] & (kUnit - 1);
+    const Value is_after = (count > 0) & ~(right ? probe > values : probe >= values);
+    const Value rest = down(count - to(is_after, DType::i64), 1);
+    const Value move = where(is_after, 1, -rest) + down(rest, 1);
+    return Values{down(v[0], 1), v[1] + move * kUnit + (rest - count)};
   };
-  return prims::while_loop(initial, [](const Values& v) { return v[0] > 0; }, halve)[1];
+  const Values initial = {full(graph, {}, length),
+                          full_like(none, floor_div(length, 2)) * kUnit + length};
+  return down(
+      prims::while_loop(initial, [](const Values& v) { return v[0] > 0; }, halve)[1], kShift);
 }
 
 }  // namespace tensmith::ops

@@ -71,15 +71,24 @@ Neighbours neighbours_of(const Stage& stage, const VectorAxis& axis, const Targe
                                         : sharing_neighbours(stage, *axis.counter);
 }
 
-// A reduction down columns takes several vectors of them at once. It then reads whole cache lines,
-// and no addition waits for the one before.
+// Whether a scatter's lanes share their indices, and so write to one row.
+bool moves_whole_rows(const Body& body, const Expr& counter) {
+  return std::ranges::all_of(body, [&](const Op& op) {
+    const std::optional<Expr> stride = stride_along(op.index, counter);
+    return stride == Expr(0) || (stride == Expr(1) && is_access(op) && op.dtype != DType::i64);
+  });
+}
+
+// A fold or a scatter down columns takes several vectors of them at once. It then reads whole cache
+// lines, and no addition waits for the one before.
 int64_t column_chains(const Stage& stage, const VectorAxis& axis) {
-  if (stage.kind != Stage::Kind::reduce || stage.parallel.empty() ||
+  if (stage.kind == Stage::Kind::map || stage.parallel.empty() ||
       axis.counter != stage.parallel.back() || !is_contiguous(stage.term, *axis.counter) ||
-      !is_contiguous(stage.epilogue, *axis.counter) ||
       wants_wide_vectors(stage.epilogue, *axis.counter)) {
     return 1;
   }
+  const auto serves = stage.kind == Stage::Kind::ordered ? moves_whole_rows : is_contiguous;
+  if (!serves(stage.epilogue, *axis.counter)) return 1;
   for (const int64_t count : {4, 2}) {
     if (mod(extent_of(*axis.counter), count * axis.lanes) == 0) return count;
   }

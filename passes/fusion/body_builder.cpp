@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/error.h"
 #include "passes/fusion/view_index.h"
@@ -29,6 +30,18 @@ bool is_zero(const Element& value) {
 }
 
 Element zero_of(DType dtype) { return identity_of(Prim::add, dtype); }
+
+// The spacing of three or more constants, if it is even. They are small enough not to overflow.
+std::optional<int64_t> even_step(const Exprs& values) {
+  const auto is_small = [](const Expr& value) {
+    return value.is_constant() && std::in_range<int32_t>(value.constant());
+  };
+  if (values.size() < 3 || !std::ranges::all_of(values, is_small)) return std::nullopt;
+  const int64_t step = values[1].constant() - values[0].constant();
+  const auto is_uneven = [&](const Expr& a, const Expr& b) { return a + step != b; };
+  if (std::ranges::adjacent_find(values, is_uneven) != values.end()) return std::nullopt;
+  return step;
+}
 
 }  // namespace
 
@@ -208,6 +221,9 @@ int BodyBuilder::sizes(const Node& node, const Exprs& index) {
   const Exprs& values = node.attributes.exprs("values");
   const Type& type = node.types[0];
   const Expr position = flatten(index, type.shape);
+  if (const std::optional<int64_t> step = even_step(values)) {
+    return index_value(values[0] + *step * position, type.dtype);
+  }
   int result = index_value(values[0], type.dtype);
   for (int64_t next = 1; next < std::ssize(values); ++next) {
     Exprs reached;

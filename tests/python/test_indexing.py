@@ -29,6 +29,11 @@ def repeated_writes(x, index, source):
     yield x.index_fill(0, rows, source[0, 0]), x.detach().index_fill(1, rows[:1] * 0 - 1, 2)
 
 
+@family(randn(2, 4), torch.tensor([1, 1, 3]), gradients=True)
+def mapped_writes(x, index):
+    yield torch.vmap(lambda row: row.index_put((index,), row[:3].sin()))(x)
+
+
 def reducing_scatters(x, index, source):
     for include_self in (True, False):
         for how in ("sum", "mean", "prod", "amax", "amin"):
@@ -60,6 +65,11 @@ def data_dependent_sizes(n):
     yield n.argwhere(), torch.repeat_interleave(n.flatten())
 
 
+@family(randn(7, 90), also=(randn(2, 32),))
+def long_masks(x):
+    yield (x > 1.5).nonzero(), x[x > -1], x[x < 9], x.masked_select(x > 9), x[:, x[0] > 0]
+
+
 @family(few_values(2, 6, 2), torch.tensor([[0, 2, 4], [3, 0, 3]]), gradients=True)
 def segments(x, lengths):
     offsets = F.pad(lengths.cumsum(1), (1, 0)).clamp(1, 5)
@@ -89,7 +99,7 @@ def calculus(y, steps):
     x = steps.cumsum(0)
     yield torch.trapezoid(y, x), torch.trapezoid(y, dx=2, dim=0), torch.trapz(y, y.exp())
     yield torch.cumulative_trapezoid(y, x), torch.cumulative_trapezoid(y.long(), dim=0)
-    yield torch.gradient(y), torch.gradient(y, spacing=[2, 0.5], edge_order=2)
+    yield torch.gradient(y), torch.gradient(y, spacing=[2.0, 0.5], edge_order=2)
     yield [torch.gradient(y, spacing=[x], dim=1, edge_order=order) for order in (1, 2)]
 
 

@@ -53,7 +53,9 @@ def ties_and_nans(x, n):
     yield n.mode(), n.mode(0, keepdim=True), n.median(1), n.median(), x[:0].median()
 
 
-@family(randn(3, 8), torch.tensor([0, 0.3, 0.5, 1]), also=(randn(2, 5), torch.rand(2)), gradients=True)
+@family(
+    randn(3, 8), torch.tensor([0, 0.3, 0.5, 1]), also=(randn(2, 5), torch.rand(2)), gradients=True
+)
 def quantiles(x, q):
     yield x.quantile(q), x.quantile(q, 0, keepdim=True), x.quantile(0.4, keepdim=True)
     for how in ("lower", "higher", "midpoint", "nearest"):
@@ -62,7 +64,11 @@ def quantiles(x, q):
     yield holes.quantile(q.detach(), 1), holes.nanquantile(0.7, 1)
 
 
-@family(integers(0, 9, 3, 100), integers(-1, 10, 3, 7), also=(integers(0, 9, 2, 0), integers(0, 9, 2, 4)))
+@family(
+    integers(0, 9, 3, 100),
+    integers(-1, 10, 3, 7),
+    also=(integers(0, 9, 2, 0), integers(0, 9, 2, 4)),
+)
 def searches(rows, x):
     ordered, sorter = rows.sort()
     yield torch.searchsorted(ordered, x), torch.searchsorted(rows, x + 0.5, sorter=sorter)
@@ -81,7 +87,7 @@ def searches_among_nans(row, x):
 def uniques(n, x):
     options = {"return_inverse": True, "return_counts": True}
     yield n.unique(**options), n.unique(dim=0, **options), n.unique(dim=-1), x.unique(**options)
-    yield n.unique_consecutive(**options), n.unique_consecutive(dim=0, **options)
+    yield n.unique_consecutive(**options), n.unique_consecutive(dim=-1, **options)
     yield n[0, 0].unique(**options), aten._unique(n, return_inverse=True)
 
 
