@@ -106,20 +106,20 @@ ATEN_OP(triangular_solve,
 
 // Cholesky
 
-// As in PyTorch, the matrix is taken to stay Hermitian, so the gradient is Hermitian too.
+// As in PyTorch, the matrix is taken to stay Hermitian, so both triangles share the gradient.
 Tangents cholesky_tangent(const Application& at, const Tangents& tangents) {
   const Value l = at.results[0];
   const Value inverse = invert_triangular(l, Triangle::lower);
-  const Value x = matmul(matmul(inverse, hermitian_part(only(tangents))), adjoint(inverse));
-  return {matmul(l, where(is_on_diagonal(x), x * 0.5, tril(x)))};
+  const Value x = matmul(matmul(inverse, only(tangents)), adjoint(inverse));
+  return {matmul(l, where(is_on_diagonal(x), x * 0.5, tril(hermitian_part(x))))};
 }
 DERIVATIVE("cholesky", cholesky_tangent);
 
 Values cholesky_ex(Value x, bool upper, bool check_errors) {
-  Value a = precise_squares(x, "take the Cholesky factor of");
-  if (upper) a = adjoint(a);
+  const Value a = precise_squares(x, "take the Cholesky factor of");
   const Expr n = a.size(-1);
-  const Values found = factorize("cholesky", {a}, {n}, {a.type()}, floor_div(n * n * n, 16));
+  const Values found =
+      factorize("cholesky", {upper ? adjoint(a) : a}, {n}, {a.type()}, floor_div(n * n * n, 16));
   if (check_errors) {
     require_no_breakdown(found[1],
                          "cannot take the Cholesky factor: the input is not positive-definite");

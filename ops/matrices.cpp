@@ -106,11 +106,9 @@ Values factorize(std::string_view name, const Values& operands, Exprs integers,
   const std::vector<std::string> causes = {"out of memory", "it holds NaN or infinity",
                                            "the iteration did not converge"};
   const int64_t known = name == "eig" || name == "eigh" || name == "svd" ? 3 : 1;
-  const Value worst = minimum(reduce(Prim::amin, outputs.back(), {}, false), 0);
-  const Expr status = prims::bind(to(worst, DType::i64), {-known, 0});
   for (int64_t i = 0; i < known; ++i) {
-    prims::check(first.graph(), 1 - is_equal(status, -1 - i),
-                 concat("cannot factorize a matrix (", name, "): ", causes[i]));
+    require_all(ne(outputs.back(), -1 - i),
+                [&] { return concat("cannot factorize a matrix (", name, "): ", causes[i]); });
   }
   return outputs;
 }

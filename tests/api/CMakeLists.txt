@@ -1,5 +1,5 @@
 tensmith_test(api
-  SOURCES jit_test.cpp transforms_test.cpp
+  SOURCES jit_test.cpp linear_algebra_test.cpp transforms_test.cpp
   USES tensmith::tensmith tensmith_runtime)
 
 # The example is a project of its own. This target, which is never built, lets clang-tidy read it.
