@@ -7,93 +7,14 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/operand_checks.h"
 #include "ir/pairs.h"
 #include "ir/routine.h"
 
 namespace tensmith {
 namespace {
 
-using Types = std::vector<Type>;
-
-std::string describe(const Types& types) {
-  std::string text;
-  for (const Type& type : types) text += concat(text.empty() ? "" : ", ", to_string(type));
-  return concat("(", text, ")");
-}
-
-std::string describe(Value value) { return to_string(value.type()); }
-
-// Fails with the primitive's name in front.
-template <class... Parts>
-[[noreturn]] void refuse(const Node& node, const Parts&... parts) {
-  fail(name_of(node.prim), " ", parts...);
-}
-
-void allow_attributes(const Node& node, std::initializer_list<std::string_view> names) {
-  for (const auto& [name, value] : node.attributes.entries()) {
-    if (std::ranges::count(names, name) == 0) refuse(node, "has no attribute '", name, "'");
-  }
-}
-
-const Exprs& list_of(const Node& node, std::string_view name, int64_t count) {
-  const Exprs& list = node.attributes.exprs(name);
-  if (std::ssize(list) != count) {
-    refuse(node, "of ", describe(node.operands[0]), " needs ", count, " values in '", name,
-           "', but got ", to_string(list));
-  }
-  return list;
-}
-
-const Exprs& list_at_least(const Node& node, std::string_view name, int64_t count, int64_t least) {
-  const Exprs& list = list_of(node, name, count);
-  for (const Expr& item : list) {
-    if (item.bounds().high < least) {
-      refuse(node, "needs values of ", least, " or more in '", name, "', but got ",
-             to_string(list));
-    }
-  }
-  return list;
-}
-
-Ints positive_ints(const Node& node, std::string_view name, int64_t count) {
-  list_at_least(node, name, count, 1);
-  return node.attributes.ints(name);
-}
-
-int64_t valid_axis(const Node& node, int64_t axis) {
-  if (axis < 0 || axis >= node.operands[0].rank()) {
-    refuse(node, "names axis ", axis, ", which ", describe(node.operands[0]), " does not have");
-  }
-  return axis;
-}
-
-Ints distinct_axes(const Node& node) {
-  Ints axes = node.attributes.ints("axes");
-  std::vector<bool> seen(node.operands[0].rank());
-  for (int64_t axis : axes) {
-    if (seen[valid_axis(node, axis)]) refuse(node, "names axis ", axis, " twice");
-    seen[axis] = true;
-  }
-  return axes;
-}
-
-void require_numbers(const Node& node, Value x) {
-  if (x.dtype() == DType::boolean) refuse(node, "needs numbers, but got ", describe(x));
-}
-
-void require_same_dtype(const Node& node, Value a, Value b) {
-  if (a.dtype() != b.dtype()) {
-    refuse(node, "needs one element type, but got ", describe(a), " and ", describe(b));
-  }
-}
-
-void require_types(const Node& node, std::string_view what, const Values& values,
-                   const Types& expected) {
-  if (types_of(values) != expected) {
-    refuse(node, "needs ", describe(expected), " as ", what, ", but got ",
-           describe(types_of(values)));
-  }
-}
+using namespace checks;
 
 // The operands from `first` on must index each axis of operand 0. Gives their shape.
 const Shape& index_shape(const Node& node, int64_t first) {
@@ -599,7 +520,8 @@ Types infer_types(const Node& node) {
   for (const Region& region : node.regions) require_no_escape(node, region);
   for (Value operand : node.operands) {
     if (is_complex(operand.dtype()) && !takes_complex(node)) {
-      refuse(node, "is not defined for complex numbers, but got ", describe(operand));
+      refuse(node, node.prim == Prim::scatter ? "can only replace or add" : "is not defined for",
+             " complex numbers, but got ", describe(operand));
     }
   }
   Types types = kRules[static_cast<size_t>(node.prim)](node);

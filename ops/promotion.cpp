@@ -59,8 +59,8 @@ DType result_type(const std::vector<Operand>& operands) {
   DType result = DType::boolean;
   for (OptionalDType dtype : by_priority) {
     if (!dtype || kind_of(*dtype) <= kind_of(result)) continue;
-    if (result == DType::f16)
-      fail("f16 and a complex number give complex32, which is not supported");
+    if (is_float(result) && bit_width(result) < 32)
+      fail(to_string(result), " and a complex number give complex32, which is not supported");
     result = is_float(result) ? complex_type(result) : *dtype;
   }
   return result;

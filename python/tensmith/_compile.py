@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tensmith import _native
 from tensmith._model import Model
 from tensmith._native import Error
+from tensmith._tensors import is_torch
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -148,6 +149,12 @@ def _serialize(source: Any) -> bytes:
                 "data and pass its path"
             ) from error
     if export and isinstance(source, export.ExportedProgram):
+        for name, tensor in {**source.state_dict, **source.constants}.items():
+            if is_torch(tensor) and (tensor.is_conj() or tensor.is_neg()):
+                raise Error(
+                    f"'{name}' is a lazily conjugated or negated view, which torch.export.save "
+                    "would store without its sign; clone it before exporting"
+                )
         archive = io.BytesIO()
         try:
             export.save(source, archive)

@@ -236,11 +236,16 @@ def test_the_command_line_reads_and_writes_complex_files(cli, tmp_path):
     np.testing.assert_array_equal(np.load(written), z.numpy().conj())
 
 
+LAZY = crandn(4).conj()
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [
         (lambda z: z.to(torch.complex32), "complex32"),
         (lambda z: z.real.half() * 1j, "complex32"),
+        (lambda z: z * LAZY, "lazily conjugated"),
+        (lambda z: z.scatter(0, z.real.long(), z, reduce="multiply"), "can only replace or add"),
         (lambda z: z.clamp(0, 1), "not defined for complex numbers"),
     ],
 )
