@@ -173,7 +173,7 @@ Value hurwitz_zeta(Value s, Value q, InversePower inverse_power, DType accuracy)
 
 Value zeta(const Operand& s, const Operand& q) {
   return real_function("zeta", s, q, [](Value s, Value q) {
-    const Value exponent = to(s, DType::f64);
+    const Value exponent = minimum(to(s, DType::f64), 1e300);  // keeps 0 * infinity out of the sum
     const auto inverse_power = [&](Value base) { return pow(base, -exponent); };
     return to(hurwitz_zeta(exponent, to(q, DType::f64), inverse_power, q.dtype()), q.dtype());
   });

@@ -204,7 +204,7 @@ Value logaddexp(Value a, Value b) {
   return promoted(Promotion::to_float, {a, b}, [](const Values& v) {
     const Value second_leads = real(v[0]) < real(v[1]);
     const Value large = where(second_leads, v[1], v[0]), small = where(second_leads, v[0], v[1]);
-    return large + log1p(exp(where(isinf(real(large)), -infinity, small - large)));
+    return large + log1p(exp(where(isinf(real(large)) & ~isnan(small), -infinity, small - large)));
   });
 }
 ATEN_OP(logaddexp, "logaddexp(Tensor self, Tensor other)");

@@ -333,7 +333,7 @@ void BlockLowering::lower_user_function(const Call& call, const captured::UserFu
 void BlockLowering::lower_operator(const Call& call) {
   const Variant variant = find_variant(call);
   auto [positional, keywords] = box_all(call, variant.outs);
-  keywords.insert(variant.implied.begin(), variant.implied.end());
+  adapt_in_place_arguments(call, positional, keywords);
   Argument::List targets;
   if (variant.is_in_place) targets = elements(argument(call, 0, "self"));
   for (const std::string& out : variant.outs) targets.push_back(call.keywords.at(out));

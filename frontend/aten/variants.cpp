@@ -47,6 +47,7 @@ std::vector<std::string> find_outs(const captured::Call& call) {
                                                            {"max", "max_values"},
                                                            {"min", "min_indices"},
                                                            {"min", "max"},
+                                                           {"hist", "bin_edges"},
                                                            {"grad_input"},
                                                            {"mantissa", "exponent"},
                                                            {"sign", "logabsdet"},
@@ -130,10 +131,6 @@ Variant find_variant(const captured::Call& call) {
   const std::string name = call.target.substr(kPrefix.size(), dot - kPrefix.size());
   const std::string overload = call.target.substr(dot + 1);
 
-  // Without a probability, the pure operator would take the tensor as one.
-  if (name == "bernoulli_" && call.arguments.size() < 2 && !call.keywords.contains("p")) {
-    return {overloads_of("bernoulli", "p"), true, {}, {{"p", {0.5}}}};
-  }
   if (const auto pure = pure_name(name)) return {overloads_of(*pure, overload), true};
   std::vector<std::string> outs = find_outs(call);
   if (outs.empty()) return {};
@@ -168,6 +165,16 @@ Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments lis
     lists.pop_back();
   }
   return choose_overload(variant, lists, keywords).call(graph, lists, keywords).at(0);
+}
+
+void adapt_in_place_arguments(const captured::Call& call, ops::Arguments& positional,
+                              ops::Keywords& keywords) {
+  if (call.target == "aten.bernoulli_.float" && positional.size() == 1) {
+    keywords.insert({"p", {0.5}});
+  }
+  if (call.target == "aten.polygamma_.default" && positional.size() == 2) {
+    std::swap(positional[0], positional[1]);
+  }
 }
 
 const ops::Operator& choose_overload(const Variant& variant, const ops::Arguments& positional,

@@ -14,10 +14,12 @@ struct Variant {
   std::vector<const ops::Operator*> overloads;  // the likeliest first; none if it is unsupported
   bool is_in_place = false;
   std::vector<std::string> outs;  // the keywords that receive the results
-  ops::Keywords implied;          // defaults that the pure operator does not have
 };
 
 Variant find_variant(const captured::Call& call);
+// For the few in-place operators whose parameters are not those of their pure form.
+void adapt_in_place_arguments(const captured::Call& call, ops::Arguments& positional,
+                              ops::Keywords& keywords);
 
 // A `_foreach_` operator applies another to each position of its lists.
 inline constexpr std::string_view kForEach = "aten._foreach_";

@@ -45,6 +45,23 @@ TEST(Grad, NestsAndKeepsItsLevelsApart) {
   EXPECT_THAT(grad([](const Tensor& t) { return t * stop_gradient(t); })(x), Holds({0.5}));
 }
 
+TEST(Grad, NestsThroughFourierTransformsAndSpecialFunctions) {
+  // Both round trips are the identity, so this is the sum of the cubes.
+  const auto cubes = [](const Tensor& x) {
+    return cube(fft_irfft(fft_fft(fft_ifft(fft_rfft(x))))).sum();
+  };
+  const auto slopes = [&](const Tensor& x) { return grad(cubes)(x).sum(); };
+  const Tensor x = tensor({1.0, 2.0, -3.0, 0.5});
+  EXPECT_THAT(grad(slopes)(x), Holds({6, 12, -18, 3}));
+  EXPECT_THAT(jvp(grad(cubes), x, x).second, Holds({6, 24, 54, 1.5}));
+  EXPECT_THAT(vmap(grad(cubes))(x.reshape({2, 2})), Holds({3, 12, 27, 0.75}));
+
+  // zeta(2, x), at 1 and at -1/2.
+  const auto log_gamma = [](const Tensor& t) { return lgamma(t); };
+  EXPECT_THAT(vmap(grad(grad(log_gamma)))(tensor({1.0, -0.5})),
+              Holds({M_PI * M_PI / 6, M_PI * M_PI / 2 + 4}));
+}
+
 TEST(Grad, PassesOtherResultsAndAssignmentsAlong) {
   Tensor seen = tensor(0.0);
   const auto function = [&](const Tensor& x, std::pair<Tensor, Tensor>& state) {

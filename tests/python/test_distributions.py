@@ -108,6 +108,7 @@ def test_loops_do_not_depend_on_threads(looping, cli, tmp_path):
             assert np.array_equal(np.load(tmp_path / "out" / f"{output.name}.npy"), want)
 
 
+@pytest.mark.slow
 def test_gamma_samples_have_a_derivative():
     a = torch.tensor([0.1, 0.7, 3, 50]).double().repeat(COUNT // 4, 1)
     model = compile_program(

@@ -10,6 +10,8 @@ from families import Families, integers
 from torch_models import assert_relative_error, compile_program, export, randn
 
 family = Families()
+SLOW = {"signals"}
+WINDOW = randn(10).abs() + 1
 
 
 def waves(*shape):
@@ -68,7 +70,9 @@ def spectrograms(x, window):
     yield torch.stft(x * (1 + 2j), 12, 5, window=window, pad_mode="constant")
 
 
-@family(waves(2, 12, 6), randn(10).abs() + 1, gradients=True, compare=assert_near)
+@family(
+    waves(2, 12, 6), WINDOW, also=(waves(3, 12, 5), WINDOW), gradients=True, compare=assert_near
+)
 def signals(z, window):
     yield (
         torch.istft(z, 22, 3, 10, window),
@@ -79,7 +83,11 @@ def signals(z, window):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("case", family, ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.slow] * (str(case) in SLOW)) for case in family],
+    ids=str,
+)
 def test_family_matches_eager(case):
     case.check()
 
@@ -100,7 +108,7 @@ def test_every_length_in_one_library(dtype, limit):
         x, y = randn(*shape).to(dtype), randn(*shape, seed=1).to(dtype)
         for got, want in zip(model(x, y), function(x.double(), y.double()), strict=True):
             assert_relative_error(got, want, limit)
-    with pytest.raises(tensmith.Error, match="invalid number of data points|is 0"):
+    with pytest.raises(tensmith.Error, match="invalid number of data points"):
         model(*[torch.zeros(0, 4, dtype=dtype)] * 2)
 
 

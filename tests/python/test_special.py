@@ -12,6 +12,7 @@ from families import SPECIAL, Families, integers
 from torch_models import compile_program, randn
 
 family = Families()
+SLOW = {"inverses_of_bfloat16", "slopes_of_gamma_and_bessel"}
 
 
 def between(low, high, count=40):
@@ -101,9 +102,14 @@ def polynomials(x, n):
 def aliases(x):
     yield special.exp2(x), special.expm1(x), special.log1p(x), special.logsumexp(x, 1)
     yield special.softmax(x, 0), special.log_softmax(x, 1), special.psi(x.abs())
+    yield x.abs().polygamma_(2)
 
 
-@pytest.mark.parametrize("case", family, ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.slow] * (str(case) in SLOW)) for case in family],
+    ids=str,
+)
 def test_family_matches_eager(case):
     case.check()
 
@@ -174,7 +180,7 @@ def accuracy_cases(tiny):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dtype", "tiny", "limit"), [(torch.float32, 1e-36, 1e-6), (torch.float64, 1e-300, 5e-14)]
+    ("dtype", "tiny", "limit"), [(torch.float32, 1e-36, 5e-7), (torch.float64, 1e-300, 2e-14)]
 )
 def test_accuracy(dtype, tiny, limit):
     cases = list(accuracy_cases(tiny))
