@@ -163,13 +163,14 @@ ResizeTaps antialiased_taps(const Axis& axis, Filter filter, bool align_corners)
 // covers. Otherwise a target mixes at most two sources.
 ResizeTaps area_taps(const Axis& axis, Value grows) {
   constexpr double kLeastOverlap = 1e-3;
-  const Value starts = axis.targets() * axis.step();
-  const Value ends = minimum(starts + axis.step(), axis.from);
+  const Value scale = axis.scale > 0 ? axis.number(axis.scale) : axis.number(axis.to) / axis.from;
+  const Value starts = axis.targets() * (1 / scale);
+  const Value ends = minimum(starts + 1 / scale, axis.from);
   const Value first = floor(starts);
   const Value sources = consecutive_sources(first, max(axis.sources_under(1, false) + 1, 2));
   const Value overlaps = minimum(ends, sources + 1) - maximum(starts, sources);
-  const Value scale = axis.scale > 0 ? axis.number(axis.scale) : axis.number(axis.to) / axis.from;
-  const Value beyond = axis.targets() + 1 - (first + 1) * scale;
+  // Where a target starts at the edge of a source, the rounding to float32 decides which it takes.
+  const Value beyond = to(to(axis.targets() + 1 - (first + 1) * scale, DType::f32), axis.real);
   const Value share = where((beyond > 0) & (first < axis.from - 1), beyond - floor(beyond), 0);
   const Value mixed = where(eq(sources, first), 1 - share, where(eq(sources, first + 1), share, 0));
   return {sources,
@@ -216,19 +217,24 @@ Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
             DType::u8);
 }
 
-// An axis that keeps its size is copied, whatever the scale.
-Value resize_by_taps(Value input, const Shape& sizes, const Scales& scales, bool is_precise,
+// Whatever the scale, an axis is copied if it keeps its size; `by_area`, only if all axes do.
+Value resize_by_taps(Value input, const Shape& sizes, const Scales& scales, bool by_area,
                      absl::FunctionRef<ResizeTaps(const Axis&)> taps_of) {
   const bool has_bytes = input.dtype() == DType::u8;
   if (!has_bytes) require_float(input, "interpolate");
   const Value resized = resize(widen(input), sizes, scales, [&](Value x, Axis axis) {
-    if (axis.from == axis.to) return x;
-    if (has_bytes || is_precise) axis.real = DType::f64;
+    Expr copies = is_equal(axis.from, axis.to);
+    for (int64_t i = 0; by_area && axis.scale > 0 && axis.scale != 1 && i < std::ssize(sizes);
+         ++i) {
+      copies = min(copies, is_equal(input.size(2 + i), sizes[i]));
+    }
+    if (copies == 1) return x;
+    if (has_bytes || by_area) axis.real = DType::f64;
     ResizeTaps taps = taps_of(axis);
-    const Value is_first = eq(prims::positions(axis.graph, taps.weights.shape(), 0), 0);
-    if (!provably_different(axis.from, axis.to)) {
-      taps = {where(axis.keeps_size(), axis.targets(), taps.sources),
-              where(axis.keeps_size(), is_first, taps.weights)};
+    if (copies != 0) {
+      const Value is_copy = Scalar(copies).to_tensor(axis.graph, DType::boolean);
+      const Value is_first = eq(prims::positions(axis.graph, taps.weights.shape(), 0), 0);
+      taps = {where(is_copy, axis.targets(), taps.sources), where(is_copy, is_first, taps.weights)};
     }
     return has_bytes ? sum_byte_taps(x, axis, taps) : sum_taps(x, axis, taps);
   });
@@ -239,7 +245,7 @@ template <Filter filter>
 Value interpolate_plainly(Value input, const Shape& sizes, bool align_corners,
                           const Scales& scales) {
   if (input.dtype() == DType::u8 && sizes.size() == 2) {
-    return resize_by_taps(input, sizes, scales, true, [&](const Axis& axis) {
+    return resize_by_taps(input, sizes, scales, false, [&](const Axis& axis) {
       return within_edges(axis, plain_taps(axis, filter, align_corners));
     });
   }

@@ -14,7 +14,8 @@ from families import SPECIAL, Families, integers
 from torch_models import assert_close, assert_matches, compile_program, export, randn
 
 aten = torch.ops.aten
-family = Families()
+family, slow_family = Families(), Families()
+KERNEL = randn(6, 2, 3, 2)
 
 
 @family(SPECIAL.clone(), gradients=True, name="_special")
@@ -56,7 +57,8 @@ def loss_inputs(rows, columns):
     )
 
 
-@family(*loss_inputs(5, 7), also=loss_inputs(3, 12), gradients=True)
+@slow_family(*loss_inputs(5, 7), also=loss_inputs(3, 12), gradients=True, name="_dynamic")
+@family(*loss_inputs(5, 7), gradients=True)
 def losses(x, y, z, classes, lists):
     signs = z.detach().sign()
     yield F.kl_div(x, y.exp(), reduction="batchmean"), F.kl_div(x, y, log_target=True)
@@ -71,12 +73,10 @@ def losses(x, y, z, classes, lists):
     yield aten.nll_loss2d_forward(x[..., None, None], classes[:, None, None], None, 1, -100)
 
 
-@family(
-    randn(2, 4, 7, 9),
-    randn(6, 2, 3, 2),
-    also=(randn(3, 4, 10, 6), randn(6, 2, 3, 2)),
-    gradients=True,
+@slow_family(
+    randn(2, 4, 7, 9), KERNEL, also=(randn(3, 4, 10, 6), KERNEL), gradients=True, name="_dynamic"
 )
+@family(randn(2, 4, 7, 9), KERNEL, gradients=True)
 def convolution_and_padding(x, w):
     yield aten._convolution(x, w, None, [2, 1], [1, 0], [1, 2], False, [0, 0], 2, *[False] * 4)
     yield aten._convolution_mode(x, w, None, [1, 1], "same", [1, 1], 2)
@@ -164,7 +164,11 @@ def transformer(x, w, b, hidden):
     yield aten._transformer_encoder_layer_fwd(x, *layer, False, False, *rest, hidden, 1)
 
 
-@pytest.mark.parametrize("case", family, ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [*family, *(pytest.param(case, marks=pytest.mark.slow) for case in slow_family)],
+    ids=str,
+)
 def test_family_matches_eager(case):
     case.check()
 

@@ -36,6 +36,12 @@ def resizing(x):
     yield aten.upsample_nearest2d(x, [9, 20], 0.7, 1.2), aten._upsample_nearest_exact1d(x[0], [7])
 
 
+@family(randn(1, 2, 6, 13))
+def area_resizing_rounds_as_opencv_does(x):
+    yield F.interpolate(x, (33, 17), mode="inter-area")
+    yield [F.interpolate(x, scale_factor=s, mode="inter-area") for s in (1.05, (1.05, 0.5))]
+
+
 @family(randn(1, 2, 13, 17), also=(randn(1, 2, 6, 40),))
 @family(integers(0, 256, 2, 3, 31, 22, dtype=torch.uint8), name="_bytes")
 def resizing_by_every_filter(x):
