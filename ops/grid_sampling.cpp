@@ -100,7 +100,8 @@ Value sample_points(Value x, const Values& coordinates, const GridOptions& optio
                                [](Value a, Value b) { return a + b; })};
   }
 
-  // The terms are [N, rows, C, taps..., columns].
+  // The terms are [N, rows, C, taps..., columns]. With `anew`, a second use shares no node with the
+  // first, which would have it stored.
   const Shape shape = with_size(broadcast_tensors(offsets)[0].shape(), 2, x.size(1));
   const auto combined = [&](const Values& parts, Prim prim, bool anew = false) {
     OptionalValue all;

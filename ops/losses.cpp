@@ -11,6 +11,7 @@
 #include "ops/derivatives.h"
 #include "ops/indexing.h"
 #include "ops/logic.h"
+#include "ops/products.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -124,6 +125,42 @@ ATEN_OP(
       return cross_entropy(x, target, weight, reduction_of(reduction), ignored, smoothing);
     },
     "cross_entropy_loss" CLASS_LOSS ", float label_smoothing=0.0)");
+
+// The operators of linear_cross_entropy with options. Here the logits are not cut into chunks, and
+// gradients are not precomputed: those results are empty.
+Value linear_cross_entropy(Value x, Value weight, Value target, OptionalValue bias,
+                           OptionalValue class_weights, Reduction reduction, int64_t ignored,
+                           double smoothing = 0) {
+  const Value logits = linear(widen(x), widen(weight), bias ? widen(*bias) : bias);
+  return to(cross_entropy(logits, target, class_weights, reduction, ignored, smoothing), x.dtype());
+}
+#define CHUNKED_LOSS(suffix)                             \
+  "torch_nn::_linear_cross_entropy_batch_chunked" suffix \
+  "(Tensor input, Tensor linear_weight, Tensor target, Tensor? linear_bias, Tensor? weight, "
+#define CHUNKS "SymInt batch_chunk_size, str acc_policy, ScalarType acc_dtype"
+ATEN_OP(
+    [](Value x, Value weight, Value target, OptionalValue bias, OptionalValue class_weights,
+       int64_t ignored, const Expr& /*chunk*/, const std::string& /*policy*/,
+       DType /*accumulator*/) {
+      return linear_cross_entropy(x, weight, target, bias, class_weights, Reduction::none, ignored);
+    },
+    CHUNKED_LOSS("_no_reduction") "SymInt ignore_index, " CHUNKS ")");
+ATEN_OP(
+    [](Value x, Value weight, Value target, OptionalValue bias, OptionalValue class_weights,
+       const std::string& name, int64_t ignored, double smoothing, const Expr& /*chunk*/,
+       const std::string& /*policy*/, DType /*accumulator*/, bool /*retains*/, bool /*of_input*/,
+       bool /*of_weight*/, bool /*of_bias*/) {
+      if (name != "mean" && name != "sum") fail("expected 'mean' or 'sum', but got '", name, "'");
+      const Reduction reduction = name == "mean" ? Reduction::mean : Reduction::sum;
+      const Value none = zeros(x.graph(), {0, 0}, x.dtype());
+      return Values{linear_cross_entropy(x, weight, target, bias, class_weights, reduction, ignored,
+                                         smoothing),
+                    none, none, flatten(none)};
+    },
+    CHUNKED_LOSS(
+        "") "str reduction, SymInt ignore_index, float label_smoothing, " CHUNKS
+            ", bool allow_retain_graph, bool compute_input_grad, bool compute_linear_weight_grad, "
+            "bool compute_linear_bias_grad) -> (Tensor, Tensor, Tensor, Tensor)");
 
 // A loss that compares two tensors element by element, in their common compute type.
 Value pointwise(Value x, Value target, int64_t reduction,

@@ -73,6 +73,15 @@ def losses(x, y, z, classes, lists):
     yield aten.nll_loss2d_forward(x[..., None, None], classes[:, None, None], None, 1, -100)
 
 
+@family(randn(6, 3), randn(4, 3), integers(0, 4, 6), gradients=True)
+def chunked_cross_entropy(x, weight, classes):
+    options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+    for reduction in ("none", "mean"):
+        yield F.linear_cross_entropy(
+            x, weight, classes, reduction=reduction, ignore_index=1, options=options
+        )
+
+
 @slow_family(
     randn(2, 4, 7, 9), KERNEL, also=(randn(3, 4, 10, 6), KERNEL), gradients=True, name="_dynamic"
 )
