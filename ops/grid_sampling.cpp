@@ -68,6 +68,15 @@ GridTaps grid_taps(Value at, const Expr& size, const GridOptions& options) {
   return {fold_coordinates(left + (tap - 1), size, options), cubic_weight(abs(part - (tap - 1)))};
 }
 
+// As integers, where they are inside the axis. A cast saturates, which takes several times as long
+// as reading the low bits of 2^23 plus the number.
+Value pixel_numbers(Value pixels, const Expr& size) {
+  constexpr int64_t kUnit = 1 << 23;
+  if (pixels.dtype() != DType::f32 || !provably_less_equal(size, kUnit))
+    return to(pixels, DType::i64);
+  return prims::bitcast(detach(pixels) + kUnit, DType::i32) & (kUnit - 1);
+}
+
 // Only the taps of each axis are stored. A pixel outside the axis has a place so far below 0 that
 // the sum over the axes is negative.
 Value sample_points(Value x, const Values& coordinates, const GridOptions& options) {
@@ -87,7 +96,7 @@ Value sample_points(Value x, const Values& coordinates, const GridOptions& optio
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(2 + axis);
     const GridTaps taps = grid_taps(coordinates[axis], size, options);
-    Value offset = to(taps.pixels, integers) * strides[axis];
+    Value offset = to(pixel_numbers(taps.pixels, size), integers) * strides[axis];
     if (has_outside) offset = where((taps.pixels >= 0) & (taps.pixels < size), offset, -area);
     const Shape placed =
         with_sizes(offset, 2, 3, with_size(Shape(1 + rank, 1), 1 + axis, offset.size(2)));

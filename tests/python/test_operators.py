@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
+import torch.nn.modules.linear_cross_entropy  # it registers its operators
 import torchvision  # noqa: F401  (it registers its operators)
 
 import tensmith
