@@ -121,8 +121,8 @@ Values ctc_paths(Value x, Value targets, Value input_lengths, Value target_lengt
 }
 
 template <class Lengths>
-Values ctc_loss_and_paths(Value x, Value targets, Lengths input_lengths, Lengths target_lengths,
-                          int64_t blank, bool zero_infinity) {
+Values ctc_loss_and_paths(Value x, Value targets, const Lengths& input_lengths,
+                          const Lengths& target_lengths, int64_t blank, bool zero_infinity) {
   const Value inputs = length_vector(x.graph(), input_lengths);
   const Values results =
       ctc_paths(x, targets, inputs, length_vector(x.graph(), target_lengths), blank, zero_infinity);
@@ -131,8 +131,8 @@ Values ctc_loss_and_paths(Value x, Value targets, Lengths input_lengths, Lengths
 
 // The mean is of each loss divided by the length of its target.
 template <class Lengths>
-Value ctc_loss(Value x, Value targets, Lengths input_lengths, Lengths target_lengths, int64_t blank,
-               int64_t reduction, bool zero_infinity) {
+Value ctc_loss(Value x, Value targets, const Lengths& input_lengths, const Lengths& target_lengths,
+               int64_t blank, int64_t reduction, bool zero_infinity) {
   const Value lengths = length_vector(x.graph(), target_lengths);
   const Value inputs = length_vector(x.graph(), input_lengths);
   const bool is_batch = x.rank() != 2;

@@ -176,7 +176,7 @@ Value affine_grid(Value theta, const Shape& shape, bool align_corners) {
                                       join(join({shape[0]}, Shape(rank, 1)), {rank, rank + 1}));
   Value grid = select(matrix, -1, rank);
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const Expr size = shape[2 + axis];
+    const Expr& size = shape[2 + axis];
     const Value centres = to(2 * prims::iota(graph, size) - (size - 1), matrix.dtype()) /
                           (align_corners ? max(size - 1, 1) : size);
     grid = grid + along_axis(centres, 1 + axis, rank + 2) * select(matrix, -1, rank - 1 - axis);
