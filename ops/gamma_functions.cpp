@@ -41,7 +41,10 @@ Precise scaled_bernoulli(int k) {
 // lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2
 Precise precise_stirling_rest(Precise x) {
   Precise sum = 0;
-  for (; x < kPreciseStirlingFrom; ++x) sum += (x + 0.5) * std::log1p(1 / x) - 1;
+  while (x < kPreciseStirlingFrom) {
+    sum += (x + 0.5) * std::log1p(1 / x) - 1;
+    ++x;
+  }
   for (int k = 1; k <= kBernoulliTerms; ++k) {
     sum += scaled_bernoulli(k) * std::tgamma(Precise{2} * k - 1) / std::pow(x, 2 * k - 1);
   }
@@ -51,7 +54,10 @@ Precise precise_stirling_rest(Precise x) {
 // log(x) - 1 / 2x - digamma(x)
 Precise precise_digamma_rest(Precise x) {
   Precise sum = 0;
-  for (; x < kPreciseStirlingFrom; ++x) sum += (1 / x + 1 / (x + 1)) / 2 - std::log1p(1 / x);
+  while (x < kPreciseStirlingFrom) {
+    sum += (1 / x + 1 / (x + 1)) / 2 - std::log1p(1 / x);
+    ++x;
+  }
   for (int k = 1; k <= kBernoulliTerms; ++k) {
     sum += scaled_bernoulli(k) * std::tgamma(Precise{2} * k) / std::pow(x, 2 * k);
   }
