@@ -42,7 +42,7 @@ Value over_batch(Value a, Value b, absl::FunctionRef<Value(const Shape&, Value)>
     const Value moved = movedim(b, {-2}, {0});
     return movedim(prims::reshape(solver({}, flatten(moved, 1)), moved.shape()), {0}, {-2});
   }
-  const Shape batch = broadcast_shapes(a.graph(), batch_of(a), batch_of(b));
+  const Shape batch = broadcast_shapes(a.graph(), batch_sizes_of(a), batch_sizes_of(b));
   return solver(batch, with_batch(b, batch));
 }
 
@@ -50,7 +50,7 @@ Value over_batch(Value a, Value b, absl::FunctionRef<Value(const Shape&, Value)>
 
 Value substitute_forwards(Value l, Value b) {
   const Expr n = l.size(-1);
-  const Expr count = product(batch_of(l));
+  const Expr count = product(batch_sizes_of(l));
   const int64_t parts = is_complex(l.dtype()) ? 2 : 1;
   const RoutineCall call = {
       .name = parts == 2 ? "matrix_substitute_complex" : "matrix_substitute",
@@ -98,7 +98,7 @@ Values triangular_solve(Value b, Value a, bool upper, bool transpose, bool unit)
   require_matrices(a, kSolveWith);
   const Value x =
       linalg_solve_triangular(transpose ? transposed(a) : a, b, upper != transpose, true, unit);
-  return {x, with_batch(a, batch_of(x))};
+  return {x, with_batch(a, batch_sizes_of(x))};
 }
 ATEN_OP(triangular_solve,
         "triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, "
@@ -492,7 +492,7 @@ Values ldl_factor_ex(Value x, bool hermitian, bool check_errors) {
   const Values found = factorize("ldl", {a}, {n, hermitian ? 1 : 0},
                                  {a.type(), {DType::i32, batch_with(a, {n})}}, n * n * n);
   if (check_errors) require_no_breakdown(found[2], kSingular);
-  const Value ld = without_derivative("ldl_factor", {a}, {tril(found[0])})[0];
+  const Value ld = refusing_derivative("ldl_factor", {a}, {tril(found[0])})[0];
   return {to(ld, x.dtype()), found[1], found[2]};
 }
 ATEN_OP(ldl_factor_ex,
@@ -515,7 +515,7 @@ Value ldl_solve(Value factors, Value pivots, Value b, bool hermitian) {
         factorize("ldl_solve", {with_batch(ld, batch), broadcast_to(pivots, join(batch, {n})), b},
                   {n, b.size(-1), hermitian ? 1 : 0}, {b.type()}, n * n * b.size(-1));
     require_no_breakdown(found[1], "the pivots are not those of an LDL factorization");
-    return without_derivative("ldl_solve", {ld, b}, {found[0]})[0];
+    return refusing_derivative("ldl_solve", {ld, b}, {found[0]})[0];
   });
   return to(x, b.dtype());
 }

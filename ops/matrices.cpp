@@ -20,7 +20,7 @@ Values attach_rule(const char* name, const Values& inputs, const Values& results
 Tangents refuse_derivative(const Application& at, const Tangents& /*tangents*/) {
   fail("cannot differentiate ", at.attributes.text("what"));
 }
-DERIVATIVE("without_derivative", refuse_derivative);
+DERIVATIVE("refusing_derivative", refuse_derivative);
 
 }  // namespace
 
@@ -49,8 +49,8 @@ Value precise_squares(Value x, std::string_view action) {
   return precise_matrices(as_square(x, action), action);
 }
 
-Shape batch_of(Value x) { return sizes_between(x, 0, x.rank() - 2); }
-Shape batch_with(Value x, const Shape& sizes) { return join(batch_of(x), sizes); }
+Shape batch_sizes_of(Value x) { return sizes_between(x, 0, x.rank() - 2); }
+Shape batch_with(Value x, const Shape& sizes) { return join(batch_sizes_of(x), sizes); }
 Expr shorter_side(Value x) { return min(x.size(-2), x.size(-1)); }
 
 Value with_batch(Value x, const Shape& batch) {
@@ -92,10 +92,10 @@ Values factorize(std::string_view name, const Values& operands, Exprs integers,
                  std::vector<Type> results, const Expr& cycles_each) {
   const Value first = operands[0];
   const bool has_pairs = is_complex(first.dtype());
-  const Expr count = product(batch_of(first));
+  const Expr count = product(batch_sizes_of(first));
   Values inputs;
   for (Value operand : operands) inputs.push_back(detach(operand));
-  results.push_back({DType::i32, batch_of(first)});
+  results.push_back({DType::i32, batch_sizes_of(first)});
   Values outputs = prims::routine({.name = concat("matrix_", name, has_pairs ? "_complex" : ""),
                                    .integers = std::move(integers),
                                    .tasks = count,
@@ -121,8 +121,8 @@ Values with_rule(const char* name, const Values& inputs, const Values& results) 
   return attach_rule(name, inputs, results, {});
 }
 
-Values without_derivative(const std::string& what, const Values& inputs, const Values& results) {
-  return attach_rule("without_derivative", inputs, results, {{"what", what}});
+Values refusing_derivative(const std::string& what, const Values& inputs, const Values& results) {
+  return attach_rule("refusing_derivative", inputs, results, {{"what", what}});
 }
 
 }  // namespace tensmith::ops

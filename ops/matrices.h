@@ -16,7 +16,7 @@ Value as_square(Value x, std::string_view action);  // with one expression for b
 Value precise_matrices(Value x, std::string_view action);
 Value precise_squares(Value x, std::string_view action);
 
-Shape batch_of(Value x);
+Shape batch_sizes_of(Value x);
 Shape batch_with(Value x, const Shape& sizes);  // the batch's sizes, and then these
 Expr shorter_side(Value x);
 Value with_batch(Value x, const Shape& batch);  // broadcasts
@@ -46,6 +46,6 @@ void require_no_breakdown(Value info, const std::string& message);
 // solve with them.
 Values with_rule(const char* name, const Values& inputs, const Values& results);
 // The same for results whose derivative is an error, as in PyTorch.
-Values without_derivative(const std::string& what, const Values& inputs, const Values& results);
+Values refusing_derivative(const std::string& what, const Values& inputs, const Values& results);
 
 }  // namespace tensmith::ops

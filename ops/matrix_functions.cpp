@@ -221,7 +221,7 @@ Value condition_number(Value x, const std::optional<Scalar>& given) {
   const Scalar order = given.value_or(2);
   if (std::abs(order.number()) != 2) {
     if (x.rank() >= 2 && shorter_side(x) == 0) {
-      return zeros(x.graph(), batch_of(x), real_type(x.dtype()));
+      return zeros(x.graph(), batch_sizes_of(x), real_type(x.dtype()));
     }
     return condition_by_inverse(
         x, [&](Value a) { return matrix_norm(a, order, {-2, -1}, false, {}); });

@@ -54,7 +54,7 @@ Values linalg_qr(Value x, const std::string& mode) {
   const Value a = precise_matrices(x, "take the QR factors of");
   if (mode == "r") {
     const Value r = triu(top_left(reflect_to_triangle(a, 0)[0], shorter_side(a), a.size(-1)));
-    return {no_factor(x), to(without_derivative("qr in mode 'r'", {a}, {r})[0], x.dtype())};
+    return {no_factor(x), to(refusing_derivative("qr in mode 'r'", {a}, {r})[0], x.dtype())};
   }
   if (mode != "reduced" && mode != "complete") {
     fail("expected the mode 'reduced', 'r' or 'complete' for qr, but got '", mode, "'");
@@ -67,7 +67,7 @@ ATEN_OP(linalg_qr, "linalg_qr(Tensor A, str mode='reduced') -> (Tensor, Tensor)"
 Values geqrf(Value x) {
   const Value a = precise_matrices(x, "take the QR factors of");
   Values found = reflect_to_triangle(a, 0);
-  found = without_derivative("geqrf", {a}, {found[0], found[1]});
+  found = refusing_derivative("geqrf", {a}, {found[0], found[1]});
   return {to(found[0], x.dtype()), to(found[1], x.dtype())};
 }
 ATEN_OP(geqrf, "geqrf(Tensor self) -> (Tensor, Tensor)");

@@ -119,7 +119,7 @@ inline double magnitude(const Complex& x) { return std::abs(x.real()) + std::abs
 template <class T>
 double normalize(Matrix<T>& a) {
   Eigen::Map<Eigen::ArrayXd> parts(reinterpret_cast<double*>(a.data()),
-                                   a.size() * (sizeof(T) / sizeof(double)));
+                                   a.size() * (sizeof(T) / sizeof(double)));  // NOLINT(*-sizeof-*)
   if (parts.size() == 0) return 1;
   if ((parts * 0).sum() != 0) return NAN;
   int exponent = 0;

@@ -26,7 +26,7 @@ template <class T>
 // Multiplies C by H0 H1 ..., or by the adjoint of that. Hi is I - factors[i] v v', where v has a 1
 // in row i, and then what column i of `v` has below that. The product is I - V T V'. Eigen's own
 // form of this takes longer to compile than the rest of the file.
-template <class T>
+template <class T>  // NOLINTNEXTLINE(performance-unnecessary-value-param): a view to write to
 [[gnu::noinline]] void reflect_by_group(Matrix<T> v, const T* factors, View<T> c, bool adjoint) {
   const Index count = v.cols();
   for (Index j = 0; j < count; ++j) {
