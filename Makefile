@@ -26,10 +26,12 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
-# clang-tidy takes 17 s to index MLIR's headers, so it reads these as one file. The names that are
-# private to each must therefore differ.
+# clang-tidy spends most of its time on the headers that these share, so it reads each list as one
+# file. The names that are private to each must therefore differ.
 MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
-OTHER_CXX_FILES = $(filter-out $(MLIR_FILES),$(call files,'*.cpp'))
+# The first gives its flags to all.
+OPERATOR_FILES = ops/schema.cpp $(filter-out ops/schema.cpp,$(call files,'ops/*.cpp'))
+OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES),$(call files,'*.cpp'))
 AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
@@ -64,7 +66,8 @@ lint: setup-lint build demo-library
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO)
-	@echo clang-tidy && { echo $(call AS_ONE_FILE,$(MLIR_FILES)); ls -S $(OTHER_CXX_FILES); } | \
+	@echo clang-tidy && { echo $(call AS_ONE_FILE,$(OPERATOR_FILES)); \
+	  echo $(call AS_ONE_FILE,$(MLIR_FILES)); ls -S $(OTHER_CXX_FILES); } | \
 	  xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
 
 format: setup-lint

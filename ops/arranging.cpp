@@ -10,7 +10,7 @@
 namespace tensmith::ops {
 namespace {
 
-void require_rank(Value x, int64_t least, std::string_view action) {
+void require_axes(Value x, int64_t least, std::string_view action) {
   if (x.rank() < least) {
     fail("cannot ", action, " ", to_string(x.type()), ": it needs at least ", least, " axes");
   }
@@ -108,7 +108,7 @@ ATEN_OP(split_by_tensor,
 
 // A vector's one axis counts as horizontal.
 int64_t axis_to_split(Value x, int64_t axis) {
-  require_rank(x, axis == 1 ? 1 : std::max<int64_t>(axis + 1, 2), "split");
+  require_axes(x, axis == 1 ? 1 : std::max<int64_t>(axis + 1, 2), "split");
   return std::min(axis, x.rank() - 1);
 }
 
@@ -135,14 +135,14 @@ ATEN_OP(split_axis_at<2>, "dsplit.array(Tensor(a -> *) self, int[] indices) -> T
 
 template <int64_t axis>
 Value flip_axis(Value x) {
-  require_rank(x, axis + 1, "flip");
+  require_axes(x, axis + 1, "flip");
   return flip(x, {axis});
 }
 ATEN_OP(flip_axis<0>, "flipud(Tensor self)");
 ATEN_OP(flip_axis<1>, "fliplr(Tensor self)");
 
 Value rot90(Value x, int64_t quarters, const Ints& dims) {
-  require_rank(x, 2, "rotate");
+  require_axes(x, 2, "rotate");
   if (wrap_axes(dims, x.rank()).size() != 2) fail("a rotation needs 2 axes, not ", dims.size());
   for (int64_t turn = 0; turn < (quarters & 3); ++turn) {
     x = transpose(flip(x, {dims[1]}), dims[0], dims[1]);
@@ -164,7 +164,7 @@ ATEN_OP(diag, "diag(Tensor self, int diagonal=0)");
 
 // With `wrap`, the diagonal of a tall matrix starts again after one row's gap.
 Value fill_diagonal(Value x, const Scalar& value, bool wrap) {
-  require_rank(x, 2, "fill the diagonal of");
+  require_axes(x, 2, "fill the diagonal of");
   const auto along = [&](int64_t axis) { return prims::positions(x.graph(), x.shape(), axis); };
   const Value row = wrap && x.rank() == 2 ? remainder(along(0), x.size(1) + 1) : along(0);
   Value on_diagonal = eq(row, along(1));

@@ -39,7 +39,7 @@ struct DerivativeRegistration {
   DerivativeRegistration(const char* name, Derivative derivative) noexcept;
 };
 #define DERIVATIVE(name, ...) \
-  static const DerivativeRegistration TENSMITH_REGISTRATION(__LINE__)(name, {__VA_ARGS__})
+  static const DerivativeRegistration TENSMITH_REGISTRATION(__COUNTER__)(name, {__VA_ARGS__})
 
 // `formula(x)`, as the composite of that name. Integers have no derivative, and need no composite.
 Value with_derivative(const char* name, Value x, absl::FunctionRef<Value(Value)> formula,

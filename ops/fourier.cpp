@@ -110,7 +110,7 @@ Value fourier_input(Value x) {
 
 Value complex_fourier_input(Value x) { return to(fourier_input(x), complex_type(x.dtype())); }
 
-void require_points(Graph& graph, const Expr& length) {
+void require_transform_length(Graph& graph, const Expr& length) {
   require(graph, is_at_most(1, length), [&] {
     return concat("invalid number of data points (", to_string(length),
                   "): a Fourier transform needs 1 or more");
@@ -144,7 +144,7 @@ Value transform_axes(FourierKind kind, Value x, const FourierAxes& axes, Fourier
   if (count == 0 && kind != FourierKind::complex) {
     fail("a real Fourier transform needs at least one axis");
   }
-  for (const Expr& length : axes.lengths) require_points(x.graph(), length);
+  for (const Expr& length : axes.lengths) require_transform_length(x.graph(), length);
   const size_t complex_axes = kind == FourierKind::complex ? count : count - 1;
   for (size_t i = 0; i < count; ++i) {
     const bool halved = kind == FourierKind::to_real && i == complex_axes;
@@ -203,7 +203,7 @@ Value fftn(Value x, const std::optional<Exprs>& lengths, const std::optional<Int
 template <FourierKind kind, bool inverse>
 Value fft(Value x, const std::optional<Expr>& length, int64_t dim,
           const std::optional<std::string>& norm) {
-  if (length) require_points(x.graph(), *length);
+  if (length) require_transform_length(x.graph(), *length);
   return fftn<kind, inverse>(x, Exprs{length.value_or(-1)}, Ints{dim}, norm);
 }
 
@@ -284,7 +284,7 @@ ATEN_OP(fftfreq<true>, "fft_rfftfreq(int n, float d=1., " TENSOR_OPTIONS ")");
 
 Value fourier_transform(Value x, int64_t dim, FourierScale scale, bool inverse) {
   const int64_t axis = existing_axis(x, dim);
-  require_points(x.graph(), x.size(axis));
+  require_transform_length(x.graph(), x.size(axis));
   // A few neighbouring columns would leave most lanes empty.
   const Expr inner = product(sizes_between(x, axis + 1, x.rank()));
   if (inner != 1 && inner.bounds().high < kSequencesInLanes / 2) {
@@ -297,12 +297,12 @@ Value fourier_transform(Value x, int64_t dim, FourierScale scale, bool inverse) 
 Value real_fourier_transform(Value x, int64_t dim, FourierScale scale) {
   require_real(x, "take the real Fourier transform of");
   const Value rows = fourier_input(transpose(x, existing_axis(x, dim), -1));
-  require_points(x.graph(), rows.size(-1));
+  require_transform_length(x.graph(), rows.size(-1));
   return transpose(take_fourier_step(rows, {true, false, scale, -1, rows.size(-1)}), dim, -1);
 }
 
 Value inverse_real_fourier_transform(Value x, int64_t dim, const Expr& length, FourierScale scale) {
-  require_points(x.graph(), length);
+  require_transform_length(x.graph(), length);
   const Value kept = with_length(x, existing_axis(x, dim), floor_div(length, 2) + 1);
   const Value rows = complex_fourier_input(transpose(kept, dim, -1));
   return transpose(take_fourier_step(rows, {true, true, scale, -1, length}), dim, -1);

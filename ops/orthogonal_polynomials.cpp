@@ -27,10 +27,10 @@ std::optional<double> known_degree(Value degree) {
 }
 
 // The polynomial of degree k + 1, from those of the degrees k and k - 1.
-using Recurrence = absl::FunctionRef<Value(Value k, Value current, Value previous)>;
+using NextTerm = absl::FunctionRef<Value(Value k, Value current, Value previous)>;
 
 // The elements that are `skipped` get no particular value, and keep nobody waiting.
-Value by_recurrence(Value degree, Value first, OptionalValue skipped, Recurrence next) {
+Value by_recurrence(Value degree, Value first, OptionalValue skipped, NextTerm next) {
   const auto is_active = [&](const Values& v) {
     const Value active = (degree > to(v[0], first.dtype())) & ~isnan(v[1]);
     return skipped ? active & ~*skipped : active;

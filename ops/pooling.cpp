@@ -24,7 +24,7 @@ int64_t first_pooled_axis(Value x, size_t count) {
   return x.rank() - static_cast<int64_t>(count);
 }
 
-void validate(const PoolGeometry& geometry) {
+void validate_pooling(const PoolGeometry& geometry) {
   size_t rank = geometry.kernel.size();
   if (geometry.strides.size() != rank || geometry.dilations.size() != rank ||
       geometry.low.size() != rank || geometry.high.size() != rank) {
@@ -43,7 +43,7 @@ Value pad_axes(Value x, const Scalar& fill, const Exprs& low, const Exprs& high)
 
 // Appends the windows' own axes. `beyond` fills what a last, partial window has past the padding.
 Value windows(Value x, const PoolGeometry& geometry, const Scalar& fill, const Scalar& beyond) {
-  validate(geometry);
+  validate_pooling(geometry);
   int64_t first = first_pooled_axis(x, geometry.kernel.size());
   Shape counts = sizes_between(x, 0, first);
   Exprs overhangs;
@@ -200,8 +200,8 @@ Value locate_adaptive_maxima(Value x, const Shape& sizes) {
 
 bool is_global(const Shape& sizes) { return sizes == Shape(sizes.size(), 1); }
 
-PoolGeometry symmetric(int64_t rank, const Ints& kernel, const Ints& stride, const Ints& padding,
-                       const Ints& dilation, bool ceil_mode) {
+PoolGeometry symmetric_pooling(int64_t rank, const Ints& kernel, const Ints& stride,
+                               const Ints& padding, const Ints& dilation, bool ceil_mode) {
   Exprs amounts = to_exprs(per_axis(padding, rank, "the padding"));
   return {per_axis(kernel, rank, "the kernel size"),
           per_axis(stride.empty() ? kernel : stride, rank, "the stride"),
@@ -214,7 +214,7 @@ PoolGeometry symmetric(int64_t rank, const Ints& kernel, const Ints& stride, con
 // [..., C, H, W] to [..., C * taps, windows].
 Value im2col(Value x, const Ints& kernel, const Ints& dilation, const Ints& padding,
              const Ints& stride) {
-  x = windows(x, symmetric(2, kernel, stride, padding, dilation, false), 0, 0);
+  x = windows(x, symmetric_pooling(2, kernel, stride, padding, dilation, false), 0, 0);
   return flatten(flatten(movedim(x, {-2, -1}, {-4, -3}), -2), -4, -2);
 }
 ATEN_OP(im2col,
@@ -246,8 +246,8 @@ Value overlap_windows(Value x, int64_t axis, const Expr& size, const PoolGeometr
 // [..., C * taps, windows] to [..., C, H, W].
 Value col2im(Value x, const Shape& sizes, const Ints& kernel, const Ints& dilation,
              const Ints& padding, const Ints& stride) {
-  const PoolGeometry geometry = symmetric(2, kernel, stride, padding, dilation, false);
-  validate(geometry);
+  const PoolGeometry geometry = symmetric_pooling(2, kernel, stride, padding, dilation, false);
+  validate_pooling(geometry);
   const auto refusal = [&] {
     return concat("cannot fold ", to_string(x.type()), " into ", to_string(sizes), ": ");
   };
@@ -339,12 +339,12 @@ template <int64_t rank>
 struct Pool {
   static Value max(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
                    const Ints& dilation, bool ceil_mode) {
-    return max_pool(x, symmetric(rank, kernel, stride, padding, dilation, ceil_mode));
+    return max_pool(x, symmetric_pooling(rank, kernel, stride, padding, dilation, ceil_mode));
   }
 
   static Values locate(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
                        const Ints& dilation, bool ceil_mode) {
-    PoolGeometry geometry = symmetric(rank, kernel, stride, padding, dilation, ceil_mode);
+    PoolGeometry geometry = symmetric_pooling(rank, kernel, stride, padding, dilation, ceil_mode);
     Scalar fill = lowest(x.dtype());
     return {max_pool(x, geometry),
             locate_maxima(windows(x, geometry, fill, fill),
@@ -353,8 +353,8 @@ struct Pool {
 
   static Value average(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
                        bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor) {
-    return avg_pool(x, symmetric(rank, kernel, stride, padding, {1}, ceil_mode), count_include_pad,
-                    divisor);
+    return avg_pool(x, symmetric_pooling(rank, kernel, stride, padding, {1}, ceil_mode),
+                    count_include_pad, divisor);
   }
 
   static Shape each_axis(const Shape& sizes) {

@@ -69,8 +69,8 @@ class Registration {
 }  // namespace tensmith::ops
 
 #define TENSMITH_PASTE(a, b) a##b
-#define TENSMITH_REGISTRATION(line) TENSMITH_PASTE(registration_, line)
-#define ATEN_OP(...) static const Registration TENSMITH_REGISTRATION(__LINE__)(__VA_ARGS__)
+#define TENSMITH_REGISTRATION(number) TENSMITH_PASTE(registration_, number)
+#define ATEN_OP(...) static const Registration TENSMITH_REGISTRATION(__COUNTER__)(__VA_ARGS__)
 
 // How the schemas of the operators that make tensors end.
 #define TENSOR_OPTIONS \

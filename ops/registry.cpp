@@ -125,6 +125,9 @@ std::string describe(const Argument& argument) {
     std::string operator()(Value value) const { return "a tensor " + to_string(value.type()); }
     std::string operator()(bool flag) const { return flag ? "True" : "False"; }
     std::string operator()(double number) const { return concat("the float ", number); }
+    std::string operator()(std::complex<double> number) const {
+      return concat("the complex number (", number.real(), ", ", number.imag(), ")");
+    }
     std::string operator()(const std::string& text) const { return concat("'", text, "'"); }
     std::string operator()(DType dtype) const { return to_string(dtype); }
     std::string operator()(const Expr& integer) const {
