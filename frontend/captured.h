@@ -36,6 +36,7 @@ struct Call {
   std::map<std::string, Argument> keywords;
   std::vector<std::string> results;  // "" for one that is left out
   OriginRef origin;
+  std::vector<std::string> keyword_order;  // of an ATen call: that of its schema
 };
 
 // A tensor that the model file holds.

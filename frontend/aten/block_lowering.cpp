@@ -304,7 +304,7 @@ void BlockLowering::lower_user_function(const Call& call, const captured::UserFu
   captured::Layout recorded;
   Shape actual;
   Argument::List given = call.arguments;
-  for (const auto& [name, keyword] : call.keywords) given.push_back(keyword);
+  for (const std::string& name : call.keyword_order) given.push_back(call.keywords.at(name));
   ops::Arguments arguments;
   for (const Argument& one : given) {
     arguments.push_back(box(one));
@@ -336,7 +336,8 @@ void BlockLowering::lower_operator(const Call& call) {
   adapt_in_place_arguments(call, positional, keywords);
   Argument::List targets;
   if (variant.is_in_place) targets = elements(argument(call, 0, "self"));
-  for (const std::string& out : variant.outs) targets.push_back(call.keywords.at(out));
+  for (const std::string& out : variant.outs)
+    targets = joined(targets, elements(call.keywords.at(out)));
 
   const ops::Operator& op = choose_overload(variant, positional, keywords);
   if (variant.outs.size() == 1) {

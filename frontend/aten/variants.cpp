@@ -41,30 +41,19 @@ std::optional<std::string> pure_name(const std::string& name) {
   return std::nullopt;
 }
 
-std::vector<std::string> find_outs(const captured::Call& call) {
-  const std::vector<std::vector<std::string>> spellings = {{"out"},
-                                                           {"values", "indices"},
-                                                           {"max", "max_values"},
-                                                           {"min", "min_indices"},
-                                                           {"min", "max"},
-                                                           {"hist", "bin_edges"},
-                                                           {"grad_input"},
-                                                           {"mantissa", "exponent"},
-                                                           {"sign", "logabsdet"},
-                                                           {"Q", "R"},
-                                                           {"U", "S", "Vh"},
-                                                           {"P", "L", "U"},
-                                                           {"LU", "pivots"},
-                                                           {"L", "info"},
-                                                           {"inverse", "info"},
-                                                           {"result", "info"},
-                                                           {"eigvals", "eigvecs"},
-                                                           {"eigenvalues", "eigenvectors"}};
-  for (const std::vector<std::string>& outs : spellings) {
-    const auto is_given = [&](const std::string& name) { return call.keywords.contains(name); };
-    if (std::ranges::all_of(outs, is_given)) return outs;
-  }
-  return {};
+// The tensors that are given under keywords which the pure operator lacks.
+std::vector<std::string> find_outs(const captured::Call& call, const Overloads& overloads) {
+  std::vector<std::string> outs = call.keyword_order;
+  std::erase_if(outs, [&](const std::string& name) {
+    const auto& value = call.keywords.at(name).value;
+    const auto* list = std::get_if<captured::Argument::List>(&value);
+    const auto& first = list == nullptr || list->empty() ? value : list->front().value;
+    return !std::holds_alternative<captured::Reference>(first) ||
+           std::ranges::any_of(overloads, [&](const ops::Operator* op) {
+             return std::ranges::count(op->schema.parameters, name, &ops::Parameter::name) != 0;
+           });
+  });
+  return outs;
 }
 
 enum class Match : uint8_t { exact, numbers_for_tensors };
@@ -132,9 +121,10 @@ Variant find_variant(const captured::Call& call) {
   const std::string overload = call.target.substr(dot + 1);
 
   if (const auto pure = pure_name(name)) return {overloads_of(*pure, overload), true};
-  std::vector<std::string> outs = find_outs(call);
+  Overloads overloads = overloads_of(name, overload.substr(0, overload.rfind("_out")));
+  std::vector<std::string> outs = find_outs(call, overloads);
   if (outs.empty()) return {};
-  return {overloads_of(name, overload.substr(0, overload.rfind("_out"))), false, std::move(outs)};
+  return {std::move(overloads), false, std::move(outs)};
 }
 
 Variant for_each_variant(const captured::Call& call) {

@@ -131,7 +131,8 @@ class BlockReader {
     if (call.target.starts_with(kPrefix)) call.target.erase(0, kPrefix.size());
     for (const Json& input : node.at("inputs")) {
       if (input.at("kind") == kKeyword) {
-        call.keywords[text_of(input.at("name"))] = argument(input.at("arg"));
+        call.keywords[call.keyword_order.emplace_back(text_of(input.at("name")))] =
+            argument(input.at("arg"));
       } else {
         call.arguments.push_back(argument(input.at("arg")));
       }

@@ -93,8 +93,18 @@ def grow(x):
     return (x + 1).resize_(5, 4).flatten()[:12]
 
 
+def several_outs(x):
+    low, high, factors = x[0].clone(), x[1].clone(), x[:3].clone()
+    pivots, info = torch.zeros(3, dtype=torch.int32), torch.zeros((), dtype=torch.int32)
+    torch.aminmax(x, dim=0, out=(low, high))
+    torch.linalg.lu_factor_ex(x[:3], out=(factors, pivots, info))
+    torch.clamp(x[2], max=high - 1, out=x[3])
+    return low, high, factors, pivots, info
+
+
 @pytest.mark.parametrize(
-    "function", [write_to_a_copy, write_to_unsafe_chunks, write_to_the_bits, shrink, grow]
+    "function",
+    [several_outs, write_to_a_copy, write_to_unsafe_chunks, write_to_the_bits, shrink, grow],
 )
 def test_what_shares_memory(function):
     assert_matches(compile_program(function, randn(4, 3)), function, randn(4, 3))
