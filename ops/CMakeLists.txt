@@ -17,6 +17,7 @@ add_library(tensmith_operator_families OBJECT
 # The families instantiate the same templates, which is most of their build time, so they are compiled
 # in batches. The names that are private to each must therefore differ.
 set_target_properties(tensmith_operator_families PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
-target_link_libraries(tensmith_operator_families PRIVATE tensmith_ops)
+target_link_libraries(tensmith_operator_families PRIVATE tensmith_ir)
+target_include_directories(tensmith_operator_families PRIVATE ${PROJECT_BINARY_DIR}/layers/tensmith_ops)
 target_precompile_headers(tensmith_operator_families REUSE_FROM tensmith_common_headers)
 target_link_libraries(tensmith_ops INTERFACE $<TARGET_OBJECTS:tensmith_operator_families>)
