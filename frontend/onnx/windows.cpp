@@ -1,4 +1,4 @@
-// Convolutions and pooling, which share the attributes that place their windows.
+#include "frontend/onnx/windows.h"
 
 #include <string>
 
@@ -8,7 +8,6 @@
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
-namespace {
 
 using namespace ops;
 using Geometry = prims::ConvolutionGeometry;
@@ -64,9 +63,8 @@ Geometry window_geometry(Operation& op, Value x, const Shape& kernel) {
   return geometry;
 }
 
-Shape convolution_kernel(Operation& op) {
-  const Value x = float_input(op);
-  const Value weight = of_one_type({x, op.input(1)})[1];
+Shape convolution_kernel(Operation& op, Value x, Value weight) {
+  of_one_type({x, weight});
   if (x.rank() < 3 || weight.rank() != x.rank()) {
     fail("cannot convolve ", to_string(x.type()), " with the weight ", to_string(weight.type()));
   }
@@ -83,15 +81,21 @@ Shape convolution_kernel(Operation& op) {
   return kernel;
 }
 
+Value convolve(Operation& op, Value x, Value weight, const std::optional<Value>& bias) {
+  const Geometry geometry = window_geometry(op, x, convolution_kernel(op, x, weight));
+  return ops::convolve(x, weight, bias, geometry, op.integer("group", 1));
+}
+
+namespace {
+
 Value lower_conv(Operation& op) {
-  const Geometry geometry = window_geometry(op, op.input(0), convolution_kernel(op));
-  return convolve(op.input(0), op.input(1), op.optional_input(2), geometry, op.integer("group", 1));
+  return convolve(op, float_input(op), op.input(1), op.optional_input(2));
 }
 ONNX_OP(Conv, lower_conv);
 
 Value lower_conv_transpose(Operation& op) {
   const Value x = op.input(0);
-  const Shape kernel = convolution_kernel(op);
+  const Shape kernel = convolution_kernel(op, x, op.input(1));
   Geometry geometry = stated_geometry(op, kernel.size());
   const Ints extra = window_attribute(op, "output_padding", kernel.size(), 0);
   const Ints stated_sizes = window_attribute(op, "output_shape", kernel.size(), 0);

@@ -1,0 +1,24 @@
+// The attributes that place the windows of convolutions and pooling.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "frontend/onnx/operation.h"
+#include "ir/builder.h"
+
+namespace tensmith::onnx {
+
+// `count` values, each `least` unless the node gives them.
+Ints window_attribute(Operation& op, const std::string& name, size_t count, int64_t least);
+bool keeps_size(Operation& op);  // whether auto_pad is SAME_UPPER or SAME_LOWER
+
+// As the attributes state it, for that many spatial axes. The padding of `auto_pad` is left out.
+prims::ConvolutionGeometry stated_geometry(Operation& op, size_t rank);
+// With the padding of `auto_pad`, for `x` as [N, C, spatial...].
+prims::ConvolutionGeometry window_geometry(Operation& op, Value x, const Shape& kernel);
+
+// By the node's attributes, which are those of Conv. `x` and the weight are of one type.
+Value convolve(Operation& op, Value x, Value weight, const std::optional<Value>& bias);
+
+}  // namespace tensmith::onnx
