@@ -6,6 +6,7 @@
 #include <map>
 
 #include "ir/error.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/registry.h"
 #include "ops/shapes.h"
@@ -266,6 +267,7 @@ ops::Tangents call_derived_backward(Graph& graph, const std::string& target,
       cotangent = std::get_if<Value>(&arguments[i].value);
   }
   if (cotangent == nullptr) fail(target, " needs the gradient of a result");
+  ops::require_inexact(*cotangent, "pass back a gradient of");
   for (const std::string& pair : words_of(row->renamed)) {
     const std::pair<std::string, std::string> names = absl::StrSplit(pair, '=');
     named[names.first] = named.at(names.second);

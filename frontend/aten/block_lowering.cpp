@@ -10,6 +10,7 @@
 #include "ir/lists.h"
 #include "ops/hidden_writes.h"
 #include "ops/registration.h"
+#include "ops/shapes.h"
 
 namespace tensmith::aten {
 namespace {
@@ -26,10 +27,9 @@ int64_t count_tensors(const ops::Arguments& arguments) {
 }
 
 void note_reads(const captured::Argument::List& arguments,
-                absl::flat_hash_set<std::string>& names) {
+                absl::flat_hash_map<std::string, int>& names) {
   for (const captured::Argument& argument : arguments) {
-    if (const auto* name = std::get_if<captured::Reference>(&argument.value))
-      names.insert(name->name);
+    if (const auto* name = std::get_if<captured::Reference>(&argument.value)) ++names[name->name];
     if (const auto* list = std::get_if<captured::Argument::List>(&argument.value))
       note_reads(*list, names);
   }
@@ -58,9 +58,11 @@ View operator_view(const ops::Operator& op, const ops::Arguments& arguments, siz
 }
 
 // An operator with out= computes in the type of that tensor, if it can be given one.
-void take_dtype_from_out(const ops::Schema& schema, size_t positional, DType dtype,
+void take_dtype_from_out(const ops::Schema& schema, const ops::Arguments& positional, DType dtype,
                          ops::Keywords& keywords) {
-  for (size_t i = positional; i < schema.parameters.size(); ++i) {
+  const auto* first = positional.empty() ? nullptr : std::get_if<Value>(&positional[0].value);
+  if (first != nullptr && is_complex(first->dtype()) && !is_complex(dtype)) return;  // a norm
+  for (size_t i = positional.size(); i < schema.parameters.size(); ++i) {
     if (schema.parameters[i].name == "dtype") keywords.try_emplace("dtype", ops::Argument{dtype});
   }
 }
@@ -71,11 +73,17 @@ BlockLowering::BlockLowering(const captured::Model& model, const captured::Block
                              Graph& graph, Tensors& tensors)
     : model_(model), block_(block), graph_(graph), tensors_(tensors) {
   names_.open();
-  note_reads(block.results, read_names_);
-  for (const Call& call : block.calls) {
-    note_reads(call.arguments, read_names_);
-    for (const auto& [name, given] : call.keywords) note_reads({given}, read_names_);
+  reads_ = count_reads(block.calls);
+  note_reads(block.results, reads_);
+}
+
+BlockLowering::Reads BlockLowering::count_reads(std::span<const Call> calls) {
+  Reads reads;
+  for (const Call& call : calls) {
+    note_reads(call.arguments, reads);
+    for (const auto& [name, given] : call.keywords) note_reads({given}, reads);
   }
+  return reads;
 }
 
 bool BlockLowering::is_supported(const Call& call) {
@@ -142,7 +150,7 @@ Tensor BlockLowering::add_result(const Call& call, size_t position, Value value)
 // mode.
 void BlockLowering::check_type(const std::string& name, Value value) const {
   const auto entry = block_.layouts.find(name);
-  if (entry == block_.layouts.end() || !read_names_.contains(name)) return;
+  if (entry == block_.layouts.end() || !reads_.contains(name)) return;
   const captured::Layout& recorded = entry->second;
   if (!recorded.dtype) fail("the tensor '", name, "' is sparse, or of an unsupported type");
   const auto agrees = [](const Expr& a, const Expr& b) {
@@ -274,14 +282,21 @@ std::pair<ops::Arguments, ops::Keywords> BlockLowering::box_all(
   return {std::move(positional), std::move(keywords)};
 }
 
-// The operator of the same name, on each position of the lists.
+// The operator of the same name, on each position of the lists. Each sees the writes before it.
 void BlockLowering::lower_for_each(const Call& call) {
   const Variant variant = for_each_variant(call);
   const Argument::List targets = elements(argument(call, 0, "self"));
-  const auto [lists, keywords] = box_all(call);
   Meanings results;
   for (size_t i = 0; i < std::max(targets.size(), call.results.size()); ++i) {
-    const Value result = call_for_position(graph_, variant, lists, keywords, i);
+    Call one{.keywords = call.keywords};
+    for (const Argument& given : call.arguments) {
+      const auto* list = std::get_if<Argument::List>(&given.value);
+      if (list != nullptr && i >= list->size())
+        fail("the lists of ", call.target, " differ in length");
+      one.arguments.push_back(list != nullptr ? (*list)[i] : given);
+    }
+    const auto [positional, keywords] = box_all(one);
+    const Value result = call_for_position(graph_, variant, positional, keywords, i);
     if (variant.is_in_place) tensors_.write(tensor(targets.at(i)), result);
     results.emplace_back(variant.is_in_place ? tensor(targets[i]) : add_result(call, i, result));
   }
@@ -324,7 +339,11 @@ void BlockLowering::lower_user_function(const Call& call, const captured::UserFu
            " must give only dense tensors to be a C function, and write to no argument");
     }
     types.push_back({*entry->second.dtype, entry->second.sizes});
-    for (Expr& size : types.back().shape) size = in_actual_sizes(size, recorded, actual);
+    for (Expr& size : types.back().shape) {
+      const auto same = std::ranges::find(recorded.sizes, size);
+      size = same != recorded.sizes.end() ? actual[same - recorded.sizes.begin()]
+                                          : in_actual_sizes(size, recorded, actual);
+    }
   }
   const Values values = call_user_function(graph_, function, arguments, types);
   for (size_t i = 0; i < values.size(); ++i) define_tensor(call.results[i], values[i]);
@@ -341,8 +360,11 @@ void BlockLowering::lower_operator(const Call& call) {
 
   const ops::Operator& op = choose_overload(variant, positional, keywords);
   if (variant.outs.size() == 1) {
-    take_dtype_from_out(op.schema, positional.size(), tensors_.read(tensor(targets[0])).dtype(),
-                        keywords);
+    take_dtype_from_out(op.schema, positional, tensors_.read(tensor(targets[0])).dtype(), keywords);
+  }
+  if (op.schema.name.starts_with("resize") &&
+      !is_contiguous(layout(argument(call, 0, "self")), false)) {
+    fail("resize reads a tensor in the order of its memory, and supports only a contiguous one");
   }
   ops::Arguments arguments = op.schema.bind(std::move(positional), keywords);
   if (autocast_ && targets.empty() && !call.results.empty() &&
@@ -388,7 +410,7 @@ void BlockLowering::lower_operator(const Call& call) {
     }
     // PyTorch records a wrong rank for the values if `dim` is -1.
     if (call.target == "aten.unique_consecutive.default" && i == 0 &&
-        read_names_.contains(call.results[i]) &&
+        reads_.contains(call.results[i]) &&
         std::ssize(layout(call.results[i]).sizes) != result.rank()) {
       names_.define(call.results[i], tensors_.add_base(result, nullptr, Tensors::Access::writable));
       continue;
@@ -444,7 +466,10 @@ void BlockLowering::write_results(const Call& call, const Argument::List& target
       define_tensor(call.results[i], prims::convert(results[i], type.dtype));
       continue;
     }
-    tensors_.write(target, results[i]);
+    // PyTorch would resize any other too, which its views and its caller would not see here.
+    const bool is_out = !find_variant(call).is_in_place;
+    tensors_.write(target,
+                   is_out ? ops::conform(results[i], type.shape, "a result for out=") : results[i]);
     if (is_named) define(call.results[i], target);
   }
 }

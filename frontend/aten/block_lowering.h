@@ -2,7 +2,7 @@
 // that the front end itself gives meaning to, are in intrinsics.cpp and higher_order.cpp.
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <absl/container/flat_hash_map.h>
 
 #include <map>
 #include <optional>
@@ -47,6 +47,9 @@ class BlockLowering {
   using Argument = captured::Argument;
   using Call = captured::Call;
   using Intrinsic = void (BlockLowering::*)(const Call&);
+
+  using Reads = absl::flat_hash_map<std::string, int>;  // how often each name is read
+  static Reads count_reads(std::span<const Call> calls);
 
   // The argument at a position or, failing that, under a keyword; None if there is neither.
   static const Argument& argument(const Call& call, size_t position, const char* keyword = "");
@@ -121,7 +124,7 @@ class BlockLowering {
   Graph& graph_;
   Tensors& tensors_;
   Scopes<Meaning> names_;
-  absl::flat_hash_set<std::string> read_names_;
+  Reads reads_;
   std::optional<DType> autocast_;  // the lower precision, inside an enabled autocast region
 };
 

@@ -192,6 +192,15 @@ size_t BlockLowering::lower_vmap(std::span<const Call> calls) {
     const bool leaves = depth == 0 && is(call, "_remove_batch_dim");
     (enters ? entries : (leaves ? exits : body)).push_back(call);
   }
+  Reads inside = count_reads(calls.first(count));
+  for (const Call& call : body) {
+    for (const std::string& name : call.results) {
+      if (block_.layouts.contains(name) && reads_.contains(name) &&
+          reads_.at(name) > inside[name]) {
+        fail("a vmap must map all of its results; out_dims=None is not supported");
+      }
+    }
+  }
   const auto axis_at = [&](const Call& call, size_t position) {
     return to_integer(number(argument(call, position))).constant();
   };
@@ -201,6 +210,7 @@ size_t BlockLowering::lower_vmap(std::span<const Call> calls) {
     inputs.push_back(tensors_.read(tensor(argument(entry, 0))));
     axes.emplace_back(axis_at(entry, 1));
   }
+  std::vector<bool> is_view;  // of an argument
   const auto function = [&](const Values& example) {
     // No value of the body may be left in the tensors around it.
     const Tensors outside = tensors_;
@@ -209,13 +219,20 @@ size_t BlockLowering::lower_vmap(std::span<const Call> calls) {
       define_tensor(entries[i].results.at(0), example[i], Tensors::Access::read_only);
     lower_calls(body);
     Values results;
-    for (const Call& exit : exits) results.push_back(tensors_.read(tensor(argument(exit, 0))));
+    for (const Call& exit : exits) {
+      results.push_back(tensors_.read(tensor(argument(exit, 0))));
+      is_view.push_back(tensors_.is_frozen(tensor(argument(exit, 0))));
+    }
     tensors_ = outside;
     return results;
   };
   const Values results = autodiff::vmap(function, inputs, axes);
   for (size_t i = 0; i < exits.size(); ++i) {
-    define_tensor(exits[i].results.at(0), ops::movedim(results[i], {0}, {axis_at(exits[i], 3)}));
+    const Tensor result = define_tensor(exits[i].results.at(0),
+                                        ops::movedim(results[i], {0}, {axis_at(exits[i], 3)}));
+    if (!is_view[i]) continue;
+    tensors_.freeze(result);
+    for (const Call& entry : entries) tensors_.freeze(tensor(argument(entry, 0)));
   }
   return count + 1;
 }
@@ -234,9 +251,15 @@ void BlockLowering::lower_grad_mode(const Call& call) {
 void BlockLowering::lower_autocast(const Call& call) {
   const auto* dtype = std::get_if<DType>(&argument(call, 1).value);
   const bool is_enabled = truth(graph_, number(argument(call, 2))) != Expr(0);
-  const std::optional<DType> outer = std::exchange(autocast_, std::nullopt);
-  if (is_enabled) autocast_ = dtype != nullptr ? *dtype : DType::bf16;
-  inline_block(call, 4, arguments_from(call, 5));
+  const Argument::List given = arguments_from(call, 5);
+  const auto* device = std::get_if<std::string>(&argument(call, 0).value);
+  const bool applies = std::ranges::any_of(
+      block_of(argument(call, 4), given.size()).layouts,
+      [&](const auto& entry) { return device == nullptr || entry.second.device == *device; });
+  const std::optional<DType> outer = autocast_;
+  if (applies) autocast_.reset();
+  if (applies && is_enabled) autocast_ = dtype != nullptr ? *dtype : DType::bf16;
+  inline_block(call, 4, given);
   autocast_ = outer;
 }
 

@@ -206,7 +206,7 @@ void BlockLowering::lower_as_strided_scatter(const Call& call) {
   define_results(call, {add_result(call, 0, ops::where(is_written, moved(source), x))});
 }
 
-// A tensor that grows gets new memory, which the views of its old memory do not see.
+// A tensor without views may grow into new memory. Any other must stay within its base.
 void BlockLowering::lower_resize(const Call& call) {
   const Argument& self = argument(call, 0, "self");
   const Argument& wanted = argument(call, 1, "size");

@@ -173,7 +173,8 @@ void Tensors::write(Tensor tensor, Value value) {
   Entry& owner = entries_[entry.base];
   if (owner.access == Access::read_only) {
     fail(
-        "the body of a cond, while_loop, scan or vmap may not write to its inputs; clone them "
+        "the body of a cond, while_loop, scan or vmap may not write to its inputs, nor may a model "
+        "to a view that vmap gives; clone them "
         "first");
   }
   if (value.type() != entry.value.type()) {

@@ -38,6 +38,8 @@ class Tensors {
   // While this is off, new tensors are constants to differentiation, and writes go unseen by it.
   bool set_grad_enabled(bool enabled) { return std::exchange(grad_enabled_, enabled); }
 
+  void freeze(Tensor tensor) { entries_[base(tensor).id].access = Access::read_only; }
+  bool is_frozen(Tensor tensor) const { return base_entry(tensor).access == Access::read_only; }
   void freeze_all();  // makes every tensor so far read-only
 
   Value read(Tensor tensor);

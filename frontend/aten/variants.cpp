@@ -113,7 +113,9 @@ bool is_set(const ops::Schema& schema, const ops::Arguments& arguments, std::str
 }  // namespace
 
 Variant find_variant(const captured::Call& call) {
-  if (const ops::Operator* op = ops::find_operator(call.target)) return {{op}};
+  // A few operators exist only in place, and are registered under that name.
+  if (const ops::Operator* op = ops::find_operator(call.target))
+    return {{op}, pure_name(op->schema.name).has_value()};
   constexpr std::string_view kPrefix = "aten.";
   const size_t dot = call.target.rfind('.');
   if (!call.target.starts_with(kPrefix) || dot < kPrefix.size()) return {};
@@ -137,24 +139,18 @@ Variant for_each_variant(const captured::Call& call) {
   return {overloads_of(name, "default"), is_in_place};
 }
 
-Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments lists,
+Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments positional,
                         ops::Keywords keywords, size_t position) {
-  for (ops::Argument& argument : lists) {
-    const auto* list = std::get_if<ops::Argument::List>(&argument.value);
-    if (list == nullptr) continue;
-    if (position >= list->size()) fail("the lists of a _foreach_ operator differ in length");
-    argument = ops::Argument((*list)[position]);
-  }
   // What these take after their tensors is a keyword of the plain operator.
   const std::string& name = variant.overloads.front()->schema.name;
-  const bool has_factor = name.starts_with("addc") && lists.size() == 4;
-  if (has_factor || (name == "linalg_vector_norm" && lists.size() == 3)) {
-    ops::Argument& last = keywords[has_factor ? "value" : "dtype"] = lists.back();
+  const bool has_factor = name.starts_with("addc") && positional.size() == 4;
+  if (has_factor || (name == "linalg_vector_norm" && positional.size() == 3)) {
+    ops::Argument& last = keywords[has_factor ? "value" : "dtype"] = positional.back();
     if (auto* factors = std::get_if<Value>(&last.value))
       *factors = ops::select(*factors, 0, static_cast<int64_t>(position));
-    lists.pop_back();
+    positional.pop_back();
   }
-  return choose_overload(variant, lists, keywords).call(graph, lists, keywords).at(0);
+  return choose_overload(variant, positional, keywords).call(graph, positional, keywords).at(0);
 }
 
 void adapt_in_place_arguments(const captured::Call& call, ops::Arguments& positional,
@@ -200,7 +196,7 @@ Aliasing aliasing_of(const ops::Schema& schema, const ops::Arguments& arguments)
   }
   // PyTorch's schemas do not mark the rest of these.
   if (is_one_of(name, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
-                       "sum_to_size", "conj_physical"})) {
+                       "sum_to_size", "conj_physical", "cartesian_prod"})) {
     return Aliasing::same_if_value_is;
   }
   if (is_one_of(name,
@@ -213,7 +209,7 @@ Aliasing aliasing_of(const ops::Schema& schema, const ops::Arguments& arguments)
     return equation != nullptr && sums_nothing(*equation) ? Aliasing::view : Aliasing::none;
   }
   const bool is_marked = !schema.parameters.empty() && !schema.parameters.front().alias.empty();
-  return is_marked ? Aliasing::view : Aliasing::none;
+  return is_marked && !pure_name(name) ? Aliasing::view : Aliasing::none;
 }
 
 }  // namespace tensmith::aten

@@ -24,7 +24,8 @@ void adapt_in_place_arguments(const captured::Call& call, ops::Arguments& positi
 // A `_foreach_` operator applies another to each position of its lists.
 inline constexpr std::string_view kForEach = "aten._foreach_";
 Variant for_each_variant(const captured::Call& call);
-Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments lists,
+// The arguments hold the lists' entries at that position.
+Value call_for_position(Graph& graph, const Variant& variant, ops::Arguments positional,
                         ops::Keywords keywords, size_t position);
 
 // The arguments are without the outs.

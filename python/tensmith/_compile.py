@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 import sys
@@ -113,10 +112,22 @@ def _split_operators(
     if not isinstance(operators, Mapping | None):
         raise Error(f"operators must be a dict whose keys are operators, not {operators!r}")
     given = (operators or {}).items()
+    for name, how in given:
+        found = _find_operator(str(name))
+        if not callable(how) and found is not None and found._schema.is_mutable:
+            raise Error(f"{name} writes to an argument, so it cannot be a C function")
     return (
         [f"{name}={how}" for name, how in given if not callable(how)],
         {str(name): how for name, how in given if callable(how)},
     )
+
+
+def _find_operator(name: str) -> Any:
+    """None unless PyTorch is imported and knows the name."""
+    found = getattr(sys.modules.get("torch"), "ops", None)
+    for part in [*name.replace("::", ".").split("."), "default"][:3]:
+        found = getattr(found, part, None)
+    return found
 
 
 def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) -> Any:
@@ -126,11 +137,9 @@ def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) ->
         raise Error("a decomposition needs an ExportedProgram; torch.export.load reads a .pt2 file")
     table = {}
     for name, function in decompositions.items():
-        path = [*name.replace("::", ".").split("."), "default"][:3]
-        try:
-            table[functools.reduce(getattr, path, sys.modules["torch"].ops)] = function
-        except AttributeError as error:
-            raise Error(f"PyTorch has no operator {name}") from error
+        if (found := _find_operator(name)) is None:
+            raise Error(f"PyTorch has no operator {name}")
+        table[found] = function
     try:
         return source.run_decompositions(table)
     except Exception as error:

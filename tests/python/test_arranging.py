@@ -93,6 +93,19 @@ def grow(x):
     return (x + 1).resize_(5, 4).flatten()[:12]
 
 
+def fill_diagonals(x):
+    rows = x[1:]
+    x.fill_diagonal_(3).mul_(2)
+    torch.cartesian_prod(x[0]).add_(1)
+    return rows + 0
+
+
+def over_lists_that_overlap(x):
+    torch._foreach_add_([x[0], x[1]], [x[1], x[0]])
+    torch._foreach_mul_([x, x], 2.0)
+    return x + 0
+
+
 def several_outs(x):
     low, high, factors = x[0].clone(), x[1].clone(), x[:3].clone()
     pivots, info = torch.zeros(3, dtype=torch.int32), torch.zeros((), dtype=torch.int32)
@@ -104,12 +117,38 @@ def several_outs(x):
 
 @pytest.mark.parametrize(
     "function",
-    [several_outs, write_to_a_copy, write_to_unsafe_chunks, write_to_the_bits, shrink, grow],
+    [
+        fill_diagonals,
+        over_lists_that_overlap,
+        several_outs,
+        write_to_a_copy,
+        write_to_unsafe_chunks,
+        write_to_the_bits,
+        shrink,
+        grow,
+    ],
 )
 def test_what_shares_memory(function):
     assert_matches(compile_program(function, randn(4, 3)), function, randn(4, 3))
 
 
-def test_a_write_to_bytes_of_another_width_is_refused():
-    with pytest.raises(tensmith.Error, match="cannot write through this view of f32"):
-        compile_program(lambda x: x.view(torch.uint8).zero_(), randn(4))
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.view(torch.uint8).zero_(), "cannot write through this view of f32"),
+        (lambda x: torch.add(x[:1], 1, out=x.clone()), "a result for out="),
+        (lambda x: aten.resize(x.t(), [7]), "supports only a contiguous one"),
+        (
+            lambda x: aten.select_backward(x.long(), [2, 4, 3], 0, 1),
+            "cannot pass back a gradient of",
+        ),
+        (lambda x: torch.vmap(lambda row: row[:2])(x + 1).add_(1), "a view that vmap gives"),
+        (
+            lambda x: torch.vmap(lambda r, w: (r * w[0], w * 2), (0, None), (0, None))(x, x),
+            "out_dims=None",
+        ),
+    ],
+)
+def test_what_would_differ_from_eager_is_refused(function, message):
+    with pytest.raises(tensmith.Error, match=message):
+        compile_program(function, randn(4, 3))

@@ -95,6 +95,7 @@ def test_mistakes_are_named(program, library):
         ({}, r"unsupported operator:\s+tested.scale.default"),
         ({"tested::other": "a.so:f"}, "does not call the PyTorch operator tested.other.default"),
         ({"tested::other": formula}, "PyTorch has no operator tested::other"),
+        ({"aten::relu_": "a.so:f"}, "writes to an argument"),
         ({"tested::scale": "a.so"}, "expected OPERATOR=LIBRARY:FUNCTION"),
         ({"tested::scale": f"{library}:shrink"}, "lacks the function 'shrink'"),
     ]:

@@ -74,7 +74,8 @@ def test_matches_eager(function):
 def test_autocast_lowers_products_and_widens_losses():
     def function(x, w):
         with torch.autocast("cpu", dtype=torch.bfloat16):
-            y = F.linear(x, w, w[0]).relu()
+            with torch.autocast("cuda", enabled=False):
+                y = F.linear(x, w, w[0]).relu()
             with torch.autocast("cpu", enabled=False):
                 exact = x @ w
             return y, y + x, exact, F.mse_loss(y, y.flip(0)), torch.einsum("ij,kj", y, w)
