@@ -167,6 +167,16 @@ Values routine(const RoutineCall& call, const Values& operands, const std::vecto
   return graph_of("routine", operands).emit(Prim::routine, operands, std::move(attributes));
 }
 
+Value hold(Value x) { return emit_one(Prim::hold, {x}, {{"kept", Expr(0)}}); }
+
+Value hold_after(Value handle, Expr kept, Value x) {
+  return emit_one(Prim::hold, {x, handle}, {{"kept", std::move(kept)}});
+}
+
+Value fetch(Value handle, const Type& type) {
+  return emit_one(Prim::fetch, {handle}, {{"dtype", type.dtype}, {"shape", type.shape}});
+}
+
 Value matmul(Value a, Value b) { return emit_one(Prim::matmul, {a, b}); }
 
 Value convolution(Value x, Value weight, const ConvolutionGeometry& geometry) {

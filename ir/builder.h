@@ -58,6 +58,9 @@ Values routine(const RoutineCall& call, const Values& operands, const std::vecto
 Expr bind(Value scalar, Bounds bounds);  // gives the value itself where it is known symbolically
 // Nothing if the condition always holds; an Error if it never does, outside any region.
 void check(Graph& graph, const Expr& condition, std::string message);
+Value hold(Value x);
+Value hold_after(Value handle, Expr kept, Value x);
+Value fetch(Value handle, const Type& type);
 
 // Control flow
 using Body = absl::FunctionRef<Values(const Values&)>;

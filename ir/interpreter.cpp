@@ -166,7 +166,27 @@ class Interpreter {
     if (node.prim == Prim::routine) {
       fail("the interpreter cannot call the routine '", node.attributes.text("name"), "'");
     }
+    if (node.prim == Prim::hold) return {hold(node, operands)};
+    if (node.prim == Prim::fetch) return {fetch(node, operands[0])};
     return {run_case(node, operands, [&](const Expr& expr) { return value_of(expr); })};
+  }
+
+  // Here a handle is the bytes themselves.
+  TensorData hold(const Node& node, const Tensors& operands) const {
+    const TensorData& added = operands[0];
+    const int64_t kept = value_of(node.attributes.expr("kept")) * bit_width(added.dtype) / 8;
+    if (kept < 0 || kept > operands.back().byte_size()) fail("a handle names too few elements");
+    TensorData held = TensorData::zeros(DType::u8, {kept + added.byte_size()});
+    std::byte* next = interpreter::writable_bytes(held);
+    next = std::copy_n(operands.back().bytes.get(), kept, next);
+    std::copy_n(added.bytes.get(), added.byte_size(), next);
+    return held;
+  }
+
+  TensorData fetch(const Node& node, const TensorData& held) const {
+    TensorData data{node.types[0].dtype, sizes_of(node.types[0]), held.bytes};
+    if (data.byte_size() != held.byte_size()) fail("a handle names a tensor of another size");
+    return data;
   }
 
   Tensors run_control(const Node& node, Tensors operands) {
@@ -220,7 +240,8 @@ Tensors interpret(const Graph& graph, const Tensors& inputs) {
 }
 
 Tensors interpret(const Node& node, const Tensors& operands) {
-  if (has_trait(node.prim, trait::control) || has_trait(node.prim, trait::effect)) {
+  if (has_trait(node.prim, trait::control) || has_trait(node.prim, trait::effect) ||
+      has_trait(node.prim, trait::opaque)) {
     bug(name_of(node.prim), " cannot be interpreted alone");
   }
   if (!std::ranges::equal(operands, node.operands, {}, &TensorData::type, &Value::type)) {

@@ -26,6 +26,7 @@ enum Trait : uint16_t {
   effect = 1 << 7,  // stays, and stays in order, though nothing uses a result
   control = 1 << 8,
   cumulative = 1 << 9,
+  opaque = 1 << 10,  // a host step of its own, which is never folded, prepared or fused
 };
 }  // namespace trait
 

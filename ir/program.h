@@ -51,6 +51,22 @@ struct Copy {
   int to = 0;  // of the same byte size
 };
 
+// Copies a buffer into an arena block of this step's own, after the bytes that it keeps of what an
+// earlier handle names. The block's number is the new handle.
+struct Hold {
+  int from = 0;
+  int handle = 0;  // a buffer of one f32, like the next
+  std::optional<int> earlier;
+  Expr kept_bytes;
+  int block = 0;  // set by the memory plan
+};
+
+// Copies what a handle names. The call fails unless it fills the buffer exactly.
+struct Fetch {
+  int handle = 0;
+  int to = 0;
+};
+
 struct Bind {
   Expr symbol;     // its bounds are checked
   int buffer = 0;  // one i64
@@ -77,7 +93,7 @@ struct Loop {
 };
 
 struct Step {
-  std::variant<Launch, Allocate, Copy, Bind, Check, Branch, Loop> action;
+  std::variant<Launch, Allocate, Copy, Hold, Fetch, Bind, Check, Branch, Loop> action;
 };
 
 // Inputs are updated by the last steps, when nothing can fail any more.

@@ -114,6 +114,13 @@ class FunctionPrinter {
     line(text);
   }
   void print(const Copy& copy) { line(concat("copy ", name(copy.from), " to ", name(copy.to))); }
+  void print(const Hold& hold) {
+    line(concat("hold ", name(hold.from), " as ", name(hold.handle),
+                hold.earlier ? " after " + name(*hold.earlier) : ""));
+  }
+  void print(const Fetch& fetch) {
+    line(concat("fetch ", name(fetch.handle), " to ", name(fetch.to)));
+  }
   void print(const Bind& bind) {
     line(concat("bind ", to_string(bind.symbol), " to ", name(bind.buffer)));
   }

@@ -17,6 +17,10 @@ struct Input {
   std::optional<TensorData> initial_state;
   // Set by `lower_complex`: the caller sees a complex tensor, without the last axis, of size 2.
   bool holds_pairs = false;
+  // Set by `lower_narrow`: the caller sees this type, whose bits the graph takes as u8.
+  std::optional<DType> narrow_type;
+  // The caller may leave it out, and the parameter of the same name then stands in.
+  bool is_optional = false;
 };
 
 // The state, an i64[2], that holds an instance's seed and counter once `random_state` is lowered.
@@ -27,7 +31,8 @@ struct Output {
   // Present when this is the new value of that input or state. It is then written there, in place,
   // and is not returned.
   std::optional<int> updates_input;
-  bool holds_pairs = false;  // as for an input
+  bool holds_pairs = false;  // as for an input, like the next
+  std::optional<DType> narrow_type;
 };
 
 struct Signature {

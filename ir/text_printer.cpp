@@ -72,9 +72,10 @@ class Printer {
     for (Value argument : body.arguments) print_input(inputs[argument.index], argument);
     for (const Node* node : body.nodes) print_node(*node, "");
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, update, holds_pairs] = outputs[i];
+      const auto& [name, update, holds_pairs, narrow_type] = outputs[i];
       text_ +=
           concat("output ", quote(name), " = ", use(body.results[i]), holds_pairs ? " pairs" : "");
+      if (narrow_type) text_ += concat(" as ", to_string(*narrow_type));
       if (update) {
         bool exists = *update >= 0 && *update < std::ssize(inputs);
         text_ += concat(" updates ", use(exists ? body.arguments[*update] : Value{}));
@@ -132,6 +133,7 @@ class Printer {
       text_ += concat(number(value), " ", quote(input.name));
     }
     text_ += concat(type_of(value), input.holds_pairs ? " pairs" : "");
+    if (input.narrow_type) text_ += concat(" as ", to_string(*input.narrow_type));
     if (input.initial_state && shows(*input.initial_state)) {
       text_ += concat(" = ", print_elements(*input.initial_state));
     }

@@ -10,7 +10,14 @@
 namespace tensmith {
 namespace {
 
-enum class Family : uint8_t { boolean, unsigned_integer, signed_integer, floating, complex };
+enum class Family : uint8_t {
+  boolean,
+  unsigned_integer,
+  signed_integer,
+  floating,
+  complex,
+  narrow
+};
 
 struct DTypeRow {
   std::string_view name;
@@ -35,6 +42,16 @@ constexpr auto dtype_rows = std::to_array<DTypeRow>({
     {"f64", 64, Family::floating},
     {"c64", 64, Family::complex},
     {"c128", 128, Family::complex},
+    {"f8e4m3fn", 8, Family::narrow},
+    {"f8e4m3fnuz", 8, Family::narrow},
+    {"f8e5m2", 8, Family::narrow},
+    {"f8e5m2fnuz", 8, Family::narrow},
+    {"f8e8m0", 8, Family::narrow},
+    {"f4e2m1", 8, Family::narrow},
+    {"u4", 8, Family::narrow},
+    {"i4", 8, Family::narrow},
+    {"u2", 8, Family::narrow},
+    {"i2", 8, Family::narrow},
 });
 
 const DTypeRow& row(DType dtype) { return dtype_rows.at(static_cast<size_t>(dtype)); }
@@ -45,7 +62,10 @@ int bit_width(DType dtype) { return row(dtype).bits; }
 bool is_float(DType dtype) { return row(dtype).family == Family::floating; }
 bool is_complex(DType dtype) { return row(dtype).family == Family::complex; }
 bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
-bool is_integer(DType dtype) { return !is_inexact(dtype) && dtype != DType::boolean; }
+bool is_narrow(DType dtype) { return row(dtype).family == Family::narrow; }
+bool is_integer(DType dtype) {
+  return !is_inexact(dtype) && !is_narrow(dtype) && dtype != DType::boolean;
+}
 bool is_signed(DType dtype) {
   return is_inexact(dtype) || row(dtype).family == Family::signed_integer;
 }

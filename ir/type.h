@@ -20,6 +20,7 @@ bool is_complex(DType dtype);
 bool is_inexact(DType dtype);  // float or complex
 bool is_integer(DType dtype);  // false for boolean
 bool is_signed(DType dtype);
+bool is_narrow(DType dtype);  // a float8, or a type below a byte; none of the above holds for those
 DType compute_type(DType dtype);
 DType real_type(DType dtype);        // of a complex type's parts; any other type itself
 DType complex_type(DType dtype);     // c128 for f64 and c128, else c64

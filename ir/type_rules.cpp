@@ -79,6 +79,14 @@ bool takes_complex(const Node& node) {
          std::ranges::count(kTakers, node.prim) != 0;
 }
 
+bool takes_narrow(const Node& node) {
+  using enum Prim;
+  constexpr std::array kTakers = {bitcast, where, clone, pad, cat, gather, hold};
+  if (node.prim == scatter) return node.attributes.text("combine") == "replace";
+  return has_trait(node.prim, trait::view) || has_trait(node.prim, trait::control) ||
+         std::ranges::count(kTakers, node.prim) != 0;
+}
+
 namespace rule {
 
 Types given(const Node& node) { refuse(node, "come only with a region"); }
@@ -99,10 +107,14 @@ Types stored(const Node& node) {
   if (node.prim == Prim::literal) {
     allow_attributes(node, {"data"});
   } else {
-    allow_attributes(node, {"data", "name", "pairs"});
+    allow_attributes(node, {"data", "name", "pairs", "bytes"});
     if (node.attributes.text("name").empty()) refuse(node, "needs a name");
   }
   const Type type = node.attributes.data("data").type();
+  if (node.attributes.find("bytes") != nullptr) {
+    if (!is_narrow(type.dtype)) refuse(node, "cannot give ", to_string(type), " as bytes");
+    return {{DType::u8, type.shape}};
+  }
   return {node.attributes.find("pairs") != nullptr ? as_pairs(type) : type};
 }
 
@@ -137,7 +149,11 @@ Types random_state(const Node& node) {
 
 Types convert(const Node& node) {
   allow_attributes(node, {"dtype"});
-  return {{node.attributes.dtype("dtype"), node.operands[0].shape()}};
+  const DType dtype = node.attributes.dtype("dtype");
+  if (node.prim == Prim::convert && is_narrow(dtype)) {
+    refuse(node, "cannot give ", to_string(dtype), "; only a bitcast can");
+  }
+  return {{dtype, node.operands[0].shape()}};
 }
 
 Types bitcast(const Node& node) {
@@ -410,6 +426,25 @@ Types routine(const Node& node) {
   return types;
 }
 
+Types hold(const Node& node) {
+  allow_attributes(node, {"kept"});
+  const Type handle = {DType::f32, {}};
+  const size_t operands = node.attributes.expr("kept") == 0 ? node.operands.size() : 2;
+  if (operands < 1 || operands > 2 || operands != node.operands.size()) {
+    refuse(node, "takes a tensor, and the handle of any elements that it keeps");
+  }
+  if (operands == 2) require_types(node, "its handle", {node.operands[1]}, {handle});
+  return {handle};
+}
+
+Types fetch(const Node& node) {
+  allow_attributes(node, {"dtype", "shape"});
+  require_types(node, "its handle", node.operands, {{DType::f32, {}}});
+  const DType dtype = node.attributes.dtype("dtype");
+  if (is_complex(dtype)) refuse(node, "is not defined for complex numbers");
+  return {{dtype, node.attributes.exprs("shape")}};
+}
+
 Types nothing(const Node& node) {
   if (node.prim == Prim::check) {
     allow_attributes(node, {"condition", "message"});
@@ -522,6 +557,9 @@ Types infer_types(const Node& node) {
     if (is_complex(operand.dtype()) && !takes_complex(node)) {
       refuse(node, node.prim == Prim::scatter ? "can only replace or add" : "is not defined for",
              " complex numbers, but got ", describe(operand));
+    }
+    if (is_narrow(operand.dtype()) && !takes_narrow(node)) {
+      refuse(node, "is not defined for ", describe(operand), "; cast it to a wider type");
     }
   }
   Types types = kRules[static_cast<size_t>(node.prim)](node);

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "ir/input_symbols.h"
-#include "ir/pairs.h"
+#include "ir/outer_type.h"
 #include "ir/type_rules.h"
 
 namespace tensmith {
@@ -103,16 +103,16 @@ class Verifier {
     const Region& body = graph_.body();
     absl::flat_hash_set<std::string> names;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const auto& [name, state, holds_pairs] = inputs[i];
+      const auto& [name, state, holds_pairs, narrow_type, is_optional] = inputs[i];
       if (!names.insert(name).second) fail("two inputs are named '", name, "'");
-      if (state && state->type() != outer_type(body.arguments[i].type(), holds_pairs)) {
+      if (state && state->type() != outer_type_of(inputs[i], body.arguments[i].type())) {
         fail("the state '", name, "' is ", to_string(body.arguments[i].type()), ", but starts as ",
              to_string(state->type()));
       }
     }
     std::vector<bool> updated(inputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, update, holds_pairs] = outputs[i];
+      const auto& [name, update, holds_pairs, narrow_type] = outputs[i];
       if (!update) continue;
       if (*update < 0 || *update >= std::ssize(inputs)) {
         fail("the output '", name, "' updates input ", *update, ", which does not exist");

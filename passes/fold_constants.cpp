@@ -93,7 +93,7 @@ std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
     if (!is_complex(data.dtype) && is_uniform(data))
       return prims::full(graph, data.type(), data.at(0));
   }
-  if (operands.empty() || prim == Prim::broadcast || prim == Prim::routine ||
+  if (operands.empty() || prim == Prim::broadcast || has_trait(prim, trait::opaque) ||
       has_trait(prim, trait::effect)) {
     return std::nullopt;
   }

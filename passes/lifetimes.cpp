@@ -60,6 +60,17 @@ class Walker {
     use(copy.to);
   }
 
+  void visit(const Hold& hold) {
+    use(hold.from);
+    use(hold.handle);
+    if (hold.earlier) use(*hold.earlier);
+  }
+
+  void visit(const Fetch& fetch) {
+    use(fetch.handle);
+    use(fetch.to);
+  }
+
   void visit(const Bind& bind) {
     bound_.insert(bind.symbol);
     use(bind.buffer);

@@ -50,7 +50,7 @@ void Preparable::analyze(const Region& region, bool nested) {
 Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
   const bool transforms = is_tile_transform(node);
   if (node.types.size() != 1 || (!node.regions.empty() && !transforms) ||
-      node.prim == Prim::routine || mentions_symbols(node)) {
+      has_trait(node.prim, trait::opaque) || mentions_symbols(node)) {
     return {};
   }
   // A bad index in a branch that never runs must not fail the preparation.
@@ -70,7 +70,9 @@ Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
     const Facts& viewed = facts_[node.operands[0].node->id];
     facts.elements = std::min(facts.elements, viewed.elements);
     facts.bytes = std::min(facts.bytes, viewed.bytes);
-  } else if (!is_stored(node.prim) && node.prim != Prim::clone && !transforms) {
+  } else if (node.prim == Prim::clone) {
+    facts.compact = true;  // it asks for the memory
+  } else if (!is_stored(node.prim) && !transforms) {
     facts.compact &= facts.bytes <= std::max(kSmallBytes, operand_bytes + operand_bytes / 2);
   }
   return facts;

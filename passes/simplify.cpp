@@ -44,24 +44,24 @@ Graph simplify(const Graph& graph) {
   const Uses uses(graph);
   const absl::flat_hash_set<Value> exact = rules::find_exact_values(graph);
   rules::Context context;
-  return rewrite(
-      graph,
-      [&](Graph& target, const Node& node, const Values& operands,
-          const std::vector<Region>& regions) -> std::optional<Values> {
-        if (!regions.empty()) return fold_control(target, node, operands, regions);
-        if (operands.empty() || has_trait(node.prim, trait::effect) || node.prim == Prim::routine) {
-          return std::nullopt;
-        }
-        // A scatter into nothing still has indices to refuse.
-        if (rules::is_empty(node.types[0].shape) && node.prim != Prim::scatter) {
-          return Values{prims::full(target, node.types[0], int64_t{0})};
-        }
-        for (size_t i = 0; i < operands.size(); ++i) {
-          if (!uses.is_single(node.operands[i])) context.shared.insert(operands[i]);
-        }
-        context.exact = exact.contains(node.result());
-        return Values{rules::emit(context, node.prim, operands, node.attributes)};
-      });
+  return rewrite(graph,
+                 [&](Graph& target, const Node& node, const Values& operands,
+                     const std::vector<Region>& regions) -> std::optional<Values> {
+                   if (!regions.empty()) return fold_control(target, node, operands, regions);
+                   if (operands.empty() || has_trait(node.prim, trait::effect) ||
+                       has_trait(node.prim, trait::opaque)) {
+                     return std::nullopt;
+                   }
+                   // A scatter into nothing still has indices to refuse.
+                   if (rules::is_empty(node.types[0].shape) && node.prim != Prim::scatter) {
+                     return Values{prims::full(target, node.types[0], int64_t{0})};
+                   }
+                   for (size_t i = 0; i < operands.size(); ++i) {
+                     if (!uses.is_single(node.operands[i])) context.shared.insert(operands[i]);
+                   }
+                   context.exact = exact.contains(node.result());
+                   return Values{rules::emit(context, node.prim, operands, node.attributes)};
+                 });
 }
 
 }  // namespace tensmith

@@ -29,9 +29,13 @@ struct LaunchDescriptor {
 // A dtype in a `TensmithTensorInfo` is the compiler's `DType` plus 1.
 struct InputDescriptor {
   TensmithTensorInfo info;
-  int64_t state;  // a position in `ModelDescriptor::states`, or -1 when the caller passes it
+  int64_t state;     // a position in `ModelDescriptor::states`, or -1 when the caller passes it
+  int64_t fallback;  // of an optional input, a position in `ModelDescriptor::stored`; else -1
 };
 
+// An entry with optional inputs is a form of entry 0: it takes the inputs of the entry before it,
+// and then more.
+//
 // Before `run`, the runtime checks counts, dtypes, ranks, constant sizes, devices and pointers, and
 // that no size is negative. Host code solves for the size symbols and checks the other sizes.
 struct EntryDescriptor {
@@ -98,6 +102,11 @@ extern const ModelDescriptor tensmith_descriptor;
 void* tensmith_host_workspace(Frame* frame, int64_t bytes);
 void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes);
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes);
+
+// The steps `Hold` and `Fetch` of ir/program.h. `earlier` may be null. Both return 0 on success.
+int64_t tensmith_host_hold(Frame* frame, int64_t block, float* handle, const float* earlier,
+                           int64_t kept_bytes, const void* from, int64_t bytes);
+int64_t tensmith_host_fetch(Frame* frame, const float* handle, void* to, int64_t bytes);
 
 // Runs all tasks of a kernel, and returns 0 on success. `flops` and `bytes` are for an observer.
 // With `joins_next`, the launch may wait, and run together with the next one.

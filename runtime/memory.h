@@ -31,6 +31,7 @@ void free_all(Items*... tables) {
 struct Block {
   char* data;
   int64_t capacity;
+  int64_t held;  // the bytes in use, when a handle names the block
 
   // Growing loses the contents. Null when there is no memory.
   char* reserve(int64_t bytes) { return data && bytes <= capacity ? data : grow(bytes); }

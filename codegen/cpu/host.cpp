@@ -8,7 +8,7 @@
 #include "codegen/cpu/host_function.h"
 #include "codegen/cpu/object_file.h"
 #include "ir/error.h"
-#include "ir/pairs.h"
+#include "ir/outer_type.h"
 #include "runtime/generated_code.h"
 
 namespace tensmith::cpu {
@@ -19,7 +19,7 @@ static_assert(std::string_view(kRandomState) == runtime::random_state);
 constexpr int kPageBytes = 4096;
 
 static_assert(TENSMITH_BOOL == static_cast<int>(DType::boolean) + 1);
-static_assert(TENSMITH_C128 == static_cast<int>(DType::c128) + 1);
+static_assert(TENSMITH_I2 == static_cast<int>(DType::i2) + 1);
 
 // Host code uses only the instructions that every processor of the architecture has.
 Target baseline_of(const Target& target) {
@@ -93,6 +93,11 @@ class DescriptorEmitter {
            weights_.states.begin();
   }
 
+  int64_t default_position(const Input& input) const {
+    if (!input.is_optional) return -1;
+    return std::ranges::find(program_.stored, input.name, &Stored::name) - program_.stored.begin();
+  }
+
   void append_entry(Words& table, const Function& entry) {
     const Signature& signature = entry.signature;
     Words outputs;
@@ -101,8 +106,7 @@ class DescriptorEmitter {
       const Output& output = signature.outputs[i];
       if (!output.updates_input) {
         append<TensmithTensorInfo>(
-            outputs,
-            tensor_info(output.name, outer_type(entry.output_types[i], output.holds_pairs)));
+            outputs, tensor_info(output.name, outer_type_of(output, entry.output_types[i])));
         ++returned;
       }
     }
@@ -112,9 +116,8 @@ class DescriptorEmitter {
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const Input& input = signature.inputs[i];
       append<runtime::InputDescriptor>(
-          inputs,
-          tensor_info(input.name, outer_type(entry.input_types[i], input.holds_pairs), mutated[i]),
-          {integer(state_position(input))});
+          inputs, tensor_info(input.name, outer_type_of(input, entry.input_types[i]), mutated[i]),
+          {integer(state_position(input)), integer(default_position(input))});
       if (!input.initial_state) ++passed;
     }
     const Expr& workspace = entry.workspace_bytes;
@@ -218,6 +221,11 @@ Ints stored_sources(const Function& function) {
       std::ranges::for_each(launch->buffers, read);
     }
     if (const auto* copy = std::get_if<Copy>(&step.action)) read(copy->from);
+    if (const auto* hold = std::get_if<Hold>(&step.action)) {
+      read(hold->from);
+      if (hold->earlier) read(*hold->earlier);
+    }
+    if (const auto* fetch = std::get_if<Fetch>(&step.action)) read(fetch->handle);
     if (const auto* bind = std::get_if<Bind>(&step.action)) read(bind->buffer);
     if (const auto* branch = std::get_if<Branch>(&step.action)) read(branch->predicate);
     if (const auto* loop = std::get_if<Loop>(&step.action)) read(loop->predicate);

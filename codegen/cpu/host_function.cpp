@@ -332,6 +332,22 @@ class FunctionEmitter {
     ir_.CreateMemMove(to, llvm::Align(1), from, llvm::Align(1), bytes);
   }
 
+  void emit(const Hold& hold) {
+    llvm::Value* earlier =
+        hold.earlier ? address(*hold.earlier) : llvm::ConstantPointerNull::get(ir_.getPtrTy());
+    return_if(ir_.CreateIsNotNull(call_runtime(
+        "tensmith_host_hold", ir_.getInt64Ty(),
+        {ir_.getInt64(hold.block), address(hold.handle), earlier, size(hold.kept_bytes),
+         address(hold.from), size(function_.buffers[hold.from].type.byte_size())})));
+  }
+
+  void emit(const Fetch& fetch) {
+    return_if(
+        ir_.CreateIsNotNull(call_runtime("tensmith_host_fetch", ir_.getInt64Ty(),
+                                         {address(fetch.handle), address(fetch.to),
+                                          size(function_.buffers[fetch.to].type.byte_size())})));
+  }
+
   void emit(const Bind& bind) {
     llvm::Value* value = ir_.CreateLoad(ir_.getInt64Ty(), address(bind.buffer));
     define_within_bounds(bind.symbol, value, TENSMITH_CHECK_FAILED,

@@ -102,6 +102,9 @@ class Batching {
       return replay_.define(node.operands, {verdicts});
     }
     const Attributes attributes = replay_.renamed(node.attributes);
+    if (node.prim == Prim::hold || node.prim == Prim::fetch) {
+      fail("cannot batch a tensor whose size changes in control flow");
+    }
     if (node.prim == Prim::routine) {
       const auto call = [&](const Values& example) {
         return graph_.emit(node.prim, example, attributes);

@@ -173,6 +173,10 @@ OptionalValue forward_rule(Prim prim, const Application& at, const Tangents& tan
 }
 
 void require_derivative(Prim prim, const Application& at) {
+  if (prim == Prim::hold || prim == Prim::fetch) {
+    fail("a tensor whose size changes in control flow has no derivative\n  in ",
+         to_string(at.operands[0].graph().origin()));
+  }
   if (prim != Prim::routine && prim != Prim::scatter) return;
   const std::string& kind = at.attributes.text(prim == Prim::routine ? "name" : "combine");
   if (prim == Prim::scatter && (kind == "add" || kind == "replace")) return;

@@ -27,7 +27,8 @@ bool can_serve_as(const Type& value, const Type& output) {
 }
 
 bool has_own_results(const Node& node) {
-  return node.prim == Prim::cond || node.prim == Prim::while_loop;
+  return node.prim == Prim::cond || node.prim == Prim::while_loop || node.prim == Prim::hold ||
+         node.prim == Prim::fetch;
 }
 
 class Scheduler {
@@ -188,6 +189,12 @@ class Scheduler {
         return schedule_loop(node);
       case Prim::routine:
         return schedule_routine(node);
+      case Prim::hold:
+        return schedule_hold(node);
+      case Prim::fetch: {
+        const int to = allocate_results(node)[0];
+        return add(Fetch{shared_buffer_of(node.operands[0]), to});
+      }
       case Prim::scan:
       case Prim::composite:
         if (is_tile_transform(node)) return schedule_root(node);
@@ -240,6 +247,14 @@ class Scheduler {
     writable_.insert(step.arguments.begin(), step.arguments.end());
     loop.body = steps_assigning(step, carried);
     add(std::move(loop));
+  }
+
+  void schedule_hold(const Node& node) {
+    Hold hold{.handle = allocate_results(node)[0]};
+    hold.from = shared_buffer_of(node.operands[0]);
+    if (node.operands.size() > 1) hold.earlier = shared_buffer_of(node.operands[1]);
+    hold.kept_bytes = Type{node.operands[0].dtype(), {node.attributes.expr("kept")}}.byte_size();
+    add(std::move(hold));
   }
 
   void schedule_routine(const Node& node) {

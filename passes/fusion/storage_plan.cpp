@@ -152,7 +152,7 @@ void StoragePlan::plan(const Region& region) {
     const Node& node = *region.nodes[position];
     Facts& facts = facts_[&node];
     const bool controls = has_trait(node.prim, trait::control) && !is_tile_transform(node);
-    if (controls || has_trait(node.prim, trait::effect) || node.prim == Prim::routine) {
+    if (controls || has_trait(node.prim, trait::effect) || has_trait(node.prim, trait::opaque)) {
       facts.root = true;
       for (const Region& inner : node.regions) plan(inner);
       for (Value operand : node.operands) require(operand);

@@ -145,7 +145,7 @@ Tensors GuardedModel::operator()(const Tensors& inputs, const Tensors& expected)
 
   Tensors outputs;
   auto next = results.begin();
-  for (const auto& [name, updates_input, holds_pairs] : signature_.outputs) {
+  for (const auto& [name, updates_input, holds_pairs, narrow_type] : signature_.outputs) {
     TensmithTensor found = updates_input ? TensmithTensor{} : *next++;
     if (updates_input && signature_.inputs[*updates_input].initial_state) {
       const char* state = signature_.inputs[*updates_input].name.c_str();

@@ -66,6 +66,21 @@ class FunctionSimulator {
     std::ranges::copy(from, to.begin());
   }
 
+  void operator()(const Hold& hold) {
+    std::vector<std::byte> bytes;
+    if (hold.earlier) bytes = named_by(*hold.earlier);
+    bytes.resize(value_of(hold.kept_bytes));
+    std::ranges::copy(memory(hold.from), std::back_inserter(bytes));
+    arena_[hold.block] = std::move(bytes);
+    std::memcpy(memory(hold.handle).data(), &hold.block, sizeof hold.block);
+  }
+
+  void operator()(const Fetch& fetch) {
+    const std::vector<std::byte>& bytes = named_by(fetch.handle);
+    if (bytes.size() != memory(fetch.to).size()) fail("a handle names a tensor of another size");
+    std::ranges::copy(bytes, memory(fetch.to).begin());
+  }
+
   void operator()(const Bind& bind) {
     int64_t value = 0;
     std::memcpy(&value, memory(bind.buffer).data(), sizeof value);
@@ -99,6 +114,12 @@ class FunctionSimulator {
 
   int64_t value_of(const Expr& expr) const { return substitute(expr, sizes_).constant(); }
   bool holds(int predicate) { return memory(predicate)[0] != std::byte{0}; }
+
+  const std::vector<std::byte>& named_by(int handle) {
+    int block = 0;
+    std::memcpy(&block, memory(handle).data(), sizeof block);
+    return arena_.at(block);
+  }
 
   Memory memory(int number) {
     const Buffer& buffer = function_.buffers[number];

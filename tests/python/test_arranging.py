@@ -1,4 +1,4 @@
-"""Stacking, splitting, copies of views, strides and tensors made from sizes, against eager PyTorch."""
+"""Stacking, splitting, copies of views, strides and tensors made from sizes, against PyTorch."""
 
 import pytest
 import torch

@@ -16,7 +16,8 @@ SOURCE = """
 
 TensmithOperatorFunction scale;
 
-int32_t scale(const TensmithTensor* in, int64_t in_count, const TensmithTensor* out, int64_t count) {
+int32_t scale(const TensmithTensor* in, int64_t in_count, const TensmithTensor* out,
+              int64_t count) {
   const double factor = *(const double*)in[1].data;
   const int64_t* shifts = in[2].data;
   if (in_count != 3 || count != 2 || in[0].dtype != TENSMITH_F32 || in[2].sizes[0] != 2) return 1;

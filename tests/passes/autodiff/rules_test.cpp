@@ -470,8 +470,7 @@ TEST(Convert, PassesDerivativesThrough) {
 
 // One that can pass a derivative on must do so in some case. The others must occur in one.
 TEST(Cases, CoverEveryPrimitive) {
-  absl::flat_hash_set<Prim> seen = {Prim::arguments,
-                                    Prim::routine};            // the interpreter has no routines
+  absl::flat_hash_set<Prim> seen = {Prim::arguments};
   absl::flat_hash_set<Prim> differentiated = {Prim::convert};  // by the test above
   for (const Case& tested : all_cases(symbol())) {
     const Graph graph = remove_dead_code(traced_graph(tested.function, tested.shapes));
@@ -482,10 +481,10 @@ TEST(Cases, CoverEveryPrimitive) {
     }
   }
   const auto expect_covered = [&](Prim prim, std::string_view type_rule) {
+    if (has_trait(prim, trait::opaque)) return;  // these refuse to be differentiated
     const bool is_constant = has_trait(prim, trait::source) || has_trait(prim, trait::effect) ||
                              type_rule == "bitwise" || type_rule == "integral" ||
-                             type_rule == "comparison" || type_rule == "bitcast" ||
-                             type_rule == "routine";
+                             type_rule == "comparison" || type_rule == "bitcast";
     EXPECT_TRUE((is_constant ? seen : differentiated).contains(prim)) << name_of(prim);
   };
 #define PRIMITIVE(name, arity, traits, rule) expect_covered(Prim::name, #rule);
