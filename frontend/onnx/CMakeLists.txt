@@ -25,8 +25,58 @@ target_link_libraries(tensmith_onnx_schema PUBLIC protobuf::libprotobuf-lite)
 
 target_link_libraries(tensmith_frontend PUBLIC tensmith_ops PRIVATE tensmith_onnx_schema)
 target_sources(tensmith_frontend PRIVATE
-  external_data.cpp reader.cpp tensors.cpp wire.cpp
-  lower.cpp operands.cpp operation.cpp run_time_axes.cpp
-  activations.cpp control_flow.cpp creation.cpp elementwise.cpp indexing.cpp movement.cpp
-  normalization.cpp padding.cpp products.cpp recurrent.cpp reductions.cpp resize.cpp slices.cpp
-  views.cpp windows.cpp)
+  activations.cpp
+  attention.cpp
+  broadcasting.cpp
+  control_flow.cpp
+  creation.cpp
+  datum.cpp
+  detection.cpp
+  elementwise.cpp
+  experimental.cpp
+  external_data.cpp
+  forms.cpp
+  functions.cpp
+  fused_layers.cpp
+  graph_reader.cpp
+  grid_sampling.cpp
+  group_query_attention.cpp
+  heads.cpp
+  indexing.cpp
+  interface.cpp
+  linear_attention.cpp
+  lower.cpp
+  movement.cpp
+  multi_head_attention.cpp
+  names.cpp
+  ngrams.cpp
+  node_order.cpp
+  normalization.cpp
+  operands.cpp
+  operation.cpp
+  packed_tensors.cpp
+  padding.cpp
+  pooling.cpp
+  products.cpp
+  quantization.cpp
+  quantized_products.cpp
+  quantized_weights.cpp
+  reader.cpp
+  recurrent.cpp
+  reductions.cpp
+  regions.cpp
+  resize.cpp
+  rotary.cpp
+  run_time_axes.cpp
+  sampling.cpp
+  selection.cpp
+  sequences.cpp
+  signals.cpp
+  size_arithmetic.cpp
+  slices.cpp
+  sparse.cpp
+  tensors.cpp
+  views.cpp
+  windows.cpp
+  wire.cpp
+)

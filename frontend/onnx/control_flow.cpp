@@ -1,11 +1,14 @@
-// If and Loop. Their subgraphs see the values of the enclosing ones.
+// If, Loop and Scan. Their subgraphs see the values of the enclosing ones.
 
+#include <algorithm>
 #include <optional>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/packed_tensors.h"
+#include "frontend/onnx/regions.h"
 #include "ir/builder.h"
 #include "ir/error.h"
-#include "ir/replay.h"
+#include "ir/lists.h"
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
@@ -18,115 +21,209 @@ Value as_condition(Value value) {
   return as_scalar(value, "the condition");
 }
 
-// Exporters guard on sizes with an If whose other branch may be invalid, so that one is skipped.
-Values lower_if(Operation& op) {
+Data lower_if(Operation& op) {
   const Value condition = as_condition(op.input(0));
   const captured::Block& then = op.block("then_branch");
   const captured::Block& otherwise = op.block("else_branch");
   if (then.results.size() != otherwise.results.size()) {
     fail("the branches give ", then.results.size(), " and ", otherwise.results.size(), " outputs");
   }
-  if (const std::optional<bool> known = known_truth(condition)) {
-    return op.lower(*known ? then : otherwise, {});
-  }
-  return prims::cond(
+  return choose(
       condition, [&] { return op.lower(then, {}); }, [&] { return op.lower(otherwise, {}); });
 }
 ONNX_OP(If, lower_if);
 
-Value keep_type(Value next, const Type& type) {
-  const auto message = [&] {
-    return concat("a value that the loop carries changes from ", to_string(type), " to ",
-                  to_string(next.type()), ", which is not supported");
-  };
-  if (next.dtype() != type.dtype || next.rank() != type.rank()) fail(message());
-  for (int64_t axis = 0; axis < type.rank(); ++axis) {
-    require(next.graph(), is_equal(next.size(axis), type.shape[axis]), message);
+// A state is the trip's number, the condition, and the carried values.
+class LoopLowering {
+ public:
+  explicit LoopLowering(Operation& op)
+      : op_(op), body_(op.block("body")), heeds_condition_(op.optional_input(1).has_value()) {
+    if (op.optional_input(0)) {
+      limit_ = to(as_scalar(index_input(op, 0), "the trip count"), DType::i64);
+    } else if (!heeds_condition_) {
+      fail("the loop has neither a trip count nor a condition, so never ends");
+    }
+    const Value condition =
+        heeds_condition_ ? as_condition(op.input(1)) : ones(op.graph(), {}, DType::boolean);
+    initial_ = joined(data_of({zeros(op.graph(), {}, DType::i64), condition}), op.data(2));
+    if (body_.results.size() < initial_.size() - 1) {
+      fail("the body gives ", body_.results.size(), " outputs, but needs ", initial_.size() - 1);
+    }
   }
-  return restate(next, type.shape);
+
+  Data run() {
+    std::optional<Data> results = as_scan();
+    return part(results ? *results : as_repetition(), 2);
+  }
+
+ private:
+  size_t scan_output_count() const { return body_.results.size() + 1 - initial_.size(); }
+
+  // Gives the next state, and then the scan outputs.
+  Data run_trip(Data state) {
+    if (heeds_condition_) state[1] = {ones(op_.graph(), {}, DType::boolean)};
+    Data next = op_.lower(body_, state);
+    const Value condition = as_condition(tensor_of(next[0]));
+    ends_early_ |= heeds_condition_ && known_truth(condition) != true;
+    next[0] = {condition};
+    return joined(Data{{tensor_of(state[0]) + 1}}, next);
+  }
+
+  Value proceeds(const Data& state) const {
+    if (!limit_) return tensor_of(state[1]);
+    const Value has_trips = tensor_of(state[0]) < *limit_;
+    return heeds_condition_ ? has_trips & tensor_of(state[1]) : has_trips;
+  }
+
+  std::optional<Expr> trips_from(const Data& state) const {
+    if (!limit_ || ends_early_) return std::nullopt;
+    return integers(where(proceeds(state), *limit_ - tensor_of(state[0]), 0), 0, "the trips")[0];
+  }
+
+  // Writes the scan outputs in place, and has a gradient.
+  std::optional<Data> as_scan() {
+    const bool carries_tensors = std::ranges::all_of(initial_, [](const Datum& datum) {
+      return std::holds_alternative<Value>(datum.content) && !datum.is_present;
+    });
+    if (scan_output_count() == 0 || !carries_tensors) return std::nullopt;
+    const std::optional<Expr> trips = trips_from(initial_);
+    if (!trips) return std::nullopt;
+    const std::optional<Values> results =
+        try_scan(op_.graph(), *trips, tensors_of(initial_), [&](const Values& state) {
+          const Data next = run_trip(data_of(state));
+          return ends_early_ ? std::nullopt : std::optional(next);
+        });
+    return results ? std::optional(data_of(*results)) : std::nullopt;
+  }
+
+  // Carries a sequence for each scan output.
+  Data as_repetition() {
+    const size_t carried = initial_.size();
+    const auto step = [&](const Data& state) {
+      Data next = run_trip(part(state, 0, carried));
+      for (size_t i = carried; i < next.size(); ++i) {
+        const Sequence& earlier = sequence_of(state[i]);
+        const PackedTensors added = packed(Values{tensor_of(next[i])});
+        next[i] = {length_of(earlier) == 0 ? added : appended(packed(earlier), added)};
+      }
+      return next;
+    };
+    Data results = repeat(op_.graph(), joined(initial_, Data(scan_output_count(), {Sequence()})),
+                          {[&](const Data& state) { return proceeds(state); }, step,
+                           [&](const Data& state) { return trips_from(state); }});
+    for (size_t i = carried; i < results.size(); ++i) {
+      results[i] = {stacked(packed(sequence_of(results[i])))};
+    }
+    return results;
+  }
+
+  Operation& op_;
+  const captured::Block& body_;
+  bool heeds_condition_;
+  OptionalValue limit_;
+  Data initial_;
+  bool ends_early_ = false;
+};
+ONNX_OP(Loop, [](Operation& op) { return LoopLowering(op).run(); });
+
+// An attribute of Scan with a number for each of `count` tensors.
+Ints scan_option(Operation& op, const std::string& name, size_t count) {
+  Ints values = op.ints(name, Ints(count, 0));
+  if (values.size() != count)
+    fail("'", name, "' must hold ", count, " numbers, not ", values.size());
+  const auto is_flag = [](int64_t value) { return value == 0 || value == 1; };
+  if (name.ends_with("directions") && !std::ranges::all_of(values, is_flag)) {
+    fail("'", name, "' must hold only 0 and 1");
+  }
+  return values;
 }
 
-// Takes the trip's number, the condition and the carried values. Gives the next number, the next
-// condition, the carried values and then the scan outputs.
-Values run_trip(Operation& op, const captured::Block& body, const Values& state) {
-  Values next = op.lower(body, state);
-  next.front() = as_condition(next.front());
-  next.insert(next.begin(), state.front() + 1);
-  for (size_t i = 2; i < state.size(); ++i) next[i] = keep_type(next[i], state[i].type());
+Values agreeing_on_axis(Values tensors, int64_t axis) {
+  for (Value& x : tensors) {
+    const Expr length = tensors[0].size(checked_axis(axis, tensors[0].rank()));
+    agree(x.graph(), x.size(checked_axis(axis, x.rank())), length,
+          [] { return "the inputs of the scan differ in length"; });
+    x = restate_axis(x, axis, length);
+  }
+  return tensors;
+}
+
+Values run_scan_body(Operation& op, const Values& arguments, size_t state_count) {
+  Values next = tensors_of(op.lower(op.block("body"), data_of(arguments)));
+  for (size_t i = 0; i < state_count; ++i) {
+    next[i] = conform(next[i], arguments[i].shape(), "a state of the scan");
+  }
   return next;
 }
 
-Expr trip_count(Value limit, Value condition) {
-  return integers(where(condition, maximum(limit, 0), 0), 0, "the trips").front();
-}
+// Opset 8 has a batch axis in front of everything, and a length for each of its sequences.
+Values scan_batch(Operation& op, const Values& inputs, size_t state_count) {
+  Graph& graph = op.graph();
+  const Ints directions = scan_option(op, "directions", inputs.size() - state_count);
+  const Values sequences = agreeing_on_axis(part(inputs, state_count), 1);
+  const Expr longest = sequences[0].size(1);
+  const Value lengths = op.optional_input(0) ? to(index_input(op, 0), DType::i64)
+                                             : full(graph, {sequences[0].size(0)}, longest);
+  require_all((lengths >= 0) & (lengths <= longest),
+              [] { return "sequence_lens holds a length that the inputs do not have"; });
+  const Values batch =
+      agreeing_on_axis(joined(joined(part(inputs, 0, state_count), sequences), {lengths}), 0);
 
-// A loop that turns out to run for its whole trip count becomes a scan, which has a gradient.
-Values loop_while(Operation& op, const captured::Block& body, const OptionalValue& limit,
-                  const Values& initial) {
-  const bool heeds_condition = op.optional_input(1).has_value();
-  const auto proceed = [&](const Values& state) {
-    if (!limit) return state[1];
-    return heeds_condition ? (state[0] < *limit) & state[1] : state[0] < *limit;
-  };
-  bool ends_early = false;
-  const auto step = [&](Values state) {
-    if (heeds_condition) state[1] = full_like(state[1], 1);
-    Values next = run_trip(op, body, state);
-    ends_early = heeds_condition && known_truth(next[1]) != true;
-    return next;
-  };
-  const Region draft = op.graph().build_region(
-      {}, [&](const Values&) { return prims::while_loop(initial, proceed, step); });
-  Replay replay(op.graph());
-  if (!limit || ends_early) return replay.call(draft, {});
-
-  const Node& loop = *draft.results[0].node;
-  for (const Node* node : draft.nodes) {
-    if (node != &loop) replay.copy(*node);
-  }
-  Values results =
-      prims::scan(op.graph(), trip_count(*limit, initial[1]), replay(loop.operands), {},
-                  [&](const Values& state) { return replay.call(loop.regions[1], state); });
-  results.resize(initial.size());
-  return results;
-}
-
-// The number of trips sizes the scan outputs, so the body must not end the loop.
-Values loop_with_scan_outputs(Operation& op, const captured::Block& body,
-                              const OptionalValue& limit, const Values& initial) {
-  constexpr std::string_view kRefusal =
-      "scan outputs are supported only in a loop that has a trip count and cannot end early";
-  if (!limit) fail(kRefusal);
-  const bool heeds_condition = op.optional_input(1).has_value();
-  return prims::scan(op.graph(), trip_count(*limit, initial[1]), initial, {}, [&](Values state) {
-    if (heeds_condition) state[1] = full_like(state[1], 1);
-    Values next = run_trip(op, body, state);
-    if (heeds_condition && known_truth(next[1]) != true) fail(kRefusal);
-    return next;
+  return prims::scan(graph, batch[0].size(0), {}, batch, [&](const Values& example) {
+    const Value length = example.back();
+    const Expr trips = prims::bind(length, {.low = 0});
+    Values slices = part(example, state_count, inputs.size());
+    for (size_t i = 0; i < slices.size(); ++i) {
+      slices[i] = prims::slice_axis(slices[i], 0, 0, trips);
+      if (directions[i] == 1) slices[i] = flip(slices[i], {0});
+    }
+    Values results = prims::scan(
+        graph, trips, part(example, 0, state_count), slices,
+        [&](const Values& arguments) { return run_scan_body(op, arguments, state_count); });
+    for (size_t i = state_count; i < results.size(); ++i) {
+      const Value rest =
+          zeros(graph, with_size(results[i].shape(), 0, longest - trips), results[i].dtype());
+      results[i] = prims::cat({results[i], rest}, 0);
+    }
+    return results;
   });
 }
 
-Values lower_loop(Operation& op) {
-  const captured::Block& body = op.block("body");
-  OptionalValue limit = op.optional_input(0);
-  const OptionalValue condition = op.optional_input(1);
-  if (!limit && !condition)
-    fail("the loop has neither a trip count nor a condition, so never ends");
-  if (limit) limit = to(as_scalar(index_input(op, 0), "the trip count"), DType::i64);
-
-  Values initial = {zeros(op.graph(), {}, DType::i64),
-                    condition ? as_condition(*condition) : ones(op.graph(), {}, DType::boolean)};
-  for (const Value carried : op.inputs(2)) initial.push_back(carried);
-  const size_t least_results = initial.size() - 1;
-  if (body.results.size() < least_results) {
-    fail("the body gives ", body.results.size(), " outputs, but needs ", least_results);
+Values lower_scan(Operation& op) {
+  const Values inputs = op.inputs(op.opset() < 9 ? 1 : 0);
+  const int64_t scanned = op.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > std::ssize(inputs)) {
+    fail("num_scan_inputs must be in 1..", inputs.size(), ", not ", scanned);
   }
-  const Values results = body.results.size() == least_results
-                             ? loop_while(op, body, limit, initial)
-                             : loop_with_scan_outputs(op, body, limit, initial);
-  return {results.begin() + 2, results.end()};
+  const size_t state_count = inputs.size() - scanned;
+  const size_t result_count = op.block("body").results.size();
+  if (result_count < state_count) {
+    fail("the body gives ", result_count, " outputs, but needs ", state_count);
+  }
+  if (op.opset() < 9) return scan_batch(op, inputs, state_count);
+
+  Values sequences = part(inputs, state_count);
+  const Ints input_axes = scan_option(op, "scan_input_axes", scanned);
+  const Ints input_directions = scan_option(op, "scan_input_directions", scanned);
+  for (int64_t i = 0; i < scanned; ++i) {
+    Value& x = sequences[i];
+    x = movedim(x, {checked_axis(input_axes[i], x.rank())}, {0});
+    if (input_directions[i] == 1) x = flip(x, {0});
+  }
+  sequences = agreeing_on_axis(sequences, 0);
+  Values results = prims::scan(
+      op.graph(), sequences[0].size(0), part(inputs, 0, state_count), sequences,
+      [&](const Values& arguments) { return run_scan_body(op, arguments, state_count); });
+
+  const Ints output_axes = scan_option(op, "scan_output_axes", result_count - state_count);
+  const Ints output_directions = scan_option(op, "scan_output_directions", output_axes.size());
+  for (size_t i = 0; i < output_axes.size(); ++i) {
+    Value& x = results[state_count + i];
+    x = movedim(output_directions[i] == 1 ? flip(x, {0}) : x, {0}, {output_axes[i]});
+  }
+  return results;
 }
-ONNX_OP(Loop, lower_loop);
+ONNX_OP(Scan, lower_scan);
 
 }  // namespace
 }  // namespace tensmith::onnx

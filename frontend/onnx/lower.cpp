@@ -15,7 +15,7 @@ class ModelLowering {
  public:
   ModelLowering(Graph& graph, const captured::Model& model) : graph_(&graph), model_(&model) {}
 
-  Values lower_block(const captured::Block& block, const Values& arguments) {
+  Data lower_block(const captured::Block& block, const Data& arguments) {
     if (arguments.size() != block.arguments.size()) {
       fail("the subgraph takes ", block.arguments.size(), " inputs, but is given ",
            arguments.size());
@@ -23,12 +23,12 @@ class ModelLowering {
     scopes_.open();
     for (size_t i = 0; i < arguments.size(); ++i) scopes_.define(block.arguments[i], arguments[i]);
     for (const captured::Stored& stored : block.stored) {
-      scopes_.define(stored.name, lower_stored(*graph_, stored));
+      scopes_.define(stored.name, {lower_stored(*graph_, stored)});
     }
     for (const captured::Call& call : block.calls) {
       lower_at(*graph_, *model_, call, [&] { lower_call(call); });
     }
-    Values results;
+    Data results;
     for (const captured::Argument& result : block.results) {
       results.push_back(scopes_.find(std::get<captured::Reference>(result.value).name));
     }
@@ -38,17 +38,17 @@ class ModelLowering {
 
  private:
   void lower_call(const captured::Call& call) {
-    std::vector<std::optional<Value>> inputs;
+    std::vector<std::optional<Datum>> inputs;
     for (const captured::Argument& argument : call.arguments) {
       const auto* reference = std::get_if<captured::Reference>(&argument.value);
       inputs.push_back(reference != nullptr ? std::optional(scopes_.find(reference->name))
                                             : std::nullopt);
     }
-    const auto lower_subgraph = [this](const captured::Block& block, const Values& arguments) {
+    const auto lower_subgraph = [this](const captured::Block& block, const Data& arguments) {
       return lower_block(block, arguments);
     };
     Operation operation(*graph_, call, std::move(inputs), lower_subgraph);
-    const Values results = (*find_lowering(call.target))(operation);
+    const Data results = (*find_lowering(call.target))(operation);
     operation.refuse_unread();
     for (size_t i = 0; i < call.results.size(); ++i) {
       if (call.results[i].empty()) continue;
@@ -59,7 +59,7 @@ class ModelLowering {
 
   Graph* graph_;
   const captured::Model* model_;
-  Scopes<Value> scopes_;
+  Scopes<Datum> scopes_;
 };
 
 }  // namespace
@@ -72,9 +72,14 @@ Graph lower(const captured::Model& model) {
   for (size_t i = 0; i < model.input_types.size(); ++i) {
     inputs.push_back(graph.add_input({.name = model.body.arguments[i]}, model.input_types[i]));
   }
-  const Values outputs = ModelLowering(graph, model).lower_block(model.body, inputs);
+  const Data outputs = ModelLowering(graph, model).lower_block(model.body, data_of(inputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    graph.add_output({.name = model.output_names[i]}, outputs[i]);
+    const Value* tensor = std::get_if<Value>(&outputs[i].content);
+    if (tensor == nullptr || outputs[i].is_present) {
+      fail("the output '", model.output_names[i], "' of ", model.file_name,
+           " is a sequence or an optional; those are supported only inside a graph");
+    }
+    graph.add_output({.name = model.output_names[i]}, *tensor);
   }
   return graph;
 }

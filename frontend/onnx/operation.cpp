@@ -29,31 +29,44 @@ const Kind& as(const Argument& argument, const std::string& name, std::string_vi
 }  // namespace
 
 Operation::Operation(Graph& graph, const captured::Call& call,
-                     std::vector<std::optional<Value>> inputs, BlockLowering lower_block)
+                     std::vector<std::optional<Datum>> inputs, BlockLowering lower_block)
     : graph_(&graph),
       call_(&call),
       inputs_(std::move(inputs)),
       lower_block_(lower_block),
       read_inputs_(inputs_.size()) {}
 
-Value Operation::input(size_t position) {
-  const std::optional<Value> value = optional_input(position);
-  if (!value) fail("input ", position, " is required, but the node does not give it");
-  return *value;
+bool Operation::wants_output(size_t position) const {
+  return position < output_count() && !call_->results[position].empty();
 }
 
+Value Operation::input(size_t position) { return tensor_of(datum(position)); }
+
 std::optional<Value> Operation::optional_input(size_t position) {
+  const std::optional<Datum> given = optional_datum(position);
+  return given ? std::optional(tensor_of(*given)) : std::nullopt;
+}
+
+Values Operation::inputs(size_t first) { return tensors_of(data(first)); }
+
+Datum Operation::datum(size_t position) {
+  const std::optional<Datum> given = optional_datum(position);
+  if (!given) fail("input ", position, " is required, but the node does not give it");
+  return *given;
+}
+
+std::optional<Datum> Operation::optional_datum(size_t position) {
   if (position >= inputs_.size()) return std::nullopt;
   read_inputs_[position] = true;
   return inputs_[position];
 }
 
-Values Operation::inputs(size_t first) {
-  Values values;
+Data Operation::data(size_t first) {
+  Data all;
   for (size_t position = first; position < inputs_.size(); ++position) {
-    values.push_back(input(position));
+    all.push_back(datum(position));
   }
-  return values;
+  return all;
 }
 
 const Argument& Operation::attribute(const std::string& name) {
@@ -154,13 +167,18 @@ const Lowering* find_lowering(const std::string& target) {
   return entry == lowerings().end() ? nullptr : &entry->second;
 }
 
-Registration::Registration(std::string_view op_type, Values (*lower)(Operation&)) {
+Registration::Registration(std::string_view op_type, Data (*lower)(Operation&)) {
   lowerings().emplace(concat("onnx.", op_type), lower);
+}
+
+Registration::Registration(std::string_view op_type, Values (*lower)(Operation&)) {
+  lowerings().emplace(concat("onnx.", op_type),
+                      [lower](Operation& operation) { return data_of(lower(operation)); });
 }
 
 Registration::Registration(std::string_view op_type, Value (*lower)(Operation&)) {
   lowerings().emplace(concat("onnx.", op_type),
-                      [lower](Operation& operation) { return Values{lower(operation)}; });
+                      [lower](Operation& operation) { return Data{{lower(operation)}}; });
 }
 
 }  // namespace tensmith::onnx
