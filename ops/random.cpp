@@ -11,6 +11,7 @@
 #include "ops/formulas.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
+#include "ops/random_streams.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 #include "ops/sorting.h"
@@ -48,14 +49,16 @@ Value joined(const Words& words) {
                  on_bits(Prim::shift_left, prims::convert(words[0], DType::u64), 32));
 }
 
-// The key names the draw, and the counter is the element's position.
-Words random_words(Graph& graph, const Shape& shape) {
+// The key names the draw, and the counter is the element's position. A stream has several
+// parts, and negative numbers, which no other draw has.
+Words random_words(Graph& graph, const Shape& shape, RandomStream stream = {}, int64_t part = 0) {
   require_sizes(graph, shape);
   const Value state = graph.emit(Prim::random_state, {})[0];
   const Graph::Draw draw = graph.next_draw();
   Value key = prims::constant(graph, DType::u64, int64_t{0});
   key = absorb(absorb(key, select(state, 0, 0)), select(state, 0, 1));
-  key = absorb(key, prims::constant(graph, DType::i64, draw.number));
+  const int64_t number = stream ? ~((part << 32) + *stream) : draw.number;
+  key = absorb(key, prims::constant(graph, DType::i64, number));
   for (const Value iteration : draw.iterations) key = absorb(key, iteration);
 
   const Expr count = product(shape);
@@ -76,6 +79,13 @@ Value fraction(Value word, int bits, DType dtype) {
 DType random_float_type(OptionalDType dtype) {
   if (dtype && !is_float(*dtype)) fail("cannot draw random floats of type ", to_string(*dtype));
   return dtype.value_or(default_float);
+}
+
+// As many bits as the type's significand holds, so that nothing rounds up to 1.
+Value unit_floats(const Words& words, DType dtype) {
+  if (dtype == DType::f64) return fraction(joined(words), 53, dtype);
+  if (dtype == DType::f32) return fraction(words[0], 24, dtype);
+  return to(fraction(words[0], dtype == DType::f16 ? 11 : 8, dtype), dtype);
 }
 
 // Integers
@@ -257,14 +267,13 @@ Words threefry(const Words& key, const Words& counter) {
   return {a, b};
 }
 
-// As many bits as the type's significand holds, so that nothing rounds up to 1.
+Value uniform_from(RandomStream stream, Graph& graph, const Shape& shape, DType dtype) {
+  return unit_floats(random_words(graph, shape, stream), random_float_type(dtype));
+}
+
 Value rand(Graph& graph, const Shape& shape, OptionalDType dtype) {
   if (dtype && is_complex(*dtype)) return complex_draw(rand, graph, shape, *dtype);
-  const DType result = random_float_type(dtype);
-  const Words words = random_words(graph, shape);
-  if (result == DType::f64) return fraction(joined(words), 53, result);
-  if (result == DType::f32) return fraction(words[0], 24, result);
-  return to(fraction(words[0], result == DType::f16 ? 11 : 8, result), result);
+  return uniform_from({}, graph, shape, random_float_type(dtype));
 }
 ATEN_OP(rand, "rand(SymInt[] size, " TENSOR_OPTIONS ")",
         "rand.generator(SymInt[] size, " GENERATOR_OPTIONS ")");
@@ -274,13 +283,18 @@ ATEN_OP([](Value x,
         "rand_like.generator(Tensor self, " GENERATOR_OPTIONS MEMORY_FORMAT ")");
 
 // The transform of Box and Muller.
+Value normal_from(RandomStream stream, Graph& graph, const Shape& shape, DType dtype) {
+  const DType wide = compute_type(random_float_type(dtype));
+  const Value radius = sqrt(-2.0 * log1p(-uniform_from(stream, graph, shape, wide)));
+  const Value turns = unit_floats(random_words(graph, shape, stream, 1), wide);
+  return to(radius * cos(turns * (2 * std::numbers::pi)), dtype);
+}
+
 Value randn(Graph& graph, const Shape& shape, OptionalDType dtype) {
   if (dtype && is_complex(*dtype)) {
     return complex_draw(randn, graph, shape, *dtype) * (std::numbers::sqrt2 / 2);
   }
-  const DType result = random_float_type(dtype);
-  const Value radius = sqrt(-2.0 * log1p(-rand(graph, shape, compute_type(result))));
-  return to(radius * cos(rand(graph, shape, radius.dtype()) * (2 * std::numbers::pi)), result);
+  return normal_from({}, graph, shape, random_float_type(dtype));
 }
 ATEN_OP(randn, "randn(SymInt[] size, " TENSOR_OPTIONS ")",
         "randn.generator(SymInt[] size, " GENERATOR_OPTIONS ")");

@@ -1,6 +1,7 @@
 // Activation functions, and softmax.
 
 #include "frontend/onnx/operands.h"
+#include "ir/builder.h"
 #include "ops/derivatives.h"
 #include "ops/ops.h"
 
@@ -28,11 +29,11 @@ Value lower_leaky_relu(Operation& op) {
 }
 ONNX_OP(LeakyRelu, lower_leaky_relu);
 
-// Before opset 7 the slopes belong to the channels; since then they broadcast.
+// Before opset 7 a vector of slopes belongs to the channels. Other slopes broadcast.
 Value lower_prelu(Operation& op) {
   const Value x = op.input(0);
   const Value slope = of_one_type({x, op.input(1)})[1];
-  if (op.opset() < 7) return prelu(x, slope);
+  if (op.opset() < 7 && slope.rank() == 1 && x.rank() > 1) return prelu(x, slope);
   const Value scaled = x * broadcast_to(slope, x.shape());
   return with_derivative_of(where(x > 0, x, scaled), where(x < 0, scaled, x));
 }
@@ -66,6 +67,23 @@ Value lower_swish(Operation& op) {
 }
 ONNX_OP(Swish, lower_swish);
 
+Value lower_shrink(Operation& op) {
+  const Value given = op.input(0);
+  const Value x = is_float(given.dtype()) ? widen(given) : to(given, DType::f64);
+  const double limit = op.number("lambd", 0.5);
+  const double bias = op.number("bias", 0);
+  return to(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), given.dtype());
+}
+ONNX_OP(Shrink, lower_shrink);
+
+// 1 at the first maximum. Unlike an argmax, it takes an empty axis.
+Value hardmax(Value x, int64_t axis, OptionalDType /*dtype*/) {
+  const Value positions = prims::positions(x.graph(), x.shape(), axis);
+  const Value is_greatest = eq(x, prims::reduce(Prim::amax, x, {axis})) | ops::isnan(x);
+  const Value first = prims::reduce(Prim::amin, where(is_greatest, positions, kFar), {axis});
+  return to(eq(positions, first), x.dtype());
+}
+
 // Before opset 13, the axis and all that follow it count as one.
 template <Value (*function)(Value, int64_t, OptionalDType)>
 Value lower_softmax(Operation& op) {
@@ -76,6 +94,7 @@ Value lower_softmax(Operation& op) {
 }
 ONNX_OP(Softmax, lower_softmax<softmax>);
 ONNX_OP(LogSoftmax, lower_softmax<log_softmax>);
+ONNX_OP(Hardmax, lower_softmax<hardmax>);
 
 }  // namespace
 }  // namespace tensmith::onnx

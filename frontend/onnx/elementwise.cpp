@@ -1,10 +1,18 @@
 // Arithmetic, comparison, logic and casts.
 
+#include <algorithm>
 #include <optional>
+#include <string>
+#include <vector>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/element_type.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/size_arithmetic.h"
+#include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/inverse_functions.h"
+#include "ops/narrow.h"
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
@@ -21,7 +29,6 @@ Value unary(Operation& op) {
 ONNX_OP(Abs, unary<ops::abs>);
 ONNX_OP(Neg, unary<neg>);
 ONNX_OP(BitwiseNot, unary<bitwise_not>);
-ONNX_OP(Identity, [](Operation& op) { return op.input(0); });
 
 template <Unary function>
 Value of_float(Operation& op) {
@@ -40,8 +47,18 @@ ONNX_OP(Tan, of_float<ops::tan>);
 ONNX_OP(Sinh, of_float<ops::sinh>);
 ONNX_OP(Cosh, of_float<ops::cosh>);
 ONNX_OP(Tanh, of_float<ops::tanh>);
-ONNX_OP(Erf, of_float<ops::erf>);
-ONNX_OP(IsNaN, of_float<ops::isnan>);
+ONNX_OP(Asin, of_float<ops::asin>);
+ONNX_OP(Acos, of_float<ops::acos>);
+ONNX_OP(Atan, of_float<ops::atan>);
+ONNX_OP(Asinh, of_float<ops::asinh>);
+ONNX_OP(Acosh, of_float<ops::acosh>);
+ONNX_OP(Atanh, of_float<ops::atanh>);
+ONNX_OP(Erf, [](Operation& op) { return to(ops::erf(op.input(0)), op.input(0).dtype()); });
+
+Value tested_floats(Operation& op) {
+  return is_narrow_float(op.input(0).dtype()) ? widen_narrow(op.input(0)) : float_input(op);
+}
+ONNX_OP(IsNaN, [](Operation& op) { return ops::isnan(tested_floats(op)); });
 
 // Unlike PyTorch's, it keeps a NaN.
 Value lower_sign(Operation& op) {
@@ -51,7 +68,7 @@ Value lower_sign(Operation& op) {
 ONNX_OP(Sign, lower_sign);
 
 Value lower_is_inf(Operation& op) {
-  const Value x = float_input(op);
+  const Value x = tested_floats(op);
   Value found = ops::isinf(x);
   if (!op.flag("detect_negative", true)) found = found & (x > 0);
   if (!op.flag("detect_positive", true)) found = found & (x < 0);
@@ -62,9 +79,26 @@ ONNX_OP(IsInf, lower_is_inf);
 Value plus(const Operand& a, const Operand& b) { return add(a, b); }
 Value minus(const Operand& a, const Operand& b) { return sub(a, b); }
 
+// Before opset 7, the second operand's axes may start at `axis` of the first.
+Values operand_pair(Operation& op) {
+  const Value a = op.input(0);
+  Value b = op.input(1);
+  if (op.opset() < 7) {
+    if (op.integer("broadcast", 0) != 0 && op.has("axis") && b.type().element_count() != 1) {
+      const int64_t trailing = a.rank() - checked_axis(op.integer("axis"), a.rank()) - b.rank();
+      if (trailing < 0) {
+        fail(to_string(b.type()), " does not fit ", to_string(a.type()), " from that axis on");
+      }
+      b = prims::reshape(b, join(b.shape(), Shape(trailing, 1)));
+    }
+    op.ignore("axis");
+  }
+  return with_chosen_sizes_stretched({a, b});
+}
+
 template <Binary function>
 Value binary(Operation& op) {
-  const Values operands = of_one_type({op.input(0), op.input(1)});
+  const Values operands = of_one_type(operand_pair(op));
   return function(operands[0], operands[1]);
 }
 ONNX_OP(Add, binary<plus>);
@@ -89,24 +123,37 @@ Value lower_mod(Operation& op) {
 }
 ONNX_OP(Mod, lower_mod);
 
+Value lower_bit_shift(Operation& op) {
+  const Values operands = broadcast_tensors(of_one_type(operand_pair(op)));
+  if (!op.has("direction")) fail("the attribute 'direction' is required");
+  const bool left = op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return prims::apply(left ? Prim::shift_left : Prim::shift_right, operands);
+}
+ONNX_OP(BitShift, lower_bit_shift);
+
 // The exponent has a type of its own. As a number, a small whole one turns into products.
 Value lower_pow(Operation& op) {
-  const Value base = op.input(0);
-  const Value exponent = op.input(1);
+  const Values operands = operand_pair(op);
+  Value base = widen(operands[0]);
+  Value exponent = operands[1];
+  if (!is_float(base.dtype())) {
+    base = to(base, is_float(exponent.dtype()) ? DType::f64 : DType::i64);
+    exponent = to(exponent, base.dtype());
+  }
   Operand power = exponent;
   if (exponent.type().element_count() == 1 && exponent.rank() <= base.rank()) {
     if (const std::optional<TensorData> data = constant_data(exponent)) {
-      power = std::visit([](auto number) { return Operand(number); }, data->at(0));
+      const Scalar number = std::visit([](auto element) { return Scalar(element); }, data->at(0));
+      if (is_float(base.dtype()) || number.number() >= 0) power = number;
     }
   }
-  const bool is_mixed = !is_float(base.dtype()) && is_float(exponent.dtype());
-  return to(ops::pow(is_mixed ? to(base, DType::f64) : base, power), base.dtype());
+  return to(ops::pow(base, power), operands[0].dtype());
 }
 ONNX_OP(Pow, lower_pow);
 
 template <Binary function>
 Value variadic(Operation& op) {
-  const Values operands = of_one_type(op.inputs());
+  const Values operands = with_chosen_sizes_stretched(of_one_type(op.inputs()));
   Value result = operands.front();
   for (size_t i = 1; i < operands.size(); ++i) result = function(result, operands[i]);
   return result;
@@ -138,8 +185,9 @@ ONNX_OP(Not, lower_not);
 
 Value lower_where(Operation& op) {
   require_boolean(op.input(0));
-  const Values choices = of_one_type({op.input(1), op.input(2)});
-  return where(op.input(0), choices[0], choices[1]);
+  of_one_type({op.input(1), op.input(2)});
+  const Values operands = with_chosen_sizes_stretched({op.input(0), op.input(1), op.input(2)});
+  return where(operands[0], operands[1], operands[2]);
 }
 ONNX_OP(Where, lower_where);
 
@@ -158,36 +206,34 @@ Value lower_clip(Operation& op) {
 }
 ONNX_OP(Clip, lower_clip);
 
-Value cast(Operation& op, DType dtype) {
-  // Both concern only the 8-bit floats.
-  op.ignore("saturate");
-  op.ignore("round_mode");
-  return to(op.input(0), dtype);
+Value lower_cast(Operation& op, DType dtype) {
+  const std::string mode = op.choice("round_mode", {"up", "down", "nearest"});
+  Narrowing narrowing = {.saturate = op.flag("saturate", true)};
+  if (mode == "down") narrowing.direction = Narrowing::Direction::down;
+  if (mode == "nearest") narrowing.direction = Narrowing::Direction::nearest;
+  return resolved(cast(op.input(0), dtype, narrowing));
 }
-ONNX_OP(Cast, [](Operation& op) { return cast(op, element_type(op.integer("to"))); });
-ONNX_OP(CastLike, [](Operation& op) { return cast(op, op.input(1).dtype()); });
 
-Values lower_dropout(Operation& op) {
+// Before opset 6, a type is given by its name. These are in the order of their numbers.
+DType cast_target(Operation& op) {
+  if (op.opset() >= 6) return element_type(op.integer("to"));
+  const std::vector<std::string> names = {"FLOAT",  "UINT8",  "INT8",   "UINT16", "INT16",
+                                          "INT32",  "INT64",  "STRING", "BOOL",   "FLOAT16",
+                                          "DOUBLE", "UINT32", "UINT64"};
+  return element_type(std::ranges::find(names, op.choice("to", names)) - names.begin() + 1);
+}
+ONNX_OP(Cast, [](Operation& op) { return lower_cast(op, cast_target(op)); });
+ONNX_OP(CastLike, [](Operation& op) { return lower_cast(op, op.input(1).dtype()); });
+
+// A boolean is a byte that holds 0 or 1.
+Value lower_bit_cast(Operation& op) {
+  const auto stored = [](DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; };
   const Value x = op.input(0);
-  op.ignore("seed");  // the instance has the seed
-  const DType mask_type = op.opset() < 10 ? x.dtype() : DType::boolean;
-  const double default_ratio = op.number("ratio", 0.5);
-  const OptionalValue given_ratio = op.optional_input(1);
-  const Value training =
-      op.optional_input(2).value_or(full(op.graph(), {}, op.opset() < 7 && !op.flag("is_test")));
-  if (known_truth(training) == false) return {x, full_like(x, 1, mask_type)};
-
-  require_float(x, "drop out elements of");
-  require_boolean(training);
-  Value ratio = given_ratio.value_or(full(op.graph(), {}, default_ratio));
-  ratio = where(as_scalar(training, "the training mode"), widen(as_scalar(ratio, "the ratio")), 0);
-  if (const Value is_valid = (ratio >= 0) & (ratio < 1); known_truth(is_valid) != true) {
-    require_all(is_valid, [] { return "the ratio of a dropout must be in [0, 1)"; });
-  }
-  const Value mask = dropout_mask(op.graph(), x.shape(), ratio);
-  return {apply_dropout(x, mask, ratio), to(mask, mask_type)};
+  const DType dtype = element_type(op.integer("to"));
+  if (dtype == x.dtype()) return x;
+  return to(prims::bitcast(to(x, stored(x.dtype())), stored(dtype)), dtype);
 }
-ONNX_OP(Dropout, lower_dropout);
+ONNX_OP(BitCast, lower_bit_cast);
 
 }  // namespace
 }  // namespace tensmith::onnx

@@ -1,8 +1,10 @@
 // Joining, repeating and masking tensors.
 
+#include <algorithm>
 #include <optional>
 
 #include "frontend/onnx/operands.h"
+#include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
 
@@ -13,24 +15,33 @@ using namespace ops;
 
 Value lower_concat(Operation& op) {
   const Values parts = of_one_type(op.inputs());
-  return cat(parts, checked_axis(op.integer("axis"), parts.front().rank()));
+  const int64_t given = op.opset() < 4 ? op.integer("axis", 1) : op.integer("axis");
+  const int64_t axis = checked_axis(given, std::ranges::max(parts, {}, &Value::rank).rank());
+  // ONNX Runtime asks nothing of the other sizes of a part that is empty along the axis.
+  Values filled = parts;
+  std::erase_if(filled, [&](Value part) { return axis < part.rank() && part.size(axis) == 0; });
+  return cat(filled.empty() ? parts : filled, axis);
 }
 ONNX_OP(Concat, lower_concat);
 
 Value lower_tile(Operation& op) {
   const Value x = op.input(0);
-  const Exprs repeats = integers(op.input(1), 0, "the repeats");
-  if (std::ssize(repeats) != x.rank()) {
-    fail("cannot tile ", to_string(x.type()), " by ", repeats.size(), " repeats");
+  if (op.opset() >= 6) {
+    return repeat(x, integers(elements_of(op.input(1), x.rank(), "the repeats"), 0, "the repeats"));
   }
-  return repeat(x, repeats);
+  const Value count = to(as_scalar(op.input(1), "the tiles"), DType::i64);
+  const Value axis = to(as_scalar(op.input(2), "the axis"), DType::i64);
+  const Value is_tiled = eq(prims::iota(op.graph(), x.rank()), wrap_indices(axis, x.rank()));
+  require_all(any(is_tiled),
+              [&] { return concat("the axis is out of range for rank ", x.rank()); });
+  return repeat(x, integers(where(is_tiled, count, 1), 0, "the tiles"));
 }
 ONNX_OP(Tile, lower_tile);
 
 Value lower_trilu(Operation& op) {
   const Value x = op.input(0);
   const OptionalValue k = op.optional_input(1);
-  const Expr diagonal = k ? integers(as_scalar(*k, "k"), {}, "k").front() : 0;
+  const Expr diagonal = k ? single_integer(*k, {}, "k") : 0;
   return op.flag("upper", true) ? triu(x, diagonal) : tril(x, diagonal);
 }
 ONNX_OP(Trilu, lower_trilu);

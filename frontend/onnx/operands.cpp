@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/interpreter.h"
@@ -25,7 +26,8 @@ bool is_small(const Type& type) {
 
 bool is_foldable(const Node& node) {
   if (node.prim == Prim::arguments || node.prim == Prim::parameter ||
-      node.prim == Prim::random_state || !node.regions.empty() || !is_small(node.types.front())) {
+      node.prim == Prim::random_state || has_trait(node.prim, trait::opaque) ||
+      !node.regions.empty() || !is_small(node.types.front())) {
     return false;
   }
   return std::ranges::all_of(node.attributes.entries(), [](const Attributes::Entry& entry) {
@@ -58,11 +60,16 @@ std::optional<TensorData> fold(Value value, int& budget, Composites& entered) {
   return interpret(node, operands)[value.index];
 }
 
-void require_short_list(Value value, std::string_view what) {
-  if (!is_integer(value.dtype()) || value.rank() > 1 || !is_small(value.type())) {
-    fail(what, " must be a list of up to ", kMaxSymbolicElements,
-         " integers whose length is fixed, not ", to_string(value.type()));
+void require_integer_list(Value value, std::string_view what) {
+  if (!is_integer(value.dtype()) || value.rank() > 1) {
+    fail(what, " must be a list of integers, not ", to_string(value.type()));
   }
+}
+
+template <class Number>
+Value literal_of(Graph& graph, DType dtype, const std::vector<Number>& numbers) {
+  const std::vector<Element> elements(numbers.begin(), numbers.end());
+  return prims::literal(graph, TensorData::of(dtype, {std::ssize(elements)}, elements));
 }
 
 }  // namespace
@@ -77,11 +84,12 @@ std::optional<TensorData> constant_data(Value value) {
 std::optional<Exprs> known_integers(Value value) {
   if (value.type().element_count() == 0) return Exprs{};
   if (std::optional<Exprs> values = symbolic_values(value)) return values;
-  const std::optional<TensorData> data = constant_data(value);
-  if (!data) return std::nullopt;
+  if (!is_small(value.type())) return std::nullopt;
   Exprs values;
-  for (int64_t i = 0; i < data->element_count(); ++i) {
-    values.emplace_back(std::get<int64_t>(data->at(i)));
+  for (int64_t i = 0; i < value.type().element_count().constant(); ++i) {
+    const std::optional<Expr> element = known_element(value, i);
+    if (!element) return std::nullopt;
+    values.push_back(*element);
   }
   return values;
 }
@@ -100,31 +108,59 @@ Value as_scalar(Value value, std::string_view what) {
   return prims::reshape(ops::restate(value, Shape(value.rank(), 1)), {});
 }
 
-Exprs integers(Value value, std::optional<int64_t> least, std::string_view what) {
-  require_short_list(value, what);
-  if (std::optional<Exprs> values = known_integers(value)) {
-    for (const Expr& element : *values) {
-      if (!least) break;
-      ops::require(value.graph(), ops::is_at_most(*least, element), [&] {
-        return concat(what, " holds ", to_string(element), ", which is less than ", *least);
-      });
-    }
-    return *std::move(values);
+Values elements_of(Value list, std::string_view what) {
+  require_integer_list(list, what);
+  if (!is_small(list.type())) {
+    fail(what, " must be a list of up to ", kMaxSymbolicElements,
+         " integers whose length is fixed, not ", to_string(list.type()));
   }
-  const Bounds bounds = least ? Bounds{.low = *least} : Bounds{};
-  const int64_t count = value.type().element_count().constant();
-  const Value list = prims::reshape(ops::to(value, DType::i64), {count});
-  Exprs values;
+  return elements_of(list, list.type().element_count().constant(), what);
+}
+
+Values elements_of(Value list, int64_t count, std::string_view what) {
+  require_integer_list(list, what);
+  ops::require(list.graph(), is_equal(list.type().element_count(), count), [&] {
+    return concat(what, " must be ", count, " integers, not ", to_string(list.type()));
+  });
+  const Value vector = ops::restate(ops::with_rank(list, 1), {count});
+  Values elements;
   for (int64_t i = 0; i < count; ++i) {
-    values.push_back(prims::bind(prims::reshape(prims::slice_axis(list, 0, i, 1), {}), bounds));
+    const std::optional<Expr> known =
+        list.type().is_static() ? known_element(list, i) : std::nullopt;
+    elements.push_back(
+        known ? prims::sizes(list.graph(), DType::i64, {}, {*known})
+              : ops::to(prims::reshape(prims::slice_axis(vector, 0, i, 1), {}), DType::i64));
+  }
+  return elements;
+}
+
+bool is_known(Value element) { return element.node->known.elements.has_value(); }
+
+Exprs integers(Value value, std::optional<int64_t> least, std::string_view what) {
+  return integers(elements_of(value, what), least, what);
+}
+
+Exprs integers(const Values& elements, std::optional<int64_t> least, std::string_view what) {
+  Exprs values;
+  for (const Value element : elements) {
+    const Bounds bounds = least && !is_known(element) ? Bounds{.low = *least} : Bounds{};
+    const Expr& value = values.emplace_back(prims::bind(element, bounds));
+    if (!least) continue;
+    ops::require(element.graph(), ops::is_at_most(*least, value), [&] {
+      return concat(what, " holds ", to_string(value), ", which is less than ", *least);
+    });
   }
   return values;
+}
+
+Expr single_integer(Value value, std::optional<int64_t> least, std::string_view what) {
+  return integers(as_scalar(value, what), least, what).front();
 }
 
 std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what) {
   const std::optional<Value> list = op.optional_input(position);
   if (!list) return std::nullopt;
-  require_short_list(*list, what);
+  require_integer_list(*list, what);
   return is_constant_list(*list) ? std::nullopt : list;
 }
 
@@ -151,6 +187,14 @@ std::optional<Ints> axes_of(Operation& op, int input_since) {
 int64_t checked_axis(int64_t axis, int64_t rank) {
   if (rank == 0) fail("a tensor of rank 0 has no axis ", axis);
   return ops::wrap_axis(axis, rank);
+}
+
+Value vector_literal(Graph& graph, const Ints& numbers) {
+  return literal_of(graph, DType::i64, numbers);
+}
+
+Value vector_literal(Graph& graph, const std::vector<double>& numbers) {
+  return literal_of(graph, DType::f32, numbers);
 }
 
 Value float_input(Operation& op, size_t position) {

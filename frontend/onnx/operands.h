@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "frontend/onnx/operation.h"
 #include "ops/shapes.h"
@@ -22,8 +23,14 @@ std::optional<bool> known_truth(Value value);
 
 // `what` names the operand in errors, as in "the shape".
 Value as_scalar(Value value, std::string_view what);  // of one element, and any rank
+// Those of a short list of integers, each as an i64[] that the graph knows, if sizes decide it.
+Values elements_of(Value list, std::string_view what);
+Values elements_of(Value list, int64_t count, std::string_view what);  // of any length
+bool is_known(Value element);
 // Elements that only the data decides become symbols. None may be less than `least`.
 Exprs integers(Value value, std::optional<int64_t> least, std::string_view what);
+Exprs integers(const Values& elements, std::optional<int64_t> least, std::string_view what);
+Expr single_integer(Value value, std::optional<int64_t> least, std::string_view what);
 // The optional input, if it is a list of integers that only a call gives.
 std::optional<Value> run_time_list(Operation& op, size_t position, std::string_view what);
 bool is_constant_list(Value value);
@@ -33,6 +40,9 @@ Ints constant_ints(Value value);  // of such a list
 std::optional<Ints> axes_of(Operation& op, int input_since);
 // An axis in [-rank, rank) as one in [0, rank). A tensor of rank 0 has none.
 int64_t checked_axis(int64_t axis, int64_t rank);
+
+Value vector_literal(Graph& graph, const Ints& numbers);                 // of i64
+Value vector_literal(Graph& graph, const std::vector<double>& numbers);  // of f32
 
 Value float_input(Operation& op, size_t position = 0);
 Value index_input(Operation& op, size_t position);

@@ -1,5 +1,6 @@
-// Pad. A negative amount crops.
+// Pad, in which a negative amount crops, and CenterCropPad.
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -14,23 +15,23 @@ namespace {
 
 using namespace ops;
 
-// From all the low amounts and then all the high ones, to pairs from the last axis backwards.
-Exprs pad_amounts(const Exprs& pads, const Ints& axes, int64_t rank) {
-  if (pads.size() != 2 * axes.size()) {
-    fail("cannot pad ", axes.size(), " axes by ", pads.size(), " amounts; each takes two");
+// Amounts as `ops::pad` takes them: pairs, from the last axis backwards.
+class Amounts {
+ public:
+  explicit Amounts(int64_t rank) : rank_(rank) {}
+
+  void set(int64_t axis, const Expr& low, const Expr& high) {
+    const auto pair = static_cast<size_t>(2 * (rank_ - 1 - axis));
+    pairs_.resize(std::max(pairs_.size(), pair + 2));
+    pairs_[pair] = low;
+    pairs_[pair + 1] = high;
   }
-  wrap_axes(axes, rank);
-  Exprs amounts(2 * rank);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t pair = 2 * (rank - 1 - checked_axis(axes[i], rank));
-    amounts[pair] = pads[i];
-    amounts[pair + 1] = pads[i + axes.size()];
-  }
-  while (!amounts.empty() && amounts.back() == 0 && amounts[amounts.size() - 2] == 0) {
-    amounts.resize(amounts.size() - 2);
-  }
-  return amounts;
-}
+  const Exprs& pairs() const { return pairs_; }
+
+ private:
+  int64_t rank_;
+  Exprs pairs_;
+};
 
 Value pad_by(Value x, const Exprs& amounts, const std::string& mode, Value fill) {
   if (mode == "reflect") return pad(x, amounts, "reflect");
@@ -41,6 +42,14 @@ Value pad_by(Value x, const Exprs& amounts, const std::string& mode, Value fill)
                std::visit([](auto number) { return Scalar(number); }, data->at(0)));
   }
   return where(pad(ones(x.graph(), x.shape(), DType::boolean), amounts), pad(x, amounts), fill);
+}
+
+// Whether `pad_by` serves. It reflects or wraps only once, and reflects before it crops.
+bool takes_copies(const Expr& size, const Expr& low, const Expr& high, const std::string& mode) {
+  if (mode == "constant") return true;
+  if (min(low, high).bounds().high < 0) return false;
+  if (mode == "wrap") return provably_less_equal(max(low, high), max(size, 1));
+  return mode == "edge" || !provably_less_equal(size, max(low, high));
 }
 
 // Brings positions into [0, size).
@@ -71,17 +80,27 @@ Value pad_axis_on_call(Value x, int64_t axis, Value low, Value high, const std::
   return take_axis(ending_in_fill, axis, where(is_inside, first + positions, old_size));
 }
 
-Value pad_on_call(Operation& op, const std::string& mode, Value fill) {
-  Value x = op.input(0);
-  const Value axes = op.optional_input(3).value_or(prims::iota(op.graph(), x.rank()));
-  const Value sides = reshape(clamp(to(index_input(op, 1), DType::i64), -kFar, kFar), {2, -1});
-  const Value lows = by_axis(axes, ops::select(sides, 0, 0), x.rank(), 0);
-  const Value highs = by_axis(axes, ops::select(sides, 0, 1), x.rank(), 0);
-  for (const int64_t axis : possible_axes(x, axes)) {
-    x = pad_axis_on_call(x, axis, ops::select(lows, 0, axis), ops::select(highs, 0, axis), mode,
-                         fill);
+// `pads` holds the low amount of each of the axes, and then the high ones.
+Value pad_axes(Value x, const Ints& axes, const Values& pads, const std::string& mode, Value fill) {
+  wrap_axes(axes, x.rank());
+  const auto bounded = [](Value amount) {
+    return is_known(amount) ? amount : clamp(amount, -kFar, kFar);
+  };
+  Amounts amounts(x.rank());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = checked_axis(axes[i], x.rank());
+    const Values pair = {pads[i], pads[i + axes.size()]};
+    if (std::ranges::all_of(pair, is_known)) {
+      const Exprs known = integers(pair, {}, "the pads");
+      if (known == Exprs{0, 0}) continue;
+      if (takes_copies(x.size(axis), known[0], known[1], mode)) {
+        amounts.set(axis, known[0], known[1]);
+        continue;
+      }
+    }
+    x = pad_axis_on_call(x, axis, bounded(pair[0]), bounded(pair[1]), mode, fill);
   }
-  return x;
+  return pad_by(x, amounts.pairs(), mode, fill);
 }
 
 Value lower_pad(Operation& op) {
@@ -89,17 +108,47 @@ Value lower_pad(Operation& op) {
   const std::string mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
   Ints axes = axis_range(0, x.rank());
   if (op.opset() < 11) {
-    return pad_by(x, pad_amounts(to_exprs(op.ints("pads")), axes, x.rank()), mode,
-                  prims::constant(op.graph(), x.dtype(), op.number("value", 0)));
+    const Value pads =
+        vector_literal(op.graph(), op.ints(op.has("paddings") ? "paddings" : "pads"));
+    return pad_axes(x, axes, elements_of(pads, 2 * x.rank(), "the pads"), mode,
+                    prims::constant(op.graph(), x.dtype(), op.number("value", 0)));
   }
   const Value given = op.optional_input(2).value_or(zeros(op.graph(), {}, x.dtype()));
   const Value fill = as_scalar(of_one_type({x, given})[1], "the constant value");
-  const std::optional<Exprs> pads = known_integers(index_input(op, 1));
-  if (run_time_list(op, 3, "the axes") || !pads) return pad_on_call(op, mode, fill);
-  if (const OptionalValue named = op.optional_input(3)) axes = constant_ints(*named);
-  return pad_by(x, pad_amounts(*pads, axes, x.rank()), mode, fill);
+  Value pads = index_input(op, 1);
+  if (pads.rank() == 2 && pads.size(0) == 1) pads = flatten(pads);
+  if (const OptionalValue unknown = run_time_list(op, 3, "the axes")) {
+    const Value sides = reshape(pads, {2, unknown->type().element_count()});
+    pads = cat({by_axis(*unknown, ops::select(sides, 0, 0), x.rank(), 0),
+                by_axis(*unknown, ops::select(sides, 0, 1), x.rank(), 0)},
+               0);
+  } else if (const OptionalValue named = op.optional_input(3)) {
+    axes = constant_ints(*named);
+  }
+  return pad_axes(x, axes, elements_of(pads, 2 * std::ssize(axes), "the pads"), mode, fill);
 }
 ONNX_OP(Pad, lower_pad);
+
+// The larger half of an odd difference is cropped, or added, at the end.
+Value lower_center_crop_pad(Operation& op) {
+  Value x = op.input(0);
+  const Ints axes = op.ints("axes", axis_range(0, x.rank()));
+  wrap_axes(axes, x.rank());
+  const Exprs sizes =
+      integers(elements_of(op.input(1), std::ssize(axes), "the shape"), 0, "the shape");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = checked_axis(axes[i], x.rank());
+    const Expr kept = min(x.size(axis), sizes[i]);
+    const Expr missing = sizes[i] - kept;
+    x = prims::slice_axis(x, axis, floor_div(x.size(axis) - kept, 2), kept);
+    const Exprs none(x.rank());
+    x = prims::pad(x, zeros(op.graph(), {}, x.dtype()),
+                   with_size(none, axis, floor_div(missing, 2)),
+                   with_size(none, axis, missing - floor_div(missing, 2)));
+  }
+  return x;
+}
+ONNX_OP(CenterCropPad, lower_center_crop_pad);
 
 }  // namespace
 }  // namespace tensmith::onnx

@@ -1,5 +1,7 @@
 // LSTM, GRU and RNN.
 
+#include <absl/strings/ascii.h>
+
 #include <deque>
 #include <optional>
 #include <string>
@@ -39,28 +41,29 @@ class Coefficients {
   std::deque<double> values_;
 };
 
-Activation activation_named(const std::string& name, Coefficients& alphas, Coefficients& betas) {
-  if (name == "Relu") return relu;
-  if (name == "Tanh") return ops::tanh;
-  if (name == "Sigmoid") return sigmoid;
-  if (name == "Softsign") return [](Value x) { return x / (1 + ops::abs(x)); };
-  if (name == "Softplus") return [](Value x) { return softplus(x); };
-  if (name == "LeakyRelu") return [a = alphas.take(0.01)](Value x) { return leaky_relu(x, a); };
-  if (name == "Elu") return [a = alphas.take(1)](Value x) { return elu(x, a); };
-  if (name == "ThresholdedRelu") {
+Activation activation_named(const std::string& given, Coefficients& alphas, Coefficients& betas) {
+  const std::string name = absl::AsciiStrToLower(given);
+  if (name == "relu") return relu;
+  if (name == "tanh") return ops::tanh;
+  if (name == "sigmoid") return sigmoid;
+  if (name == "softsign") return [](Value x) { return x / (1 + ops::abs(x)); };
+  if (name == "softplus") return [](Value x) { return softplus(x); };
+  if (name == "leakyrelu") return [a = alphas.take(0.01)](Value x) { return leaky_relu(x, a); };
+  if (name == "elu") return [a = alphas.take(1)](Value x) { return elu(x, a); };
+  if (name == "thresholdedrelu") {
     return [a = alphas.take(1)](Value x) { return where(x > a, x, 0); };
   }
-  if (name == "Affine") {
+  if (name == "affine") {
     return [a = alphas.take(1), b = betas.take(0)](Value x) { return x * a + b; };
   }
-  if (name == "ScaledTanh") {
+  if (name == "scaledtanh") {
     return [a = alphas.take(), b = betas.take()](Value x) { return ops::tanh(x * b) * a; };
   }
-  if (name == "HardSigmoid") {
+  if (name == "hardsigmoid") {
     return
         [a = alphas.take(0.2), b = betas.take(0.5)](Value x) { return hardtanh(x * a + b, 0, 1); };
   }
-  fail("the activation '", name, "' is not supported");
+  fail("the activation '", given, "' is not supported");
 }
 
 // Those of the first direction, then those of the second.

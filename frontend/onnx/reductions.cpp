@@ -1,10 +1,13 @@
-// Reductions, the positions of extremes, and running sums.
+// Reductions, the positions of extremes, running folds, determinants and losses.
+
+#include <algorithm>
 
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
+#include "ops/registry.h"
 
 namespace tensmith::onnx {
 namespace {
@@ -14,8 +17,8 @@ using namespace ops;
 // Each takes one axis or more, and keeps them.
 using Reducer = Value (*)(Value x, const Ints& axes);
 
-Value reduce_on_call(Reducer reducer, Value x, Value axes, bool keep) {
-  const Value separated = separate_axes(x, axes);
+Value reduce_on_call(Reducer reducer, Value x, Value axes, bool keep, bool none_means_all) {
+  const Value separated = separate_axes(x, axes, none_means_all && !axes.type().is_static());
   Ints odd_axes;
   for (int64_t axis = 1; axis < separated.rank(); axis += 2) odd_axes.push_back(axis);
   const Value result = squeeze(to(reducer(separated, odd_axes), x.dtype()), odd_axes);
@@ -28,14 +31,15 @@ Value reduction(Operation& op) {
   const bool keep = op.flag("keepdims", true);
   const bool none_means_all = !op.flag("noop_with_empty_axes");
   if (const OptionalValue axes = run_time_list(op, 1, "the axes")) {
-    return reduce_on_call(reducer, x, *axes, keep);
+    return reduce_on_call(reducer, x, *axes, keep, none_means_all);
   }
   Ints axes = axes_of(op, axes_input_since).value_or(Ints{});
   if (none_means_all && axes.empty()) axes = axis_range(0, x.rank());
   // With no axis to reduce, the elementwise parts of the formula still apply.
   if (axes.empty()) return to(squeeze(reducer(unsqueeze(x, 0), {0}), {0}), x.dtype());
   for (int64_t& axis : axes) axis = checked_axis(axis, x.rank());
-  axes = wrap_axes(axes, x.rank());
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
   const Value result = to(reducer(x, axes), x.dtype());
   return keep ? result : squeeze(result, axes);
 }
@@ -84,27 +88,37 @@ Value position_of_extreme(Operation& op) {
 ONNX_OP(ArgMax, position_of_extreme<argmax>);
 ONNX_OP(ArgMin, position_of_extreme<argmin>);
 
-Value running_sum(Operation& op, Value x, int64_t axis) {
+using RunningFold = Value (*)(Value x, int64_t axis, OptionalDType dtype);
+
+Value run_along(Operation& op, RunningFold fold, int identity, Value x, int64_t axis) {
   const bool reverse = op.flag("reverse");
   if (reverse) x = flip(x, {axis});
   if (op.flag("exclusive")) {
     Exprs amounts(2 * (x.rank() - axis));
     amounts[amounts.size() - 2] = 1;
-    x = prims::slice_axis(pad(x, amounts), axis, 0, x.size(axis));
+    x = prims::slice_axis(pad(x, amounts, "constant", identity), axis, 0, x.size(axis));
   }
-  x = cumsum(x, axis, x.dtype());
+  x = fold(x, axis, x.dtype());
   return reverse ? flip(x, {axis}) : x;
 }
 
-Value lower_cumsum(Operation& op) {
+template <RunningFold fold, int identity>
+Value running_fold(Operation& op) {
   const Value x = op.input(0);
   const Value axis = as_scalar(op.input(1), "the axis");
   if (run_time_list(op, 1, "the axis")) {
-    return reshape(running_sum(op, isolate_axis(x, axis), 1), x.shape());
+    return reshape(run_along(op, fold, identity, isolate_axis(x, axis), 1), x.shape());
   }
-  return running_sum(op, x, checked_axis(constant_ints(axis).front(), x.rank()));
+  return run_along(op, fold, identity, x, checked_axis(constant_ints(axis).front(), x.rank()));
 }
-ONNX_OP(CumSum, lower_cumsum);
+ONNX_OP(CumSum, running_fold<cumsum, 0>);
+ONNX_OP(CumProd, running_fold<cumprod, 1>);
+
+Value lower_det(Operation& op) {
+  const Value x = float_input(op);
+  return to(find_operator("aten.det.default")->call(op.graph(), {{widen(x)}})[0], x.dtype());
+}
+ONNX_OP(Det, lower_det);
 
 template <auto loss>
 Value class_loss(Operation& op) {

@@ -1,5 +1,6 @@
 #include "frontend/onnx/run_time_axes.h"
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operands.h"
 #include "ir/builder.h"
 #include "ir/error.h"
@@ -10,12 +11,19 @@ namespace {
 
 using namespace ops;
 
-int64_t count_of(Value axes) { return axes.type().element_count().constant(); }
+int64_t count_of(Value axes) {
+  if (!axes.type().is_static()) {
+    fail("the result's rank would depend on the length of the axes ", to_string(axes.type()));
+  }
+  return axes.type().element_count().constant();
+}
 
 // As an i64 vector, counted from the first axis.
 Value checked_axes(Value axes, int64_t rank) {
-  if (count_of(axes) > rank) fail("a tensor of rank ", rank, " has no ", count_of(axes), " axes");
   axes = flatten(to(axes, DType::i64));
+  require(axes.graph(), is_at_most(axes.size(0), rank), [&] {
+    return concat("a tensor of rank ", rank, " has no ", to_string(axes.size(0)), " axes");
+  });
   require_all((axes >= -rank) & (axes < rank),
               [&] { return concat("an axis is out of range for rank ", rank); });
   axes = wrap_indices(axes, rank);
@@ -27,7 +35,11 @@ Value is_among(Value axes, int64_t rank) {
   return ne(by_axis(axes, full_like(axes, 1), rank, 0), 0);
 }
 
-Value with_sizes_from(Value x, Value sizes) { return reshape(x, integers(sizes, 0, "the shape")); }
+Value with_sizes_from(Value x, Value sizes) {
+  Shape shape;
+  for (const Value size : elements_of(sizes, "the shape")) shape.push_back(chosen_size(size));
+  return reshape(x, shape);
+}
 
 }  // namespace
 
@@ -44,8 +56,9 @@ Ints possible_axes(Value x, Value axes) {
   return wrap_axes(constant_ints(axes), x.rank());
 }
 
-Value separate_axes(Value x, Value axes) {
-  const Value named = is_among(axes, x.rank());
+Value separate_axes(Value x, Value axes, bool none_means_all) {
+  Value named = is_among(axes, x.rank());
+  if (none_means_all) named = named | ~any(named);
   const Value sizes = sizes_of(x);
   return with_sizes_from(x, flatten(stack({where(named, 1, sizes), where(named, sizes, 1)}, 1)));
 }
@@ -53,8 +66,12 @@ Value separate_axes(Value x, Value axes) {
 Value isolate_axis(Value x, Value axis) {
   axis = checked_axes(axis, x.rank());
   const Value all_axes = prims::iota(x.graph(), x.rank());
-  const Value parts = stack({all_axes<axis, eq(all_axes, axis), all_axes> axis}, 0);
+  const Value parts = stack({lt(all_axes, axis), eq(all_axes, axis), gt(all_axes, axis)}, 0);
   return with_sizes_from(x, prod(where(parts, sizes_of(x), 1), {1}));
+}
+
+Value rejoin_axis(Value isolated, Value x, Value axis) {
+  return with_sizes_from(isolated, where(is_among(axis, x.rank()), isolated.size(1), sizes_of(x)));
 }
 
 Value squeeze_on_call(Value x, Value axes) {

@@ -16,11 +16,13 @@ Value by_axis(Value axes, Value values, int64_t rank, int64_t otherwise);
 Ints possible_axes(Value x, Value axes);
 
 // Each axis becomes two, of which one has size 1: the second holds it if it is among `axes`, else
-// the first. So the odd axes of the result stand for `axes`.
-Value separate_axes(Value x, Value axes);
+// the first. So the odd axes of the result stand for `axes`. An empty list may mean all axes.
+Value separate_axes(Value x, Value axes, bool none_means_all);
 
 // As [all axes before it, the axis, all axes after it].
 Value isolate_axis(Value x, Value axis);
+// Undoes that for `x`, after the middle axis has changed its size.
+Value rejoin_axis(Value isolated, Value x, Value axis);
 
 Value squeeze_on_call(Value x, Value axes);
 Value unsqueeze_on_call(Value x, Value axes);

@@ -14,11 +14,14 @@ namespace {
 
 using namespace ops;
 
-Exprs slice_bounds(Operation& op, const std::string& name, size_t position) {
-  if (op.opset() < 10) return to_exprs(op.ints(name));
-  Value bounds = to(index_input(op, position), DType::i64);
-  if (!known_integers(bounds)) bounds = clamp(bounds, -kFar, kFar);
-  return integers(bounds, {}, concat("the ", name));
+// Only a bound that the data decides becomes a symbol.
+Exprs slice_bounds(Value list, int64_t count, std::string_view what) {
+  Exprs bounds;
+  for (const Value bound : elements_of(list, count, what)) {
+    bounds.push_back(is_known(bound) ? prims::bind(bound, {})
+                                     : prims::bind(clamp(bound, -kFar, kFar), {-kFar, kFar}));
+  }
+  return bounds;
 }
 
 // A bound as a position in [low, high].
@@ -43,7 +46,6 @@ Value slice_on_call(Operation& op) {
   Value x = op.input(0);
   const Value given_starts = index_input(op, 1);
   require_rank_from(given_starts, 1);
-  if (!given_starts.type().is_static()) fail("the number of a slice's starts must be fixed");
   const Value axes = op.optional_input(3).value_or(prims::iota(op.graph(), given_starts.size(0)));
   const auto spread_over_axes = [&](Value values, int64_t otherwise) {
     return clamp(by_axis(axes, values, x.rank(), otherwise), -kFar, kFar);
@@ -67,22 +69,9 @@ Value slice_on_call(Operation& op) {
   return x;
 }
 
-Value lower_slice(Operation& op) {
-  const bool has_unknown_axes = run_time_list(op, 3, "the axes").has_value();
-  if (run_time_list(op, 4, "the steps") || has_unknown_axes) return slice_on_call(op);
-  Value x = op.input(0);
-  const Exprs starts = slice_bounds(op, "starts", 1);
-  const Exprs ends = slice_bounds(op, "ends", 2);
-  Ints axes = axis_range(0, std::ssize(starts));
-  Ints steps(starts.size(), 1);
-  if (op.opset() < 10) {
-    axes = op.ints("axes", axes);
-  } else {
-    if (const OptionalValue given = op.optional_input(3)) axes = constant_ints(*given);
-    if (const OptionalValue given = op.optional_input(4)) steps = constant_ints(*given);
-  }
-  if (ends.size() != starts.size() || axes.size() != starts.size() ||
-      steps.size() != starts.size()) {
+Value slice_axes(Value x, const Ints& axes, const Exprs& starts, const Exprs& ends,
+                 const Ints& steps) {
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
     fail("the starts, ends, axes and steps of a slice must be equally many");
   }
   wrap_axes(axes, x.rank());
@@ -92,13 +81,39 @@ Value lower_slice(Operation& op) {
   }
   return x;
 }
+
+Value slice_by_inputs(Operation& op) {
+  const Value starts = index_input(op, 1);
+  const OptionalValue given_axes = op.optional_input(3);
+  const OptionalValue given_steps = op.optional_input(4);
+  const bool knows_axes =
+      given_axes ? !run_time_list(op, 3, "the axes") : starts.type().is_static();
+  if (run_time_list(op, 4, "the steps") || !knows_axes) return slice_on_call(op);
+  const Ints axes = given_axes ? constant_ints(*given_axes)
+                               : axis_range(0, std::ssize(elements_of(starts, "the starts")));
+  const Exprs firsts = slice_bounds(starts, std::ssize(axes), "the starts");
+  const Exprs ends = slice_bounds(index_input(op, 2), std::ssize(axes), "the ends");
+  return slice_axes(op.input(0), axes, firsts, ends,
+                    given_steps ? constant_ints(*given_steps) : Ints(axes.size(), 1));
+}
+ONNX_OP(DynamicSlice, slice_by_inputs);
+
+Value lower_slice(Operation& op) {
+  if (op.opset() >= 10) return slice_by_inputs(op);
+  const Ints starts = op.ints("starts");
+  return slice_axes(op.input(0), op.ints("axes", axis_range(0, std::ssize(starts))),
+                    to_exprs(starts), to_exprs(op.ints("ends")), Ints(starts.size(), 1));
+}
 ONNX_OP(Slice, lower_slice);
 
 Exprs split_sizes(Operation& op, const Expr& size) {
-  if (op.opset() < 13 && op.has("split")) return to_exprs(op.ints("split"));
-  if (const OptionalValue sizes = op.optional_input(1)) return integers(*sizes, 0, "the split");
   const auto count = static_cast<int64_t>(op.output_count());
   if (count == 0) fail("the node has no outputs");
+  if (op.opset() < 13 && !op.ints("split", Ints{}).empty()) return to_exprs(op.ints("split"));
+  if (const OptionalValue sizes = op.optional_input(1); sizes && sizes->shape() != Shape{0}) {
+    const Value whole = op.opset() < 2 ? to(*sizes, DType::i64) : *sizes;
+    return integers(elements_of(whole, count, "the split"), 0, "the split");
+  }
   op.require_default("num_outputs", count);
   // Only since opset 18 may the last part be smaller.
   if (op.opset() < 18) return Exprs(count, floor_div(size, count));

@@ -1,8 +1,10 @@
 // Operators that give the same elements under another shape.
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
 #include "ir/builder.h"
@@ -14,51 +16,109 @@ namespace {
 
 using namespace ops;
 
-// Any entry may be 0 or -1 on a call, so each size selects among its meanings.
-Shape resolve_shape_from_data(Value x, Shape shape, bool zero_copies) {
-  Expr others = 1;
-  Expr inferred = 0;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    Expr& size = shape[axis];
-    if (zero_copies && axis < x.rank()) size = size + is_equal(size, 0) * x.size(axis);
-    others = others * max(size, -size);
-    inferred = inferred + is_less(size, 0);
-  }
-  const Expr count = x.type().element_count();
-  for (Expr& size : shape) {
-    size = max(size, 0) + is_less(size, 0) * max(floor_div(count, others), 0);
-  }
-  require(x.graph(), min(is_at_most(inferred, 1), is_equal(product(shape), count)), [&] {
-    return concat("the shape that the data gives does not fit ", to_string(x.type()));
-  });
-  return shape;
-}
-
 // A computed size is taken at face value, which keeps shapes simple. A call checks that it is not a
 // 0 that stands for something else.
-Shape resolve_known_shape(Value x, Shape shape, bool zero_copies) {
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    Expr& size = shape[axis];
-    if (size == 0 && zero_copies) {
-      if (axis >= x.rank()) fail("cannot copy size ", axis, " of ", to_string(x.type()));
-      size = x.size(axis);
-    }
-    if (size.is_constant() || (axis < x.rank() && size == x.size(axis))) continue;
-    const Expr least = zero_copies && axis < x.rank() ? min(x.size(axis), 1) : 0;
-    require(x.graph(), is_at_most(least, size), [&] {
-      return concat("cannot reshape ", to_string(x.type()), " when the size ", to_string(size),
-                    " is not positive");
-    });
+Expr resolve_known_size(Value x, int64_t axis, const Expr& size, bool zero_copies) {
+  if (size == 0 && zero_copies) {
+    if (axis >= x.rank()) fail("cannot copy size ", axis, " of ", to_string(x.type()));
+    return x.size(axis);
   }
-  return shape;
+  if (size.is_constant() || (axis < x.rank() && size == x.size(axis))) return size;
+  const Expr least = zero_copies && axis < x.rank() ? min(x.size(axis), 1) : 0;
+  require(x.graph(), is_at_most(least, size), [&] {
+    return concat("cannot reshape ", to_string(x.type()), " when the size ", to_string(size),
+                  " is not positive");
+  });
+  return size;
+}
+
+// As in ONNX Runtime, a -1 beside a 0 is inferred from the sizes that are not 0.
+Value reshape_even_if_empty(Value x, Shape shape) {
+  if (x.type().element_count() != 0 || product(shape) != 0) return reshape(x, shape);
+  Shape from = x.shape();
+  Shape others = shape;
+  std::erase(from, Expr(0));
+  std::erase_if(others, [](const Expr& size) { return size == 0 || size == -1; });
+  std::ranges::replace(shape, Expr(-1), quotient(product(from), product(others)));
+  return reshape(x, shape);
+}
+
+// The entries that are not known may be 0 or -1 on a call. Each gives one new symbol, since
+// products of sums would grow exponentially.
+Value reshape_on_call(Value x, Values entries, bool zero_copies) {
+  Graph& graph = x.graph();
+  const auto is_inferred = [](Value entry) { return known_truth(entry < 0) == true; };
+  const bool is_all_data = entries.size() > 1 && std::ranges::none_of(entries, is_known);
+  const Value count = full(graph, {}, x.type().element_count(), DType::f64);
+  Value others = ones(graph, {}, DType::f64);
+  Value inferred = zeros(graph, {}, DType::i64);
+  for (int64_t axis = 0; axis < std::ssize(entries); ++axis) {
+    Value& entry = entries[axis];
+    if (is_known(entry)) {
+      entry = full(graph, {}, resolve_known_size(x, axis, prims::bind(entry, {}), zero_copies));
+    } else if (zero_copies && axis < x.rank()) {
+      entry = where(eq(entry, 0), x.size(axis), entry);
+    }
+    others = others * to(ops::abs(entry), DType::f64);
+    inferred = inferred + where(entry < -1, 2, to(entry < 0, DType::i64));
+  }
+  const Value rest = where(others > 0, ops::floor(count / others), 0);
+  require_all((inferred <= 1) & eq(where(inferred > 0, others * rest, others), count), [&] {
+    return concat("the shape that the data gives does not fit ", to_string(x.type()));
+  });
+  const bool has_inferred = std::ranges::any_of(entries, is_inferred);
+  Shape shape;
+  for (const Value entry : entries) {
+    if (is_known(entry)) {
+      shape.push_back(prims::bind(entry, {}));
+      continue;
+    }
+    const Value size = has_inferred ? entry : where(entry < 0, to(rest, DType::i64), entry);
+    shape.push_back(is_all_data ? chosen_size(size) : prims::bind(size, {.low = 0}));
+  }
+  return reshape_even_if_empty(x, shape);
+}
+
+// Whether a computed size is, for some sizes of the inputs, a 0 or a -1 that makes the shape fit.
+// Models seldom mean that, so a few sizes are tried; at any other, the call fails.
+bool may_stand_for_another(Value x, const Shape& shape, int64_t axis, bool zero_copies) {
+  if (shape[axis].is_constant() || shape[axis].bounds().low > 0) return false;
+  if (std::ranges::count(shape, Expr(-1)) > 0) return false;
+  return std::ranges::any_of(Ints{1, 2, 3, 4, 5, 6, 7, 8, 64}, [&](int64_t sample) {
+    const auto value_of = [&](const Expr& size) {
+      return static_cast<double>(evaluate(size, [&](const Expr& symbol) {
+        return std::clamp(sample, symbol.bounds().low, symbol.bounds().high);
+      }));
+    };
+    double filled = 1;
+    for (int64_t i = 0; i < std::ssize(shape); ++i) {
+      const bool copies = zero_copies && i < x.rank() && value_of(shape[i]) == 0;
+      filled *= value_of(copies ? x.size(i) : shape[i]);
+    }
+    double count = 1;
+    for (const Expr& size : x.shape()) count *= value_of(size);
+    const double entry = value_of(shape[axis]);
+    if (count <= 0 || entry < -1 || entry > 0) return false;
+    return filled < 0 ? std::fmod(count, filled) == 0 : filled == count;
+  });
 }
 
 Value lower_reshape(Operation& op) {
   const Value x = op.input(0);
-  const Shape shape = integers(op.input(1), -1, "the shape");
+  const Value list = op.opset() < 5 ? vector_literal(op.graph(), op.ints("shape")) : op.input(1);
+  Values entries = elements_of(list, "the shape");
   const bool zero_copies = !op.flag("allowzero");
-  return reshape(x, known_integers(op.input(1)) ? resolve_known_shape(x, shape, zero_copies)
-                                                : resolve_shape_from_data(x, shape, zero_copies));
+  if (!std::ranges::all_of(entries, is_known)) return reshape_on_call(x, entries, zero_copies);
+  Shape shape = integers(entries, -1, "the shape");
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (!may_stand_for_another(x, shape, axis, zero_copies)) continue;
+    entries[axis] = prims::clone(entries[axis]);  // which the graph does not know
+  }
+  if (!std::ranges::all_of(entries, is_known)) return reshape_on_call(x, entries, zero_copies);
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    shape[axis] = resolve_known_size(x, axis, shape[axis], zero_copies);
+  }
+  return reshape_even_if_empty(x, shape);
 }
 ONNX_OP(Reshape, lower_reshape);
 
@@ -81,7 +141,7 @@ Value lower_squeeze(Operation& op) {
   Shape kept;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const Expr size = x.size(axis);
-    if (axes.empty() ? size == 1 : std::ranges::count(axes, axis) > 0) {
+    if (axes.empty() ? size != 0 && size.bounds().high <= 1 : std::ranges::count(axes, axis) > 0) {
       require(op.graph(), is_equal(size, 1), [&] {
         return concat("cannot squeeze axis ", axis, " of ", to_string(x.type()), " unless it is 1");
       });
@@ -121,22 +181,7 @@ Value lower_transpose(Operation& op) {
 }
 ONNX_OP(Transpose, lower_transpose);
 
-// Both sides broadcast: a 1 in the shape keeps the tensor's size.
-Value lower_expand(Operation& op) {
-  const Value x = op.input(0);
-  Shape shape = integers(op.input(1), 0, "the shape");
-  for (int64_t back = 1; back <= std::min(x.rank(), std::ssize(shape)); ++back) {
-    Expr& wanted = shape[shape.size() - back];
-    const Expr size = x.size(-back);
-    if (size == 1 || wanted.is_constant()) continue;
-    require(op.graph(), max(is_equal(wanted, size), is_equal(wanted, 1)), [&] {
-      return concat("cannot expand the size ", to_string(size), " of ", to_string(x.type()), " to ",
-                    to_string(wanted));
-    });
-    wanted = size;
-  }
-  return broadcast_to(x, broadcast_shapes(op.graph(), x.shape(), shape));
-}
+Value lower_expand(Operation& op) { return expand_mutually(op.input(0), shape_in(op.input(1))); }
 ONNX_OP(Expand, lower_expand);
 
 }  // namespace
