@@ -1,5 +1,5 @@
-// torchvision's operators for object detection. A box is (x1, y1, x2, y2), and a region has the
-// number of its image in front of that.
+#include "ops/detection.h"
+
 #include <cmath>
 #include <limits>
 
@@ -36,12 +36,10 @@ Value nms(Value boxes, Value scores, double threshold) {
   if (const auto rounded = static_cast<float>(threshold); !is_double && rounded > threshold) {
     threshold = std::nextafter(rounded, -std::numeric_limits<float>::infinity());
   }
-  const RoutineCall call = {.name = "nms",
-                            .integers = {count, is_double ? 1 : 0},
-                            .scratch = 5 * count * (is_double ? 8 : 4),
-                            .cycles = count * count};
-  const Values operands = {ranked, full(boxes.graph(), {1}, threshold, ranked.dtype())};
-  return masked_select(order, prims::routine(call, operands, {{DType::boolean, {count}}})[0]);
+  Graph& graph = boxes.graph();
+  const Value every_box = full(graph, {}, count, DType::i64);
+  return masked_select(order, keep_best_boxes(ranked, full(graph, {}, threshold, ranked.dtype()),
+                                              every_box, every_box));
 }
 ATEN_OP(nms, "torchvision::nms(Tensor dets, Tensor scores, float iou_threshold)");
 
@@ -104,13 +102,58 @@ Expr largest_count(Value counts) {
   return prims::bind(maximum(reduce(Prim::amax, to(counts, DType::i64), {}, false), 1), {.low = 1});
 }
 
-// The mean of linearly interpolated samples in each bin. Without a `ratio`, a bin has a sample for
-// each pixel, and all regions take the time of the largest.
-Value roi_align(Value images, Value boxes, double scale, const Expr& height, const Expr& width,
-                int64_t ratio, bool aligned) {
-  const Regions regions(images, boxes, scale, {height, width});
+#define REGIONS \
+  "(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width"
+ATEN_OP(
+    [](Value images, Value boxes, double scale, const Expr& height, const Expr& width,
+       int64_t ratio,
+       bool aligned) { return roi_align(images, boxes, scale, {height, width}, {ratio, aligned}); },
+    "torchvision::roi_align" REGIONS ", int sampling_ratio, bool aligned)");
+ATEN_OP(roi_pool, "torchvision::roi_pool" REGIONS ") -> (Tensor, Tensor)");
+
+Value deform_conv2d(Value x, Value weight, Value offsets, Value mask, Value bias,
+                    int64_t row_stride, int64_t column_stride, int64_t row_padding,
+                    int64_t column_padding, int64_t row_dilation, int64_t column_dilation,
+                    int64_t groups, int64_t offset_groups, bool uses_mask) {
+  if (x.rank() != 4 || weight.rank() != 4) {
+    fail("cannot convolve ", to_string(x.type()), " with ", to_string(weight.type()),
+         ": each needs four axes");
+  }
+  const Exprs padding = {row_padding, column_padding};
+  return convolve_deformed(
+      x, weight, offsets, uses_mask ? OptionalValue(mask) : std::nullopt, bias,
+      {{row_stride, column_stride}, {row_dilation, column_dilation}, padding, padding}, groups,
+      offset_groups);
+}
+ATEN_OP(
+    deform_conv2d,
+    "torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, "
+    "Tensor bias, SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, "
+    "SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask)");
+
+}  // namespace
+
+Value keep_best_boxes(Value ranked, Value threshold, Value candidates, Value limit) {
+  const Expr count = ranked.size(-2);
+  const Expr rows = candidates.type().element_count();
+  const int64_t bytes = bit_width(ranked.dtype()) / 8;
+  const RoutineCall call = {.name = "nms",
+                            .integers = {count, bytes},
+                            .tasks = rows,
+                            .scratch = 5 * count * bytes,
+                            .cycles = rows * count * count};
+  const Values operands = {ranked, flatten(threshold), flatten(candidates), flatten(limit)};
+  return prims::routine(call, operands, {{DType::boolean, join(candidates.shape(), {count})}})[0];
+}
+
+// Without a ratio, all regions take the time of the largest.
+Value roi_align(Value images, Value boxes, double scale, const Shape& bins,
+                const RegionSampling& sampling) {
+  const auto [ratio, aligned, takes_maximum] = sampling;
+  const Regions regions(images, boxes, scale, bins);
   Values pixels;
   Values weights;
+  Value is_sample = full(images.graph(), {}, true);
   for (const int64_t axis : {0, 1}) {
     const double offset = aligned ? 0.5 : 0;
     const Expr size = regions.size(axis);
@@ -126,18 +169,19 @@ Value roi_align(Value images, Value boxes, double scale, const Expr& height, con
     const Value inside = where(counts, clamp(at, 0, size - 1), 0);
     const Value part = inside - floor(inside);
     pixels.push_back(minimum(to(inside, DType::i64) + (tap & 1), size - 1));
+    const Value share = where(eq(tap & 1, 0), 1 - part, part);
     weights.push_back(
-        Regions::placed(where(counts, where(eq(tap & 1, 0), 1 - part, part) / samples, 0), axis));
+        Regions::placed(where(counts, takes_maximum ? share : share / samples, 0), axis));
+    is_sample = is_sample & Regions::placed(sample < samples, axis);
   }
   const Value shares = weights[0] * weights[1];
   const Value terms = where(eq(shares, 0), 0, regions.read(pixels[0], pixels[1]) * shares);
-  return to(movedim(sum(terms, {3, 4}), {3}, {1}), images.dtype());
+  const Value pooled = takes_maximum ? where(any(is_sample, Ints{3, 4}),
+                                             amax(where(is_sample, terms, -infinity), {3, 4}), 0)
+                                     : sum(terms, {3, 4});
+  return to(movedim(pooled, {3}, {1}), images.dtype());
 }
-#define REGIONS \
-  "(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width"
-ATEN_OP(roi_align, "torchvision::roi_align" REGIONS ", int sampling_ratio, bool aligned)");
 
-// The first maximum of each bin, and its position in the image. An empty bin has 0 and -1.
 Values roi_pool(Value images, Value boxes, double scale, const Expr& height, const Expr& width) {
   const Regions regions(images, boxes, scale, {height, width});
   const auto nearest_pixel = [](Value at) { return trunc(at) + trunc((at - trunc(at)) * 2); };
@@ -174,67 +218,57 @@ Values roi_pool(Value images, Value boxes, double scale, const Expr& height, con
   return {to(movedim(result, {3}, {1}), images.dtype()),
           to(movedim(where(is_found, winners, -1), {3}, {1}), DType::i32)};
 }
-ATEN_OP(roi_pool, "torchvision::roi_pool" REGIONS ") -> (Tensor, Tensor)");
 
-// A convolution whose taps are moved by `offsets`, [N, offset groups * taps * 2, rows, columns],
-// and scaled by a mask.
-Value deform_conv2d(Value x, Value weight, Value offsets, Value mask, Value bias,
-                    int64_t row_stride, int64_t column_stride, int64_t row_padding,
-                    int64_t column_padding, int64_t row_dilation, int64_t column_dilation,
-                    int64_t groups, int64_t offset_groups, bool uses_mask) {
+Value convolve_deformed(Value x, Value weight, Value offsets, OptionalValue mask,
+                        OptionalValue bias, const prims::ConvolutionGeometry& geometry,
+                        int64_t groups, int64_t offset_groups) {
   require_float(x, "convolve");
   for (const Value other : {weight, offsets}) require_same_dtype(x, other, "convolve");
-  if (x.rank() != 4 || weight.rank() != 4) {
-    fail("cannot convolve ", to_string(x.type()), " with ", to_string(weight.type()),
-         ": each needs four axes");
-  }
-  const Ints strides = {row_stride, column_stride};
-  const Ints padding = {row_padding, column_padding};
-  const Ints dilations = {row_dilation, column_dilation};
+  const auto& [strides, dilations, low, high] = geometry;
   require_positive(strides, "stride");
   require_positive(dilations, "dilation");
   require_positive({groups, offset_groups}, "number of groups");
   Graph& graph = x.graph();
+  const int64_t rank = x.rank() - 2;
   const Expr batch = x.size(0);
   const Expr channels = weight.size(1) * groups;
-  const Shape kernel = sizes_between(weight, 2, 4);
+  const Shape kernel = sizes_between(weight, 2, weight.rank());
   const Expr taps = product(kernel);
   Shape sizes;
-  for (const int64_t i : {0, 1}) {
-    const Expr room = x.size(2 + i) + 2 * padding[i] - (kernel[i] - 1) * dilations[i] - 1;
+  for (int64_t i = 0; i < rank; ++i) {
+    const Expr room = low[i] + x.size(2 + i) + high[i] - (kernel[i] - 1) * dilations[i] - 1;
     require(graph, is_at_most(0, room),
             [] { return "the kernel is larger than the padded input"; });
     sizes.push_back(floor_div(room, strides[i]) + 1);
   }
 
   const Expr planes = batch * offset_groups;
-  offsets = conform(widen(offsets), join({batch, offset_groups * taps * 2}, sizes), "offsets");
-  offsets = prims::reshape(offsets, join({planes, kernel[0], kernel[1], 2}, sizes));
+  offsets = conform(widen(offsets), join({batch, offset_groups * taps * rank}, sizes), "offsets");
+  offsets = prims::reshape(offsets, join(join({planes}, kernel), join({rank}, sizes)));
   Values coordinates;
-  for (const int64_t i : {0, 1}) {
-    const Value regular = along_axis(prims::iota(graph, kernel[i]), i, 4) * dilations[i] +
-                          along_axis(prims::iota(graph, sizes[i]), 2 + i, 4) * strides[i];
-    coordinates.push_back(flatten(select(offsets, 3, i) + (regular - padding[i]), 1, 3));
+  for (int64_t i = 0; i < rank; ++i) {
+    const Value regular = along_axis(prims::iota(graph, kernel[i]), i, 2 * rank) * dilations[i] +
+                          along_axis(prims::iota(graph, sizes[i]), rank + i, 2 * rank) * strides[i];
+    coordinates.push_back(
+        flatten(select(offsets, 1 + rank, i) + (regular - low[i]), 1, 2 * rank - 1));
   }
   const Value images = conform(widen(x), with_size(x.shape(), 1, channels), "an input");
   Value columns = sample_linearly(
       flatten(unflatten(images, 1, {offset_groups, floor_div(channels, offset_groups)}), 0, 1),
       coordinates);
-  if (uses_mask) {
-    mask = conform(widen(mask), join({batch, offset_groups * taps}, sizes), "a mask");
-    columns = columns * prims::reshape(mask, with_size(columns.shape(), 1, 1));
+  if (mask) {
+    const Value factors =
+        conform(widen(*mask), join({batch, offset_groups * taps}, sizes), "a mask");
+    columns = columns * prims::reshape(factors, with_size(columns.shape(), 1, 1));
   }
   columns = prims::reshape(columns, {batch, groups, weight.size(1) * taps, product(sizes)});
   const Value rows =
       flatten(unflatten(widen(weight), 0, {groups, floor_div(weight.size(0), groups)}), 2);
-  const Value sums = prims::reshape(matmul(rows, columns), join({batch, weight.size(0)}, sizes));
-  return to(sums + along_axis(conform(widen(bias), {weight.size(0)}, "a bias"), 1, 4), x.dtype());
+  Value sums = prims::reshape(matmul(rows, columns), join({batch, weight.size(0)}, sizes));
+  if (bias) {
+    sums = sums + along_axis(conform(widen(*bias), {weight.size(0)}, "a bias"), 1, x.rank());
+  }
+  return to(sums, x.dtype());
 }
-ATEN_OP(
-    deform_conv2d,
-    "torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, "
-    "Tensor bias, SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, "
-    "SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask)");
 
-}  // namespace
 }  // namespace tensmith::ops

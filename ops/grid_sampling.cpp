@@ -18,10 +18,6 @@
 namespace tensmith::ops {
 namespace {
 
-// Both are numbered as in ATen's schemas.
-enum class GridFilter : uint8_t { linear, nearest, cubic };
-enum class GridPadding : uint8_t { zeros, border, reflection };
-
 struct GridOptions {
   GridFilter filter = GridFilter::linear;
   GridPadding padding = GridPadding::zeros;
@@ -134,20 +130,40 @@ Value sample_points(Value x, const Values& coordinates, const GridOptions& optio
   return transpose(sum(terms, axis_range(3, 3 + rank)), 1, 2);
 }
 
-// The grid is [N, points..., axes], with the last axis first, and spans the image from -1 to 1.
 Value grid_sample(Value x, Value grid, int64_t filter, int64_t padding, bool align_corners) {
-  require_float(x, "sample");
-  require_same_dtype(x, grid, "sample");
   if (filter < 0 || filter > 2) fail("unknown interpolation mode ", filter);
   if (padding < 0 || padding > 2) fail("unknown padding mode ", padding);
-  const int64_t rank = x.rank() - 2;
-  if ((rank != 2 && rank != 3) || grid.rank() != x.rank()) {
+  if ((x.rank() != 4 && x.rank() != 5) || grid.rank() != x.rank()) {
     fail("cannot sample ", to_string(x.type()), " with the grid ", to_string(grid.type()),
          ": both need four axes, or both five");
   }
+  return sample_grid(x, grid, static_cast<GridFilter>(filter), static_cast<GridPadding>(padding),
+                     align_corners);
+}
+#define GRID_SAMPLER \
+  "(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)"
+ATEN_OP(grid_sample, "grid_sampler" GRID_SAMPLER, "grid_sampler_2d" GRID_SAMPLER,
+        "grid_sampler_3d" GRID_SAMPLER, "_grid_sampler_2d_cpu_fallback" GRID_SAMPLER);
+
+ATEN_OP(affine_grid, "affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners)");
+
+}  // namespace
+
+Value sample_linearly(Value x, const Values& coordinates) {
+  return sample_points(x, coordinates, {});
+}
+
+Value sample_grid(Value x, Value grid, GridFilter filter, GridPadding padding, bool align_corners) {
+  require_float(x, "sample");
+  require_same_dtype(x, grid, "sample");
+  const int64_t rank = x.rank() - 2;
+  if (rank < 1 || grid.rank() != x.rank()) {
+    fail("cannot sample ", to_string(x.type()), " with the grid ", to_string(grid.type()),
+         ": they need equally many axes, and three at least");
+  }
   const Shape points = sizes_between(grid, 1, rank + 1);
-  grid =
-      flatten(conform(widen(grid), join(join({x.size(0)}, points), {rank}), "a grid"), 1, rank - 1);
+  grid = conform(widen(grid), join(join({x.size(0)}, points), {rank}), "a grid");
+  grid = rank == 1 ? unsqueeze(grid, 1) : flatten(grid, 1, rank - 1);
   Values coordinates;
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Expr size = x.size(2 + axis);
@@ -155,17 +171,11 @@ Value grid_sample(Value x, Value grid, int64_t filter, int64_t padding, bool ali
     const Value at = (select(grid, 3, rank - 1 - axis) + 1) * half;
     coordinates.push_back(align_corners ? at : at - 0.5);
   }
-  const GridOptions options = {static_cast<GridFilter>(filter), static_cast<GridPadding>(padding),
-                               align_corners, rank == 3};
+  const GridOptions options = {filter, padding, align_corners, rank == 3};
   return prims::reshape(to(sample_points(widen(x), coordinates, options), x.dtype()),
                         join(sizes_between(x, 0, 2), points));
 }
-#define GRID_SAMPLER \
-  "(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)"
-ATEN_OP(grid_sample, "grid_sampler" GRID_SAMPLER, "grid_sampler_2d" GRID_SAMPLER,
-        "grid_sampler_3d" GRID_SAMPLER, "_grid_sampler_2d_cpu_fallback" GRID_SAMPLER);
 
-// `theta` is [N, axes, axes + 1], and `shape` that of the images, [N, C, spatial...].
 Value affine_grid(Value theta, const Shape& shape, bool align_corners) {
   require_float(theta, "make a grid from");
   const int64_t rank = std::ssize(shape) - 2;
@@ -182,13 +192,6 @@ Value affine_grid(Value theta, const Shape& shape, bool align_corners) {
     grid = grid + along_axis(centres, 1 + axis, rank + 2) * select(matrix, -1, rank - 1 - axis);
   }
   return to(grid, theta.dtype());
-}
-ATEN_OP(affine_grid, "affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners)");
-
-}  // namespace
-
-Value sample_linearly(Value x, const Values& coordinates) {
-  return sample_points(x, coordinates, {});
 }
 
 }  // namespace tensmith::ops

@@ -222,10 +222,9 @@ ATEN_OP(im2col,
 
 // Sums the windows of one axis back into an axis of that size. `x` has their taps and then their
 // number on `axis` and the next. Each element asks the few windows that may cover it.
-Value overlap_windows(Value x, int64_t axis, const Expr& size, const PoolGeometry& geometry,
-                      size_t i) {
+Value overlap_windows(Value x, int64_t axis, const Expr& size, const Expr& kernel,
+                      const prims::ConvolutionGeometry& geometry, size_t i) {
   Graph& graph = x.graph();
-  const int64_t kernel = geometry.kernel[i];
   const int64_t stride = geometry.strides[i];
   const int64_t dilation = geometry.dilations[i];
   const Expr count = x.size(axis + 1);
@@ -248,29 +247,12 @@ Value col2im(Value x, const Shape& sizes, const Ints& kernel, const Ints& dilati
              const Ints& padding, const Ints& stride) {
   const PoolGeometry geometry = symmetric_pooling(2, kernel, stride, padding, dilation, false);
   validate_pooling(geometry);
-  const auto refusal = [&] {
-    return concat("cannot fold ", to_string(x.type()), " into ", to_string(sizes), ": ");
-  };
   if (sizes.size() != 2 || x.rank() < 2 || x.rank() > 3) {
-    fail(refusal(), "expected two or three axes, and two sizes");
+    fail("cannot fold ", to_string(x.type()), " into ", to_string(sizes),
+         ": expected two or three axes, and two sizes");
   }
-  Shape counts;
-  for (size_t i = 0; i < 2; ++i) {
-    const Expr room =
-        sizes[i] + 2 * geometry.low[i] - ((geometry.kernel[i] - 1) * geometry.dilations[i] + 1);
-    require(x.graph(), is_at_most(0, min(room, min(sizes[i], geometry.low[i]))),
-            [&] { return refusal() + "the kernel does not fit"; });
-    counts.push_back(floor_div(room, geometry.strides[i]) + 1);
-  }
-  const Shape taps = to_exprs(geometry.kernel);
-  const Expr channels = quotient(x.size(-2), product(taps));
-  const int64_t first = x.rank() - 1;
-  const Shape lead = sizes_between(x, 0, first - 1);
-  Value sums = conform(x, join(lead, {channels * product(taps), product(counts)}), "columns");
-  sums = x.dtype() == DType::boolean ? to(sums, DType::i32) : widen(sums);
-  sums = transpose(prims::reshape(sums, join(join(lead, {channels}), join(taps, counts))), -3, -2);
-  sums = overlap_windows(sums, first, sizes[0], geometry, 0);
-  return to(overlap_windows(sums, first + 1, sizes[1], geometry, 1), x.dtype());
+  return fold_windows(x, sizes, to_exprs(geometry.kernel),
+                      {geometry.strides, geometry.dilations, geometry.low, geometry.high});
 }
 ATEN_OP(col2im,
         "col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, "
@@ -345,10 +327,7 @@ struct Pool {
   static Values locate(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
                        const Ints& dilation, bool ceil_mode) {
     PoolGeometry geometry = symmetric_pooling(rank, kernel, stride, padding, dilation, ceil_mode);
-    Scalar fill = lowest(x.dtype());
-    return {max_pool(x, geometry),
-            locate_maxima(windows(x, geometry, fill, fill),
-                          windows(flat_positions(x, rank), geometry, -1, -1), rank)};
+    return {max_pool(x, geometry), max_pool_positions(x, geometry)};
   }
 
   static Value average(Value x, const Ints& kernel, const Ints& stride, const Ints& padding,
@@ -440,6 +419,13 @@ Value max_pool(Value x, const PoolGeometry& geometry) {
   return to(with_derivative("max_pool", widen(x), pool, attributes), x.dtype());
 }
 
+Value max_pool_positions(Value x, const PoolGeometry& geometry) {
+  const size_t rank = geometry.kernel.size();
+  const Scalar fill = lowest(x.dtype());
+  return locate_maxima(windows(x, geometry, fill, fill),
+                       windows(flat_positions(x, rank), geometry, -1, -1), rank);
+}
+
 Value avg_pool(Value x, const PoolGeometry& geometry, bool count_include_pad,
                std::optional<int64_t> divisor) {
   if (divisor == 0) fail("the divisor of an average cannot be 0");
@@ -476,6 +462,33 @@ Value adaptive_max_pool(Value x, const Shape& sizes) {
                                  : amax(adaptive_windows(x, sizes), window_axes(sizes.size()));
   Value located = gather(flatten(x, first), -1, flatten(locate_adaptive_maxima(x, sizes), first));
   return with_derivative_of(prims::reshape(located, peaks.shape()), peaks);
+}
+
+Value fold_windows(Value x, const Shape& sizes, const Shape& kernel,
+                   const prims::ConvolutionGeometry& geometry) {
+  const int64_t rank = std::ssize(sizes);
+  Shape counts;
+  for (int64_t i = 0; i < rank; ++i) {
+    const Expr span = (kernel[i] - 1) * geometry.dilations[i] + 1;
+    const Expr room = geometry.low[i] + sizes[i] + geometry.high[i] - span;
+    require(x.graph(), is_at_most(0, min(room, min(sizes[i], geometry.low[i]))), [&] {
+      return concat("cannot fold ", to_string(x.type()), " into ", to_string(sizes),
+                    ": the kernel does not fit");
+    });
+    counts.push_back(floor_div(room, geometry.strides[i]) + 1);
+  }
+  const Expr channels = quotient(x.size(-2), product(kernel));
+  const int64_t first = x.rank() - 1;
+  const Shape lead = sizes_between(x, 0, first - 1);
+  Value sums = conform(x, join(lead, {channels * product(kernel), product(counts)}), "columns");
+  sums = x.dtype() == DType::boolean ? to(sums, DType::i32) : widen(sums);
+  Ints paired = axis_range(0, first);
+  for (int64_t i = 0; i < rank; ++i) paired.insert(paired.end(), {first + i, first + rank + i});
+  sums = permute(prims::reshape(sums, join(join(lead, {channels}), join(kernel, counts))), paired);
+  for (int64_t i = 0; i < rank; ++i) {
+    sums = overlap_windows(sums, first + i, sizes[i], kernel[i], geometry, i);
+  }
+  return to(sums, x.dtype());
 }
 
 }  // namespace tensmith::ops

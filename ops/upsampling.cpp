@@ -49,10 +49,6 @@ struct Axis {
     if (align_corners) return targets() * corner_step();
     return ((targets() + 0.5) * step()) - 0.5;
   }
-
-  Value sample(Value x, Value whole_positions) const {
-    return take_axis(x, axis, clamp(ops::to(whole_positions, DType::i64), 0, from - 1));
-  }
 };
 
 // Only the last axis needs gathers, so it is resized while the others are smallest. Bytes are
@@ -103,10 +99,10 @@ Value nearest(Value x, const Shape& sizes, const Scales& scales, bool exact) {
     axis.real = DType::f32;
     Expr factor = axis.scale >= 1 ? Scalar(axis.scale).integer() : quotient(axis.to, axis.from);
     if (only_repeats(axis, factor)) return repeat_interleave(x, factor, axis.axis);
-    if (exact) return axis.sample(x, (axis.targets() + 0.5) * axis.step());
+    if (exact) return take_clamped(x, axis.axis, (axis.targets() + 0.5) * axis.step());
     Value by_sizes = Scalar(ignores_scale(axis, sizes)).to_tensor(x.graph(), DType::boolean);
     Value step = where(by_sizes, axis.number(axis.from) / axis.number(axis.to), axis.step());
-    return axis.sample(x, axis.targets() * step);
+    return take_clamped(x, axis.axis, axis.targets() * step);
   });
 }
 
@@ -122,15 +118,6 @@ Value filter_weight(Filter filter, Value offset, bool antialias) {
   const Value angle = distance * std::numbers::pi;
   return where(eq(distance, 0), 1,
                where(distance < 3, 3 * sin(angle) * sin(angle / 3) / square(angle), 0));
-}
-
-// Each target is a weighted sum of consecutive sources. Both tensors are [taps, targets].
-struct ResizeTaps {
-  Value sources, weights;
-};
-
-Value consecutive_sources(Value first, const Expr& count) {
-  return first + to(unsqueeze(prims::iota(first.graph(), count), 1), first.dtype());
 }
 
 // Sources beyond an edge stand for the one at the edge.
@@ -184,14 +171,8 @@ ResizeTaps within_edges(const Axis& axis, const ResizeTaps& taps) {
   return {taps.sources, sum(where(is_same, taps.weights, 0), {1})};
 }
 
-Value over_targets(Value table, const Axis& axis, int64_t rank) {
-  return reshape(table, join(table.shape(), Shape(rank - axis.axis - 1, 1)));
-}
-
-// A source of weight 0 has no effect, even if it is not finite.
-Value sum_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
-  const Value weights = over_targets(to(taps.weights, x.dtype()), axis, x.rank());
-  return sum(where(eq(weights, 0), 0, axis.sample(x, taps.sources) * weights), {axis.axis});
+Value over_targets(Value table, int64_t axis, int64_t rank) {
+  return reshape(table, join(table.shape(), Shape(rank - axis - 1, 1)));
 }
 
 // As in Pillow, the weights have as many binary places as let the largest fit in 16 bits.
@@ -209,8 +190,8 @@ Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
   const Value one = reduce(Prim::amax, where(fits, powers, 1), {}, false);
   const Value scaled = taps.weights * one;
   const Value weights = to(scaled + where(scaled < 0, -0.5, 0.5), DType::i32);
-  const Value terms =
-      to(axis.sample(x, taps.sources), DType::i32) * over_targets(weights, axis, x.rank());
+  const Value terms = to(take_clamped(x, axis.axis, taps.sources), DType::i32) *
+                      over_targets(weights, axis.axis, x.rank());
   const Value sums = reduce(Prim::sum, terms, {axis.axis}, false) + to(one / 2, DType::i32);
   const Value places = to(sum(fits) - 1, DType::i32);
   return to(clamp(elementwise(Promotion::common, Prim::shift_right, {sums, places}), 0, 255),
@@ -236,7 +217,7 @@ Value resize_by_taps(Value input, const Shape& sizes, const Scales& scales, bool
       const Value is_first = eq(prims::positions(axis.graph, taps.weights.shape(), 0), 0);
       taps = {where(is_copy, axis.targets(), taps.sources), where(is_copy, is_first, taps.weights)};
     }
-    return has_bytes ? sum_byte_taps(x, axis, taps) : sum_taps(x, axis, taps);
+    return has_bytes ? sum_byte_taps(x, axis, taps) : sum_taps(x, axis.axis, taps);
   });
   return to(resized, input.dtype());
 }
@@ -252,14 +233,7 @@ Value interpolate_plainly(Value input, const Shape& sizes, bool align_corners,
   require_float(input, "interpolate");
   const Value resized = resize(widen(input), sizes, scales, [&](Value x, const Axis& axis) {
     if (filter == Filter::linear && axis.from == axis.to) return x;
-    const ResizeTaps taps = plain_taps(axis, filter, align_corners);
-    const auto term = [&](int64_t tap) {
-      const Value weights = along_axis(select(taps.weights, 0, tap), axis.axis, x.rank());
-      return axis.sample(x, select(taps.sources, 0, tap)) * weights;
-    };
-    Value total = term(0);
-    for (int64_t tap = 1; tap < 2 * filter_radius(filter); ++tap) total = total + term(tap);
-    return total;
+    return add_taps(x, axis.axis, plain_taps(axis, filter, align_corners));
   });
   return to(resized, input.dtype());
 }
@@ -391,6 +365,29 @@ Value cubic_weight(Value distance, double a) {
   const Value near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   const Value far = a * (((distance - 5) * distance + 8) * distance - 4);
   return where(distance <= 1, near, where(distance >= 2, 0, far));
+}
+
+Value consecutive_sources(Value first, const Expr& count) {
+  return first + to(unsqueeze(prims::iota(first.graph(), count), 1), first.dtype());
+}
+
+Value take_clamped(Value x, int64_t axis, Value whole_positions) {
+  return take_axis(x, axis, clamp(to(whole_positions, DType::i64), 0, x.size(axis) - 1));
+}
+
+Value add_taps(Value x, int64_t axis, const ResizeTaps& taps) {
+  const auto term = [&](int64_t tap) {
+    const Value weights = along_axis(to(select(taps.weights, 0, tap), x.dtype()), axis, x.rank());
+    return take_clamped(x, axis, select(taps.sources, 0, tap)) * weights;
+  };
+  Value total = term(0);
+  for (int64_t tap = 1; tap < taps.weights.size(0).constant(); ++tap) total = total + term(tap);
+  return total;
+}
+
+Value sum_taps(Value x, int64_t axis, const ResizeTaps& taps) {
+  const Value weights = over_targets(to(taps.weights, x.dtype()), axis, x.rank());
+  return sum(where(eq(weights, 0), 0, take_clamped(x, axis, taps.sources) * weights), {axis});
 }
 
 }  // namespace tensmith::ops

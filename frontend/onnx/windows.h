@@ -1,4 +1,4 @@
-// The attributes that place the windows of convolutions and pooling.
+// Convolutions, and the attributes that place their windows and those of pooling.
 #pragma once
 
 #include <optional>
@@ -18,6 +18,11 @@ prims::ConvolutionGeometry stated_geometry(Operation& op, size_t rank);
 // With the padding of `auto_pad`, for `x` as [N, C, spatial...].
 prims::ConvolutionGeometry window_geometry(Operation& op, Value x, const Shape& kernel);
 
+// The weight's spatial sizes, which `kernel_shape` may restate.
+Shape convolution_kernel(Operation& op, Value x, Value weight);
+
+// By the node's attributes, which are those of AveragePool.
+Value average_pool(Operation& op, Value x);
 // By the node's attributes, which are those of Conv. `x` and the weight are of one type.
 Value convolve(Operation& op, Value x, Value weight, const std::optional<Value>& bias);
 
