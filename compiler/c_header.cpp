@@ -42,14 +42,14 @@ std::string to_constant(std::string_view text) {
   return absl::AsciiStrToUpper(to_identifier(text));
 }
 
-std::string enumerate(const Json& tensors, const std::string& prefix) {
+std::string enumerate(const Json& tensors, const std::string& prefix, size_t first = 0) {
   const std::string count = prefix + "_COUNT";
   absl::flat_hash_set<std::string> taken = {prefix, count};
   std::string text = "enum {\n";
   for (size_t i = 0; i < tensors.size(); ++i) {
     std::string constant = to_constant(prefix + "_" + tensors[i].at("name").get<std::string>());
     while (!taken.insert(constant).second) constant += concat("_", i);
-    text += concat("  ", constant, " = ", i, ", ", to_comment(describe(tensors[i])), "\n");
+    text += concat("  ", constant, " = ", first + i, ", ", to_comment(describe(tensors[i])), "\n");
   }
   return concat(text, "  ", count, " = ", tensors.size(), "\n};\n");
 }
@@ -59,6 +59,10 @@ std::string describe_model(const Json& report, const std::string& prefix) {
   std::string text = concat("/* Positions in the arrays that `tensmith_call` takes. */\n",
                             enumerate(entry.at("inputs"), prefix + "_INPUT"),
                             enumerate(entry.at("outputs"), prefix + "_OUTPUT"), "\n");
+  if (const Json optional = report.value("optional_inputs", Json::array()); !optional.empty()) {
+    text += concat("/* These may follow the inputs. One whose dtype is 0 has its default. */\n",
+                   enumerate(optional, prefix + "_OPTIONAL_INPUT", entry.at("inputs").size()), "\n");
+  }
   for (const Json& symbol : entry.at("symbols")) {
     const Json& high = symbol.at("max");
     text += to_comment(concat("Size ", symbol.at("name").get<std::string>(), ": ",

@@ -11,6 +11,7 @@
 #include "compiler/library_output.h"
 #include "compiler/link.h"
 #include "compiler/native_preparations.h"
+#include "compiler/optional_inputs.h"
 #include "compiler/report.h"
 #include "compiler/stage_log.h"
 #include "compiler/training.h"
@@ -22,6 +23,7 @@
 #include "passes/autodiff/whole_graph.h"
 #include "passes/fusion.h"
 #include "passes/lower_complex.h"
+#include "passes/lower_narrow.h"
 #include "passes/memory_plan.h"
 #include "passes/pack_weights.h"
 #include "passes/registry.h"
@@ -31,7 +33,7 @@ namespace tensmith {
 namespace {
 
 constexpr std::array kGraphPasses = {
-    "expand_composites", "lower_random", "lower_scan",      "lower_complex", "fold_constants",
+    "expand_composites", "lower_random", "lower_scan",      "lower_complex", "lower_narrow", "fold_constants",
     "simplify",          "layout",       "fold_batch_norm", "simplify",      "split_reductions"};
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
@@ -55,9 +57,16 @@ void keep_as_parameters(captured::Model& model, const std::vector<std::string>& 
   }
 }
 
+// Where a graph comes from.
+struct Provenance {
+  std::string_view format = "graph";
+  std::optional<captured::Model> model;  // kept only if its optional inputs need entry points
+  ConstantInputs constant_inputs;
+};
+
 struct Imported {
   Graph graph;
-  std::string_view format;
+  Provenance provenance;
 };
 
 Imported import_model(const auto& source, const CompileOptions& options, StageLog& log) {
@@ -72,7 +81,16 @@ Imported import_model(const auto& source, const CompileOptions& options, StageLo
   Graph graph = training ? training->lower(model) : lower(model);
   finish_graph_stage(graph, log);
   if (!options.vjp.empty()) graph = differentiate(graph, options, log);
-  return {std::move(graph), model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
+  Provenance provenance = {.format = model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
+  if (options.constant_defaults || training || !options.vjp.empty()) {
+    for (const captured::OptionalInput& input : model.optional_inputs) {
+      provenance.constant_inputs[input.name] =
+          "--constant-defaults, --train and --vjp leave no optional inputs";
+    }
+  } else if (!model.optional_inputs.empty()) {
+    provenance.model = std::move(model);
+  }
+  return {std::move(graph), std::move(provenance)};
 }
 
 // For a graph that the user has made.
@@ -98,6 +116,7 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   for (const char* name : kGraphPasses) {
     const Pass& pass = find_pass(name);
     if (pass.run == lower_complex && !holds_complex(*current)) continue;
+    if (pass.run == lower_narrow && !holds_narrow(*current)) continue;
     graph = run_pass(pass, *current, log);
     current = &graph;
   }
@@ -122,7 +141,7 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   return program;
 }
 
-void write_library(const Program& program, std::string_view format, const Target& target,
+void write_library(const Program& program, const Provenance& provenance, const Target& target,
                    const File& file, StageLog& log) {
   const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
   cpu::KernelOptions options{.progress = progress};
@@ -134,7 +153,7 @@ void write_library(const Program& program, std::string_view format, const Target
 
   log.start("host");
   const cpu::WeightLayout layout = lay_out_weights(program);
-  const std::string report = make_report(program, names, layout, target, format);
+  const std::string report = make_report(program, names, layout, target, provenance.format, provenance.constant_inputs);
   objects.push_back(cpu::compile_host(program, interfaces, layout, report, target, options));
 
   log.start("link");
@@ -169,24 +188,37 @@ std::string cuda_source(const Program& program) {
   return cuda::emit_source(kernels, names).text;
 }
 
-void compile_graph(const Graph& graph, std::string_view format, const Target& target,
+void compile_graph(const Graph& graph, Provenance provenance, const Target& target,
                    const File& library, StageLog& log) {
-  const Program program = make_program(graph, target, log);
+  Program program = make_program(graph, target, log);
   if (target.architecture == Target::Architecture::cuda) {
     if (log.is_dumping()) log.dump_file("kernels.cu", cuda_source(program));
     log.finish();
     fail("tensmith cannot make a library for ", target.name,
          " yet; --dump writes the CUDA source of the model's loop kernels");
   }
-  write_library(program, format, target, library, log);
+  if (provenance.model) {
+    const auto compile_form = [&](const captured::Model& form) {
+      log.start("lower");
+      const Graph lowered = lower(form);
+      finish_graph_stage(lowered, log);
+      return make_program(lowered, target, log);
+    };
+    provenance.constant_inputs = add_optional_inputs(program, *provenance.model, compile_form);
+  }
+  write_library(program, provenance, target, library, log);
   log.finish();
 }
 
-Artifact compile_in_memory(const Graph& graph, std::string_view format, const Target& target,
+Artifact compile_in_memory(const Graph& graph, Provenance provenance, const Target& target,
                            StageLog& log, const std::filesystem::path& source = {}) {
   File library = File::in_memory("the compiled model");
-  compile_graph(graph, format, target, library, log);
+  compile_graph(graph, std::move(provenance), target, library, log);
   return Artifact(std::move(library), source);
+}
+
+captured::Source source_of(const ModelBytes& model) {
+  return {.bytes = model.bytes, .size = model.size, .name = model.name};
 }
 
 // Model files of both formats have control characters near their start.
@@ -203,16 +235,15 @@ bool is_text(const File& file) {
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options) {
   const Target target = find_target(options.target);
   StageLog log(options);
-  const auto [graph, format] = import_model(model, options, log);
-  return compile_in_memory(graph, format, target, log, model);
+  auto [graph, provenance] = import_model(model, options, log);
+  return compile_in_memory(graph, std::move(provenance), target, log, model);
 }
 
 Artifact compile(const ModelBytes& model, const CompileOptions& options) {
   const Target target = find_target(options.target);
   StageLog log(options);
-  const captured::Source source{.bytes = model.bytes, .size = model.size, .name = model.name};
-  const auto [graph, format] = import_model(source, options, log);
-  return compile_in_memory(graph, format, target, log);
+  auto [graph, provenance] = import_model(source_of(model), options, log);
+  return compile_in_memory(graph, std::move(provenance), target, log);
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
@@ -222,8 +253,8 @@ Artifact compile(const Graph& graph, const CompileOptions& options) {
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
   StageLog log(options);
   accept_graph(graph, options);
-  if (options.vjp.empty()) return compile_in_memory(graph, "graph", target, log);
-  return compile_in_memory(differentiate(graph, options, log), "graph", target, log);
+  if (options.vjp.empty()) return compile_in_memory(graph, {}, target, log);
+  return compile_in_memory(differentiate(graph, options, log), {}, target, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
@@ -231,10 +262,16 @@ void compile_to_file(const std::filesystem::path& model, const std::filesystem::
   const Target target = find_target(options.target);
   LibraryOutput output(library, model);
   StageLog log(options);
-  const auto [graph, format] = import_model(model, options, log);
-  compile_graph(graph, format, target, output.library(), log);
+  auto [graph, provenance] = import_model(model, options, log);
+  compile_graph(graph, std::move(provenance), target, output.library(), log);
   output.commit();
 }
+
+std::string describe_onnx(const std::filesystem::path& model) {
+  return describe_onnx(open_model(model));
+}
+
+std::string describe_onnx(const ModelBytes& model) { return describe_onnx(source_of(model)); }
 
 std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
                        const CompileOptions& options) {

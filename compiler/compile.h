@@ -39,6 +39,8 @@ struct CompileOptions {
   std::vector<std::string> freeze;  // names of parameters that are not trained, with * and ?
   // "OPERATOR=LIBRARY:FUNCTION": the C functions that compute a .pt2 model's custom operators.
   std::vector<std::string> operators;
+  // Makes constants of an ONNX model's optional inputs, which spares their code and copies.
+  bool constant_defaults = false;
 };
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.
@@ -59,6 +61,10 @@ Artifact compile(const Graph& graph, const Target& target, const CompileOptions&
 // it starts, and writes the weights straight to their file.
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
                      const CompileOptions& options = {});
+
+// What an ONNX file says of itself, as JSON: see frontend/onnx/import.h. Nothing is compiled.
+std::string describe_onnx(const std::filesystem::path& model);
+std::string describe_onnx(const ModelBytes& model);
 
 // Runs the named passes of passes/registry.h on a model or a file of text IR, and gives text IR.
 // The text of a model leaves out the contents of its weights.

@@ -6,7 +6,7 @@
 
 #include "compiler/identifier.h"
 #include "ir/error.h"
-#include "ir/pairs.h"
+#include "ir/outer_type.h"
 
 namespace tensmith {
 namespace {
@@ -65,7 +65,7 @@ Json describe_entry(const Function& entry) {
     const Output& output = signature.outputs[i];
     if (!output.updates_input) {
       outputs.push_back(
-          describe_tensor(output.name, outer_type(entry.output_types[i], output.holds_pairs)));
+          describe_tensor(output.name, outer_type_of(output, entry.output_types[i])));
     }
   }
   const std::vector<bool> mutated = mutated_inputs(entry);
@@ -74,7 +74,7 @@ Json describe_entry(const Function& entry) {
     const Input& input = signature.inputs[i];
     if (input.initial_state) continue;
     inputs.push_back(
-        describe_tensor(input.name, outer_type(entry.input_types[i], input.holds_pairs)));
+        describe_tensor(input.name, outer_type_of(input, entry.input_types[i])));
     inputs.back()["mutated"] = mutated[i];
   }
   int64_t launches = 0;
@@ -104,7 +104,9 @@ Json describe_kernels(const Program& program, std::span<const std::string> names
       }
     });
   };
-  for (const Function& entry : program.entries) count(entry, &Use::launches);
+  for (const Function& entry : program.entries) {
+    if (!takes_optional_inputs(entry)) count(entry, &Use::launches);
+  }
   for (const Preparation& each : program.preparations) count(each.function, &Use::preparations);
 
   Json kernels = Json::array();
@@ -141,9 +143,12 @@ std::vector<std::string> name_kernels(const Program& program) {
 
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
-                        std::string_view format) {
+                        std::string_view format, const ConstantInputs& constant_inputs) {
   Json entries = Json::array();
   for (const Function& entry : program.entries) entries.push_back(describe_entry(entry));
+  const Json& all_inputs = entries.back().at("inputs");
+  const Json optional_inputs(all_inputs.begin() + std::ssize(entries.front().at("inputs")),
+                             all_inputs.end());
   Json state = Json::array();
   for (const cpu::WeightLayout::State& tensor : weights.states) {
     state.push_back(describe_tensor(tensor.name, tensor.initial.type()));
@@ -160,6 +165,8 @@ std::string make_report(const Program& program, std::span<const std::string> ker
                        {"features", target.features},
                        {"weight_bytes", weights.bytes},
                        {"entries", entries},
+                       {"optional_inputs", optional_inputs},
+                       {"constant_inputs", constant_inputs},
                        {"state", state},
                        {"parameters", parameters},
                        {"kernels", describe_kernels(program, kernel_names)}};

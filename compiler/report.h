@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/cpu/host.h"
+#include "compiler/optional_inputs.h"
 #include "ir/program.h"
 
 namespace tensmith {
@@ -17,6 +18,6 @@ std::vector<std::string> name_kernels(const Program& program);
 // `format` is that of the source: "onnx", "pt2" or "graph".
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
-                        std::string_view format);
+                        std::string_view format, const ConstantInputs& constant_inputs);
 
 }  // namespace tensmith

@@ -1,5 +1,6 @@
 #include "compiler/weights.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -19,6 +20,13 @@ std::vector<bool> held_tensors(const Program& program) {
   std::vector<bool> held(program.stored.size());
   for (const Function& entry : program.entries) {
     for (const int64_t source : cpu::stored_sources(entry)) held[source] = true;
+  }
+  absl::flat_hash_set<std::string> defaults;
+  for (const Input& input : program.entries.back().signature.inputs) {
+    if (input.is_optional) defaults.insert(input.name);
+  }
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (defaults.contains(program.stored[i].name)) held[i] = true;
   }
   const auto is_parameter = [&](int64_t position) {
     return program.stored[position].kind == Stored::Kind::parameter;
@@ -70,12 +78,13 @@ cpu::WeightLayout lay_out_weights(const Program& program) {
     layout.stored.push_back(held[i] ? place(program.stored[i].data) : -1);
   }
   for (const Function& entry : program.entries) {
-    for (const auto& [name, initial, holds_pairs] : entry.signature.inputs) {
-      if (!initial ||
-          std::ranges::count(layout.states, name, &cpu::WeightLayout::State::name) > 0) {
+    for (const Input& input : entry.signature.inputs) {
+      if (!input.initial_state ||
+          std::ranges::count(layout.states, input.name, &cpu::WeightLayout::State::name) > 0) {
         continue;
       }
-      layout.states.push_back({name, *initial, is_all_zeros(*initial) ? -1 : place(*initial)});
+      const TensorData& initial = *input.initial_state;
+      layout.states.push_back({input.name, initial, is_all_zeros(initial) ? -1 : place(initial)});
     }
   }
   return layout;

@@ -31,7 +31,7 @@ struct Argument {
 
 struct Call {
   std::string target;  // "aten.add.Tensor", "onnx.Conv"
-  int version = 0;     // ONNX's opset
+  int version = 0;     // ONNX's opset, that of the operator's domain
   std::vector<Argument> arguments;
   std::map<std::string, Argument> keywords;
   std::vector<std::string> results;  // "" for one that is left out
@@ -87,6 +87,12 @@ struct UserFunction {
   std::string library, symbol;
 };
 
+// A stored tensor of the body for which a call may pass another value.
+struct OptionalInput {
+  std::string name;
+  Type type;
+};
+
 // Which operator set the calls use, and so which lowering applies.
 enum class Dialect : uint8_t { aten, onnx };
 
@@ -104,6 +110,9 @@ struct Model {
   // the replacements; sizes inside the body are as the file states them.
   Substitution chosen_sizes;
   std::map<std::string, UserFunction> user_functions;  // by target
+  std::vector<OptionalInput> optional_inputs;
+  // The arguments whose rank the file leaves open, until `choose_sizes` gives them one.
+  std::vector<std::string> unranked_inputs;
 };
 
 // The bytes of a model file, and where it lies.

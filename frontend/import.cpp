@@ -40,25 +40,39 @@ std::optional<std::string_view> foreign_format(std::string_view head) {
   return std::nullopt;
 }
 
-}  // namespace
-
-captured::Model read_model(const std::filesystem::path& path) {
-  const MappedFile file = MappedFile::open(path);
-  return read_model(captured::Source{.bytes = file.share(0),
-                                     .size = file.bytes().size(),
-                                     .name = path.string(),
-                                     .folder = std::filesystem::absolute(path).parent_path()});
-}
-
-captured::Model read_model(const captured::Source& source) {
+// Otherwise it can only be ONNX. Refuses the foreign formats.
+bool is_pt2(const captured::Source& source) {
   if (source.size == 0) fail("cannot read ", source.name, ": it is empty");
   const std::string_view head(reinterpret_cast<const char*>(source.bytes.get()),
                               std::min(source.size, kInspectedBytes));
-  if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6")) return pt2::read_model(source);
+  if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6")) return true;
   if (const auto format = foreign_format(head)) {
     fail("cannot read ", source.name, ": it is ", *format, "; expected an ONNX or .pt2 model");
   }
-  return onnx::read_model(source);
+  return false;
+}
+
+}  // namespace
+
+captured::Source open_model(const std::filesystem::path& path) {
+  const MappedFile file = MappedFile::open(path);
+  return {.bytes = file.share(0),
+          .size = file.bytes().size(),
+          .name = path.string(),
+          .folder = std::filesystem::absolute(path).parent_path()};
+}
+
+captured::Model read_model(const std::filesystem::path& path) {
+  return read_model(open_model(path));
+}
+
+captured::Model read_model(const captured::Source& source) {
+  return is_pt2(source) ? pt2::read_model(source) : onnx::read_model(source);
+}
+
+std::string describe_onnx(const captured::Source& source) {
+  if (is_pt2(source)) fail("cannot read ", source.name, ": it is an archive, not an ONNX model");
+  return onnx::describe_model(source);
 }
 
 void choose_user_functions(captured::Model& model, const std::vector<std::string>& operators) {

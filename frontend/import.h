@@ -10,19 +10,24 @@
 
 namespace tensmith {
 
+captured::Source open_model(const std::filesystem::path& path);
+
 // The format is told by content. Weights stay references into the bytes.
 captured::Model read_model(const std::filesystem::path& path);
 captured::Model read_model(const captured::Source& source);
+
+// The JSON of `onnx::describe_model`.
+std::string describe_onnx(const captured::Source& source);
 
 // Both lists hold options as the command line spells them.
 struct SizeOptions {
   // "NAME=N" or "NAME=MIN..MAX". NAME is a size symbol, or INPUT.AXIS.
   std::vector<std::string> dims;
-  // "INPUT=1x3x224x224"
+  // "INPUT=1x3x224x224", with ? for a size that stays as it is.
   std::vector<std::string> shapes;
 };
 
-// Fixes or bounds the model's dynamic sizes.
+// Fixes or bounds the model's dynamic sizes. An input without a rank needs a shape.
 void choose_sizes(captured::Model& model, const SizeOptions& options);
 
 // Each is "OPERATOR=LIBRARY:FUNCTION", such as "mylib::scale=libops.so:scale".

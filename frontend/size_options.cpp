@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "frontend/import.h"
 #include "ir/error.h"
@@ -73,6 +74,39 @@ Request parse_dim(const captured::Model& model, const std::string& option) {
                        : "its dynamic sizes are " + absl::StrJoin(dynamic, ", "));
 }
 
+std::vector<std::string> split_sizes(const std::string& text) {
+  if (text.empty()) return {};
+  return absl::StrSplit(text, 'x');
+}
+
+Expr new_size(const captured::Model& model, std::string name) {
+  const auto is_taken = [&](const Type& type) {
+    return std::ranges::count(type.shape, Expr::symbol(name)) > 0;
+  };
+  while (std::ranges::any_of(model.input_types, is_taken) ||
+         std::ranges::any_of(model.optional_inputs, is_taken, &captured::OptionalInput::type)) {
+    name += "_";
+  }
+  return Expr::symbol(name);
+}
+
+// Each input without a rank gets that of its option, with dynamic sizes.
+void choose_ranks(captured::Model& model, const std::vector<std::string>& options) {
+  const std::vector<std::string>& inputs = model.body.arguments;
+  for (const std::string& name : std::exchange(model.unranked_inputs, {})) {
+    const auto option = std::ranges::find(
+        options, name, [](const std::string& text) { return text.substr(0, text.rfind('=')); });
+    if (option == options.end() || *option == name) {
+      fail("input '", name, "' of ", model.file_name, " has no shape; give it one, with ? for a ",
+           "dynamic size: --shape '", name, "=?x3x224x224'");
+    }
+    const size_t rank = split_sizes(option->substr(name.size() + 1)).size();
+    Shape& shape = model.input_types[std::ranges::find(inputs, name) - inputs.begin()].shape;
+    while (shape.size() < rank)
+      shape.push_back(new_size(model, concat(name, "_dim", shape.size())));
+  }
+}
+
 void parse_shape(const captured::Model& model, const std::string& option,
                  std::vector<Request>& requests) {
   const size_t equals = option.rfind('=');
@@ -87,10 +121,10 @@ void parse_shape(const captured::Model& model, const std::string& option,
          inputs.empty() ? "it has no inputs" : "its inputs are " + absl::StrJoin(inputs, ", "));
   }
 
-  std::vector<std::string> sizes;
-  if (equals + 1 < option.size()) sizes = absl::StrSplit(option.substr(equals + 1), 'x');
+  const std::vector<std::string> sizes = split_sizes(option.substr(equals + 1));
   const Type& type = model.input_types[input];
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == "?") continue;
     const auto size = parse_size(sizes[axis]);
     if (!size) fail("cannot read --shape ", option, ": expected INPUT=1x3x224x224");
     if (axis >= type.shape.size()) break;
@@ -136,6 +170,7 @@ void apply(const Request& request, Substitution& chosen) {
 }  // namespace
 
 void choose_sizes(captured::Model& model, const SizeOptions& options) {
+  choose_ranks(model, options.shapes);
   std::vector<Request> requests;
   requests.reserve(options.dims.size());
   for (const std::string& option : options.dims) requests.push_back(parse_dim(model, option));
@@ -151,6 +186,9 @@ void choose_sizes(captured::Model& model, const SizeOptions& options) {
 
   for (Type& type : model.input_types) {
     for (Expr& size : type.shape) size = substitute(size, chosen);
+  }
+  for (captured::OptionalInput& input : model.optional_inputs) {
+    for (Expr& size : input.type.shape) size = substitute(size, chosen);
   }
   for (auto& [name, value] : model.integer_inputs) value = substitute(value, chosen);
   for (captured::Guard& guard : model.guards) guard.condition = substitute(guard.condition, chosen);

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensmith)
 nanobind_add_module(tensmith_python NB_DOMAIN tensmith NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cpp loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp)
+  arrays.cpp limited_pool.cpp loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp)
 tensmith_expose_folder(tensmith_python)
 target_link_libraries(tensmith_python PRIVATE tensmith Python::NumPy)
 target_compile_definitions(tensmith_python PRIVATE TENSMITH_VERSION="${PROJECT_VERSION}")
@@ -15,7 +15,8 @@ target_link_options(tensmith_python PRIVATE LINKER:--disable-new-dtags LINKER:--
 set_target_properties(tensmith_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
-set(python_files __init__.py __main__.py _compile.py _model.py _native.pyi _tensors.py py.typed)
+set(python_files __init__.py __main__.py _compile.py _model.py _native.pyi _session.py
+    _session_options.py _tensors.py onnx_backend.py py.typed)
 file(MAKE_DIRECTORY ${package}/bin)
 foreach(name IN LISTS python_files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensmith/${name} ${package}/${name} SYMBOLIC)

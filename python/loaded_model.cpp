@@ -8,6 +8,7 @@
 
 #include "ir/error.h"
 #include "python/arrays.h"
+#include "python/limited_pool.h"
 #include "python/output_memory.h"
 #include "python/released_gil.h"
 #include "runtime/pool.h"
@@ -99,8 +100,26 @@ void LoadedModel::with_instance(Action action) {
 nb::object LoadedModel::call(const nb::tuple& arrays) {
   TensorViews inputs;
   if (!inputs.assign(arrays)) return nb::none();
+  return run(arrays, {inputs.data(), arrays.size()});
+}
+
+nb::object LoadedModel::call_with_optional(const std::vector<size_t>& positions,
+                                           const nb::tuple& arrays) {
+  TensorViews views;
+  if (!views.assign(arrays)) return nb::none();
+  if (positions.size() > arrays.size()) bug("an optional input has no value");
+  const size_t required = arrays.size() - positions.size();
+  std::vector<TensmithTensor> inputs(views.data(), views.data() + required);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    inputs.resize(std::max(inputs.size(), required + positions[i] + 1));
+    inputs[required + positions[i]] = views.data()[required + i];
+  }
+  return run(arrays, inputs);
+}
+
+nb::object LoadedModel::run(const nb::tuple& arrays, std::span<const TensmithTensor> inputs) {
   for (int64_t i : mutated_inputs_) {
-    if (i < inputs.size() && !is_writable(arrays[i])) {
+    if (i < std::ssize(inputs) && !is_writable(arrays[i])) {
       fail("input '", tensmith_input(model_.get(), 0, i)->name,
            "' is updated in place, but the array is read-only; pass a copy");
     }
@@ -109,8 +128,10 @@ nb::object LoadedModel::call(const nb::tuple& arrays) {
   absl::InlinedVector<int64_t, 32> sizes(output_axes_);
   with_instance([&](TensmithInstance* instance, TensmithError* error) {
     TensmithContext context = shared_context();
-    TensmithStatus status = tensmith_call(instance, 0, inputs.data(), inputs.size(), outputs.data(),
-                                          output_count_, &context, error);
+    const TensmithPool limited = limited_pool(thread_limit_);
+    if (thread_limit_ > 0) context.pool = &limited;
+    TensmithStatus status = tensmith_call(instance, 0, inputs.data(), std::ssize(inputs),
+                                          outputs.data(), output_count_, &context, error);
     if (status != TENSMITH_OK) return status;
     // The instance holds the sizes, and may serve another thread next.
     int64_t* next = sizes.data();

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,11 @@ class LoadedModel {
 
   // Gives a tuple of arrays, or None, without running, if an input has to be converted first.
   nanobind::object call(const nanobind::tuple& arrays);
+  // The last arrays are the optional inputs at these positions.
+  nanobind::object call_with_optional(const std::vector<size_t>& positions,
+                                      const nanobind::tuple& arrays);
+  // Call it before the first call.
+  void limit_threads(int32_t count) { thread_limit_ = count; }
 
   std::unique_ptr<LoadedModel> derive(const std::vector<std::string>& names,
                                       const nanobind::tuple& arrays) const;
@@ -42,6 +48,7 @@ class LoadedModel {
 
   LoadedModel(std::shared_ptr<runtime::Library> library, Model model);
   void inspect();
+  nanobind::object run(const nanobind::tuple& arrays, std::span<const TensmithTensor> inputs);
   Instance create_instance() const;
   // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
   template <class Action>
@@ -49,6 +56,7 @@ class LoadedModel {
 
   std::shared_ptr<runtime::Library> library_;
   Model model_;
+  int32_t thread_limit_ = 0;  // 0 for none
   int64_t output_count_ = 0;
   int64_t output_axes_ = 0;
   std::vector<int64_t> mutated_inputs_;

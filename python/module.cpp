@@ -53,11 +53,15 @@ Artifact compile_interruptibly(const Source& source, CompileOptions options) {
   return compile(source, options);
 }
 
-Artifact compile_bytes(const nb::bytes& contents, const CompileOptions& options) {
-  // Python keeps the bytes alive for the call, and the artifact does not refer to them.
+// Python keeps the bytes alive for the call, and no result refers to them.
+ModelBytes borrow(const nb::bytes& contents) {
   std::shared_ptr<const std::byte> bytes(static_cast<const std::byte*>(contents.data()),
                                          [](const std::byte*) {});
-  return compile_interruptibly(ModelBytes{bytes, contents.size()}, options);
+  return {bytes, contents.size()};
+}
+
+Artifact compile_bytes(const nb::bytes& contents, const CompileOptions& options) {
+  return compile_interruptibly(borrow(contents), options);
 }
 
 void define_compiler(nb::module_& module) {
@@ -71,6 +75,7 @@ void define_compiler(nb::module_& module) {
       .def_rw("hyper", &CompileOptions::hyper)
       .def_rw("freeze", &CompileOptions::freeze)
       .def_rw("operators", &CompileOptions::operators)
+      .def_rw("constant_defaults", &CompileOptions::constant_defaults)
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)
@@ -79,10 +84,12 @@ void define_compiler(nb::module_& module) {
       .def_prop_ro("report", &Artifact::report);
   module.def("compile_file", compile_interruptibly<std::filesystem::path>);
   module.def("compile_bytes", compile_bytes);
+  module.def("describe_file", nb::overload_cast<const std::filesystem::path&>(describe_onnx));
+  module.def("describe_bytes", [](const nb::bytes& model) { return describe_onnx(borrow(model)); });
 }
 
 void define_runtime(nb::module_& module) {
-  module.attr("bfloat16") = load_numpy();
+  module.attr("carriers") = load_numpy();
   nb::dict names;
   for (int32_t dtype = 1; dtype < runtime::dtype_count; ++dtype) {
     names[runtime::dtype_name(dtype)] = runtime::facts_of(dtype).numpy_name;
@@ -91,6 +98,8 @@ void define_runtime(nb::module_& module) {
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def(nb::init<const std::string&>())
       .def("call", &LoadedModel::call)
+      .def("call_with_optional", &LoadedModel::call_with_optional)
+      .def("limit_threads", &LoadedModel::limit_threads)
       .def("derive", &LoadedModel::derive)
       .def("replaced_weights", &LoadedModel::replaced_weights)
       .def("read_state", &LoadedModel::read_state)

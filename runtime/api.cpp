@@ -33,6 +33,13 @@ const TensmithTensorInfo* input_info(const TensmithModel* /*model*/, int64_t ent
   return position < 0 ? nullptr : &called.inputs[position].info;
 }
 
+const TensmithTensorInfo* optional_input_info(const TensmithModel* /*model*/, int64_t index) {
+  const EntryDescriptor& form = widest_form();
+  int64_t position = nth(form.inputs, form.signature_input_count, index,
+                         [](const InputDescriptor& input) { return input.fallback >= 0; });
+  return position < 0 ? nullptr : &form.inputs[position].info;
+}
+
 const TensmithTensorInfo* output_info(const TensmithModel* /*model*/, int64_t entry,
                                       int64_t index) {
   if (!within(entry, descriptor.entry_count)) return nullptr;
@@ -83,6 +90,7 @@ constexpr TensmithApi api = {
     .seed = set_seed,
     .state_save = save_state,
     .state_load = load_state,
+    .optional_input = optional_input_info,
 };
 
 constinit const Model compiled_model = {{&api}, nullptr, 0};

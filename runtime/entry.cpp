@@ -16,10 +16,10 @@ class EntryCall {
         error_(error),
         state_(span_of(instance.state, instance.state_bytes)) {}
 
-  TensmithStatus run(const TensmithTensor* inputs, const TensmithContext* context) {
+  TensmithStatus run(const TensmithTensor* inputs, int64_t count, const TensmithContext* context) {
     Call call{};
     if (TensmithStatus status = resolve_context(context, call.context, error_)) return status;
-    if (TensmithStatus status = take_inputs(inputs)) return status;
+    if (TensmithStatus status = take_inputs(inputs, count)) return status;
     if (TensmithStatus status = check_mutated_inputs()) return status;
     if (TensmithStatus status = check_outputs()) return status;
 
@@ -49,18 +49,28 @@ class EntryCall {
     return entry_.inputs[input].state < 0 && entry_.inputs[input].info.mutated != 0;
   }
 
-  TensmithStatus take_inputs(const TensmithTensor* next) {
-    for (int64_t i = 0; i < entry_.signature_input_count; ++i) {
+  TensmithStatus take_inputs(const TensmithTensor* given, int64_t count) {
+    for (int64_t i = 0, next = 0; i < entry_.signature_input_count; ++i) {
       const InputDescriptor& input = entry_.inputs[i];
-      if (input.state < 0) {
-        if (TensmithStatus status = take_input(i, *next++)) return status;
-      } else {
-        instance_.inputs[i].span = {};
-        instance_.input_addresses[i] = instance_.state_addresses[input.state];
-        instance_.input_sizes[i] = input.info.sizes;
+      if (input.state >= 0) {
+        take_own(i, instance_.state_addresses[input.state], input.info.sizes);
+        continue;
       }
+      if (input.fallback >= 0 && (next >= count || given[next].dtype == 0)) {
+        take_own(i, instance_.stored[input.fallback],
+                 tensmith_descriptor.stored[input.fallback].info.sizes);
+      } else if (TensmithStatus status = take_input(i, given[next])) {
+        return status;
+      }
+      ++next;
     }
     return TENSMITH_OK;
+  }
+
+  void take_own(int64_t position, void* data, const int64_t* sizes) {
+    instance_.inputs[position].span = {};
+    instance_.input_addresses[position] = data;
+    instance_.input_sizes[position] = sizes;
   }
 
   TensmithStatus take_input(int64_t position, const TensmithTensor& tensor) {
@@ -207,6 +217,14 @@ class EntryCall {
   Span state_;
 };
 
+// The first form of entry 0 that takes all the inputs that are given.
+const EntryDescriptor& form_for(const TensmithTensor* inputs, int64_t count) {
+  const EntryDescriptor* form = tensmith_descriptor.entries;
+  while (count > form->info.input_count && inputs[count - 1].dtype == 0) --count;
+  while (form->info.input_count < count) ++form;
+  return *form;
+}
+
 }  // namespace
 
 TensmithStatus call_entry(TensmithInstance* handle, int64_t entry, const TensmithTensor* inputs,
@@ -216,9 +234,13 @@ TensmithStatus call_entry(TensmithInstance* handle, int64_t entry, const Tensmit
     return Failure(error) << "the model has no entry point number " << entry;
   }
   const EntryDescriptor& descriptor = tensmith_descriptor.entries[entry];
-  if (input_count != descriptor.info.input_count) {
-    return Failure(error) << "wrong number of inputs: expected " << descriptor.info.input_count
-                          << ", got " << input_count;
+  const int64_t least = descriptor.info.input_count;
+  const int64_t most = entry == 0 ? widest_form().info.input_count : least;
+  if (input_count < least || input_count > most) {
+    Failure failure(error);
+    failure << "wrong number of inputs: expected " << least;
+    if (most > least) failure << " to " << most;
+    return failure << ", got " << input_count;
   }
   if (output_count != descriptor.info.output_count) {
     return Failure(error) << "wrong number of outputs: expected " << descriptor.info.output_count
@@ -226,7 +248,8 @@ TensmithStatus call_entry(TensmithInstance* handle, int64_t entry, const Tensmit
   }
   if (input_count > 0 && !inputs) return Failure(error) << "the array of inputs is null";
   if (output_count > 0 && !outputs) return Failure(error) << "the array of outputs is null";
-  return EntryCall(as_instance(handle), descriptor, outputs, error).run(inputs, context);
+  const EntryDescriptor& form = input_count > least ? form_for(inputs, input_count) : descriptor;
+  return EntryCall(as_instance(handle), form, outputs, error).run(inputs, input_count, context);
 }
 
 }  // namespace tensmith::runtime

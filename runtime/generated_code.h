@@ -29,8 +29,8 @@ struct LaunchDescriptor {
 // A dtype in a `TensmithTensorInfo` is the compiler's `DType` plus 1.
 struct InputDescriptor {
   TensmithTensorInfo info;
-  int64_t state;     // a position in `ModelDescriptor::states`, or -1 when the caller passes it
-  int64_t fallback;  // of an optional input, a position in `ModelDescriptor::stored`; else -1
+  int64_t state;  // a position in `ModelDescriptor::states`, or -1 when the caller passes it
+  int64_t fallback = -1;  // an optional input's default, as a position in `ModelDescriptor::stored`
 };
 
 // An entry with optional inputs is a form of entry 0: it takes the inputs of the entry before it,

@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define TENSMITH_ABI_VERSION 2
+#define TENSMITH_ABI_VERSION 3
 
 typedef int32_t TensmithStatus;
 enum {
@@ -55,8 +55,20 @@ enum {
   TENSMITH_BF16 = 11,
   TENSMITH_F32 = 12,
   TENSMITH_F64 = 13,
-  TENSMITH_C64 = 14, /* two floats, the real part first */
-  TENSMITH_C128 = 15 /* two doubles */
+  TENSMITH_C64 = 14,  /* two floats, the real part first */
+  TENSMITH_C128 = 15, /* two doubles */
+  /* ONNX's narrow types. Each element takes a byte; one of fewer bits lies in the low ones. The
+   * other bits are ignored in an input, and are 0 in an output that is computed. */
+  TENSMITH_F8E4M3FN = 16,
+  TENSMITH_F8E4M3FNUZ = 17,
+  TENSMITH_F8E5M2 = 18,
+  TENSMITH_F8E5M2FNUZ = 19,
+  TENSMITH_F8E8M0 = 20,
+  TENSMITH_F4E2M1 = 21,
+  TENSMITH_U4 = 22,
+  TENSMITH_I4 = 23,
+  TENSMITH_U2 = 24,
+  TENSMITH_I2 = 25
 };
 
 enum { TENSMITH_DEVICE_CPU = 0 };
@@ -191,6 +203,8 @@ struct TensmithApi {
   /* From version 2 on: */
   TensmithStatus (*state_save)(const TensmithInstance*, const char*, TensmithError*);
   TensmithStatus (*state_load)(TensmithInstance*, const char*, TensmithError*);
+  /* From version 3 on: */
+  const TensmithTensorInfo* (*optional_input)(const TensmithModel*, int64_t);
 };
 
 /* The model as it was compiled. It lives for as long as the library is loaded. */
@@ -214,6 +228,13 @@ static inline const TensmithTensorInfo* tensmith_state(const TensmithModel* mode
 static inline const TensmithTensorInfo* tensmith_parameter(const TensmithModel* model,
                                                            int64_t index) {
   return model->api->parameter(model, index);
+}
+
+/* The inputs that have a default, with null past the last; see `tensmith_call`. */
+static inline const TensmithTensorInfo* tensmith_optional_input(const TensmithModel* model,
+                                                                int64_t index) {
+  if (model->api->version < 3) return NULL;
+  return model->api->optional_input(model, index);
 }
 
 /* The compiler's report, as JSON: target, signatures, kernels and memory. */
@@ -268,6 +289,9 @@ static inline void tensmith_instance_destroy(TensmithInstance* instance) {
  *
  * Inputs may have any strides; one that is not dense is copied. A mutated input is updated in
  * place, and may overlap neither itself, another input, nor an output.
+ *
+ * Entry point 0 takes any number of the optional inputs, in their order, after its own. One that is
+ * left out, or whose dtype is 0, has its default.
  *
  * An output with data is the caller's: its dtype and sizes are checked. It may have any strides and
  * may overlap an input, but not another output. An output whose data is null, or that has the flag

@@ -73,6 +73,7 @@ void print_summary(const Json& report) {
                                                   : describe_bytes(workspace.get<int64_t>())},
               {"launches", text_of(entry.at("launches"))}});
   print_section("inputs", list_tensors(entry.at("inputs")));
+  print_section("optional inputs", list_tensors(report.value("optional_inputs", Json::array())));
   print_section("outputs", list_tensors(entry.at("outputs")));
   print_section("sizes", list_symbols(entry.at("symbols")));
   print_section("state", list_tensors(report.at("state")));

@@ -51,13 +51,13 @@ CLI::Option* add_assignments(CLI::App& app, const std::string& flag,
 }
 
 void add_shapes(CLI::App& app, std::vector<std::string>& shapes, const std::string& help) {
-  add_assignments(app, "--shape", shapes, "INPUT=1x3x224x224", "0123456789x", help);
+  add_assignments(app, "--shape", shapes, "INPUT=1x3x224x224", "0123456789x?", help);
 }
 
 void add_model_options(CLI::App& app, CompileOptions& options) {
   add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
                   "Fix or bound a size: a symbol, or INPUT.AXIS");
-  add_shapes(app, options.shapes, "Fix all sizes of an input");
+  add_shapes(app, options.shapes, "Fix the sizes of an input; ? leaves one dynamic");
   app.add_option("--vjp", options.vjp, "Also compute the gradients of these inputs or parameters")
       ->type_name("NAME[,NAME...]")
       ->delimiter(',')
@@ -120,6 +120,8 @@ void add_compile(CLI::App& parent) {
       ->type_name("NAME")
       ->check(known_to(find_target));
   add_model_options(app, command.options);
+  app.add_flag("--constant-defaults", command.options.constant_defaults,
+               "Make constants of an ONNX model's optional inputs");
   app.add_flag("--json", command.json, "Print the library's report as JSON");
 }
 

@@ -28,12 +28,19 @@ struct Result {
   fs::path path;
 };
 
+// Never cuts a character of UTF-8 in two.
+std::string shortened(const std::string& name) {
+  size_t size = std::min(name.size(), kLongestStem);
+  while (size > 0 && (static_cast<uint8_t>(name[size]) & 0xc0) == 0x80) --size;
+  return name.substr(0, size);
+}
+
 // A model's names are any text, yet each must stay in the folder and have a file of its own.
 void choose_paths(std::vector<Result>& results, const fs::path& folder) {
   absl::flat_hash_set<std::string> taken;
   for (const bool altered : {false, true}) {
     for (size_t i = 0; i < results.size(); ++i) {
-      std::string stem = results[i].name.substr(0, kLongestStem);
+      std::string stem = shortened(results[i].name);
       std::ranges::replace(stem, '/', '_');
       if ((stem != results[i].name) != altered) continue;
       while (!taken.insert(stem).second) stem += concat("_", i);
@@ -90,7 +97,7 @@ void print_results(const std::vector<Result>& results, bool json) {
 }  // namespace
 
 void RunCommand::run() const {
-  Session session(library);
+  Session session(library, inputs);
   tensmith_seed(session.instance(), seed, 0);
   const std::vector<std::optional<Array>> arrays = session.read_inputs(inputs);
   std::vector<TensmithTensor> views;

@@ -33,7 +33,7 @@ Artifact open_for_this_machine(const std::string& library) {
 
 }  // namespace
 
-Session::Session(const std::string& library)
+Session::Session(const std::string& library, const std::vector<std::string>& assignments)
     : library_(open_for_this_machine(library).path().c_str()) {
   const TensmithModel* model = library_.model();
   if (model == nullptr) fail("cannot load '", library, "': ", library_.error());
@@ -43,7 +43,19 @@ Session::Session(const std::string& library)
   instance_.reset(instance);
   const TensmithEntryInfo& entry = *tensmith_entry(model, 0);
   for (int64_t i = 0; i < entry.input_count; ++i) inputs_.push_back(tensmith_input(model, 0, i));
+  while (const auto* input = tensmith_optional_input(model, std::ssize(optional_inputs_))) {
+    optional_inputs_.push_back(input);
+  }
   outputs_.resize(entry.output_count);
+
+  for (const std::string& assignment : assignments) {
+    const auto [position, path] = match(assignment);
+    if (position < inputs_.size()) continue;
+    const size_t index = position - inputs_.size();
+    if (index >= optional_values_.size()) optional_values_.resize(index + 1);
+    if (optional_values_[index]) fail("input '", optional_inputs_[index]->name, "' is given twice");
+    optional_values_[index] = read_npy(path, optional_inputs_[index]->dtype);
+  }
 }
 
 const TensmithTensorInfo& Session::output(size_t position) const {
@@ -64,31 +76,49 @@ std::string Session::describe_inputs() const {
   });
 }
 
+std::pair<size_t, std::string> Session::match(const std::string& assignment) const {
+  // Both a name and a path may hold '=', so the longest name that fits counts.
+  size_t position = 0;
+  size_t path_start = 0;
+  for (size_t i = 0; i < inputs_.size() + optional_inputs_.size(); ++i) {
+    const auto* input = i < inputs_.size() ? inputs_[i] : optional_inputs_[i - inputs_.size()];
+    const std::string start = concat(input->name, "=");
+    if (start.size() <= path_start || !assignment.starts_with(start)) continue;
+    position = i;
+    path_start = start.size();
+  }
+  if (path_start > 0) return {position, assignment.substr(path_start)};
+
+  const std::string name = assignment.substr(0, assignment.find('='));
+  const Json constants =
+      Json::parse(tensmith_report(library_.model())).value("constant_inputs", Json::object());
+  if (constants.contains(name)) {
+    fail("input '", name, "' was compiled as a constant: ", constants[name].get<std::string>());
+  }
+  fail("no input is named '", name, "'; the model takes ", describe_inputs());
+}
+
 std::vector<std::optional<Array>> Session::read_inputs(
     const std::vector<std::string>& assignments) const {
   std::vector<std::optional<Array>> arrays(inputs_.size());
   for (const std::string& assignment : assignments) {
-    // Both a name and a path may hold '=', so the longest name that fits counts.
-    size_t position = 0;
-    size_t path_start = 0;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const std::string start = concat(inputs_[i]->name, "=");
-      if (start.size() <= path_start || !assignment.starts_with(start)) continue;
-      position = i;
-      path_start = start.size();
-    }
-    if (path_start == 0) {
-      fail("no input is named '", assignment.substr(0, assignment.find('=')), "'; the model takes ",
-           describe_inputs());
-    }
+    const auto [position, path] = match(assignment);
+    if (position >= inputs_.size()) continue;
     if (arrays[position]) fail("input '", inputs_[position]->name, "' is given twice");
-    arrays[position] = read_npy(assignment.substr(path_start));
+    arrays[position] = read_npy(path, inputs_[position]->dtype);
   }
   return arrays;
 }
 
 std::span<const TensmithTensor> Session::call(std::span<const TensmithTensor> inputs,
                                               const TensmithContext* context) {
+  if (!optional_values_.empty()) {
+    all_inputs_.assign(inputs.begin(), inputs.end());
+    for (const std::optional<Array>& value : optional_values_) {
+      all_inputs_.push_back(value ? value->view() : TensmithTensor{});
+    }
+    inputs = all_inputs_;
+  }
   TensmithError error;
   if (tensmith_call(instance(), 0, inputs.data(), std::ssize(inputs), outputs_.data(),
                     std::ssize(outputs_), context, &error) != TENSMITH_OK) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/library.h"
@@ -14,7 +15,8 @@ namespace tensmith::tools {
 
 class Session {
  public:
-  explicit Session(const std::string& library);
+  // Reads the files of those "NAME=FILE" that name optional inputs, which every call then passes.
+  Session(const std::string& library, const std::vector<std::string>& assignments);
 
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;
@@ -26,7 +28,7 @@ class Session {
   // Such as "ids: i64[batch, length], mask: bool[batch, length]".
   std::string describe_inputs() const;
 
-  // Reads the file of each "NAME=FILE" into that input's position.
+  // Reads the file of each "NAME=FILE" into that input's position, the optional ones aside.
   std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;
 
   // The outputs last until the next call.
@@ -38,9 +40,15 @@ class Session {
     void operator()(TensmithInstance* instance) const { tensmith_instance_destroy(instance); }
   };
 
+  // The position among the inputs and then the optional ones, and the path.
+  std::pair<size_t, std::string> match(const std::string& assignment) const;
+
   runtime::Library library_;
   std::unique_ptr<TensmithInstance, Destroy> instance_;
   std::vector<const TensmithTensorInfo*> inputs_;
+  std::vector<const TensmithTensorInfo*> optional_inputs_;
+  std::vector<std::optional<Array>> optional_values_;  // up to the last that is given
+  std::vector<TensmithTensor> all_inputs_;
   std::vector<TensmithTensor> outputs_;
 };
 

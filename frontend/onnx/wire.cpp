@@ -13,7 +13,7 @@ namespace {
 // Each level is three messages deep, and protobuf parses 100.
 constexpr int kMaxGraphNesting = 24;
 
-enum class Message : uint8_t { model, graph, node, attribute, tensor };
+enum class Message : uint8_t { model, function, graph, node, attribute, sparse, tensor };
 enum class WireType : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
 
 struct Record {
@@ -30,11 +30,18 @@ std::optional<Message> message_in(Message parent, uint64_t field) {
   };
   constexpr auto kEdges = std::to_array<Edge>({
       {Message::model, ::onnx::ModelProto::kGraphFieldNumber, Message::graph},
+      {Message::model, ::onnx::ModelProto::kFunctionsFieldNumber, Message::function},
+      {Message::function, ::onnx::FunctionProto::kNodeFieldNumber, Message::node},
+      {Message::function, ::onnx::FunctionProto::kAttributeProtoFieldNumber, Message::attribute},
+      {Message::graph, ::onnx::GraphProto::kSparseInitializerFieldNumber, Message::sparse},
       {Message::graph, ::onnx::GraphProto::kNodeFieldNumber, Message::node},
       {Message::graph, ::onnx::GraphProto::kInitializerFieldNumber, Message::tensor},
       {Message::node, ::onnx::NodeProto::kAttributeFieldNumber, Message::attribute},
       {Message::attribute, ::onnx::AttributeProto::kTFieldNumber, Message::tensor},
       {Message::attribute, ::onnx::AttributeProto::kGFieldNumber, Message::graph},
+      {Message::attribute, ::onnx::AttributeProto::kSparseTensorFieldNumber, Message::sparse},
+      {Message::sparse, ::onnx::SparseTensorProto::kValuesFieldNumber, Message::tensor},
+      {Message::sparse, ::onnx::SparseTensorProto::kIndicesFieldNumber, Message::tensor},
   });
   for (const Edge& edge : kEdges) {
     if (edge.parent == parent && edge.field == field) return edge.child;

@@ -5,9 +5,47 @@ outputs = model(x)
 model.save("model.so")
 """
 
+import importlib
+from types import ModuleType
+
 from tensmith._compile import compile, load
 from tensmith._model import Model, TensorInfo
 from tensmith._native import Error, InternalError
 from tensmith._native import version as __version__
+from tensmith._session import InferenceSession, ModelMetadata, NodeArg
+from tensmith._session_options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 
-__all__ = ["Error", "InternalError", "Model", "TensorInfo", "__version__", "compile", "load"]
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InternalError",
+    "Model",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "TensorInfo",
+    "__version__",
+    "compile",
+    "get_available_providers",
+    "get_device",
+    "load",
+    "set_default_logger_severity",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # It needs the package onnx, so it is imported on first use.
+    if name == "onnx_backend":
+        return importlib.import_module("tensmith.onnx_backend")
+    raise AttributeError(f"module 'tensmith' has no attribute {name!r}")

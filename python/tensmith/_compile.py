@@ -19,24 +19,25 @@ if TYPE_CHECKING:
 
 
 def compile(
-    source: str | os.PathLike[str] | ModelProto | ExportedProgram,
+    source: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     *,
     target: str = "native",
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
-    shape: Mapping[str, Sequence[int] | str] | None = None,
+    shape: Mapping[str, Sequence[int | None] | str] | None = None,
     vjp: Sequence[str] | str | None = None,
     train: str | None = None,
     hyper: Mapping[str, float | Sequence[float] | str] | None = None,
     freeze: Sequence[str] | str | None = None,
     operators: Mapping[Any, str | Callable[..., Any]] | None = None,
+    constant_defaults: bool = False,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Compiles an ONNX or .pt2 file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
+    """Compiles an ONNX or .pt2 file or its bytes, an `onnx.ModelProto` or an `ExportedProgram`.
 
     Args:
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
-        shape: fixes all sizes of inputs: `{"image": (1, 3, 224, 224)}`.
+        shape: fixes the sizes of inputs, except those that are None: `{"x": (None, 3, 224, 224)}`.
         vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
             model then takes a cotangent for each floating-point output, after its inputs.
         train: an optimizer such as "adamw". Each call is then one training step, and takes the
@@ -45,6 +46,7 @@ def compile(
         freeze: parameters that are not trained, with `*` for any text: `["encoder.*"]`.
         operators: for each custom PyTorch operator, such as "mylib::scale", a Python function that
             decomposes it, or the C function that computes it, as "LIBRARY:FUNCTION".
+        constant_defaults: makes constants of an ONNX model's optional inputs.
         dump: a folder that receives each stage's IR and time.
     """
     if not isinstance(target, str):
@@ -62,13 +64,14 @@ def compile(
     options.freeze = _as_names("freeze", freeze)
     functions, decompositions = _split_operators(operators)
     options.operators = functions
+    options.constant_defaults = bool(constant_defaults)
     if decompositions:
         source = _decompose(source, decompositions)
     if dump is not None:
         options.dump = dump
     if isinstance(source, str | os.PathLike):
         return Model(_native.compile_file(source, options))
-    return Model(_native.compile_bytes(_serialize(source), options))
+    return Model(_native.compile_bytes(serialize(source), options))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -85,7 +88,7 @@ def _as_flags(option: str, values: Mapping[str, Any] | None, separator: str) -> 
 
     def spell(value: object) -> str:
         if isinstance(value, Iterable) and not isinstance(value, str):
-            return separator.join(map(str, value))
+            return separator.join("?" if item is None else str(item) for item in value)
         return str(value)
 
     return [f"{name}={spell(value)}" for name, value in values.items()]
@@ -146,7 +149,9 @@ def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) ->
         raise Error(f"PyTorch cannot trace the decompositions: {error}") from error
 
 
-def _serialize(source: Any) -> bytes:
+def serialize(source: Any) -> bytes:
+    if isinstance(source, bytes):
+        return source
     # Whoever holds such an object has imported its package.
     onnx, export = sys.modules.get("onnx"), sys.modules.get("torch.export")
     if onnx and isinstance(source, onnx.ModelProto):

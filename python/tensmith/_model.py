@@ -89,10 +89,12 @@ class Model:
             entry = self._report["entries"][0]
             self.inputs = _infos(entry["inputs"])
             self.outputs = _infos(entry["outputs"])
+            self.optional_inputs = _infos(self._report.get("optional_inputs", []))
         except (LookupError, TypeError, ValueError) as error:
             raise Error(f"the library's report is damaged: {error}") from error
+        self._optional = {info.name: position for position, info in enumerate(self.optional_inputs)}
         self._mutated = [position for position, info in enumerate(self.inputs) if info.mutated]
-        self._has_bfloat16_output = any(info.dtype == "bfloat16" for info in self.outputs)
+        self._has_carried_output = any(info.dtype in _native.carriers for info in self.outputs)
 
     @cached_property
     def parameters(self) -> tuple[TensorInfo, ...]:
@@ -117,13 +119,15 @@ class Model:
     def __call__(self, /, *tensors: Any, **by_name: Any) -> tuple[Any, ...]:
         """Runs the model, and returns new tensors: torch's if an input is one, else NumPy's."""
         if by_name or len(tensors) != len(self.inputs):
+            if self._optional and not self._optional.keys().isdisjoint(by_name):
+                return self._call_with_optional(tensors, by_name)
             tensors = self._bind(tensors, by_name)
         outputs = (self._loaded or self._load()).call(tensors)
         if outputs is None:
             return self._call_converted(tensors)
         if not tensors and self._came_from_torch():
             return tuple(map(to_torch, outputs))
-        return tuple(map(to_numpy, outputs)) if self._has_bfloat16_output else outputs
+        return tuple(map(to_numpy, outputs)) if self._has_carried_output else outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the library, and its C header beside it. State is saved as it was compiled."""
@@ -214,6 +218,9 @@ class Model:
                 return tensors + found
 
         names = [info.name for info in self.inputs]
+        for name, reason in self._report.get("constant_inputs", {}).items():
+            if name in by_name:
+                raise Error(f"input {name!r} was compiled as a constant: {reason}")
         if len(tensors) > len(names):
             problem = f"too many inputs: got {len(tensors)}"
         elif unknown := [name for name in by_name if name not in names]:
@@ -225,6 +232,22 @@ class Model:
                 repr(info.name) for info in rest if info.name not in by_name
             )
         raise Error(f"{problem}; the model takes ({', '.join(map(str, self.inputs))})")
+
+    def _call_with_optional(
+        self, tensors: tuple[Any, ...], by_name: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        fed = {name: by_name.pop(name) for name in list(by_name) if name in self._optional}
+        positions = [self._optional[name] for name in fed]
+        tensors = (*self._bind(tensors, by_name), *fed.values())
+        infos = (*self.inputs, *(self.optional_inputs[position] for position in positions))
+        arrays = tuple(
+            to_native(tensor, f"input '{info.name}'", info.dtype)
+            for tensor, info in zip(tensors, infos, strict=True)
+        )
+        outputs = (self._loaded or self._load()).call_with_optional(positions, arrays)
+        if outputs is None:
+            raise _native.InternalError("an input reached the runtime without being converted")
+        return tuple(map(to_torch if any(map(is_torch, tensors)) else to_numpy, outputs))
 
     def _call_converted(self, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
         loaded = self._loaded or self._load()

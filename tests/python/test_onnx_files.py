@@ -1,8 +1,10 @@
 """Reading ONNX files: where weights lie, and the message for each kind of bad file."""
 
+import json
 import os
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -54,6 +56,98 @@ def test_external_data_in_a_download_cache(tmp_path):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
         (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{blob}")
     check_linear(tmp_path / "snapshot" / "model.onnx")
+
+
+def test_external_data_of_constants_functions_and_subgraphs(cli, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18, "my": 1]>
+        g (bool flag) => (float[2] y) {
+            a = Constant<value = float[2] {1, 2}>()
+            y = If(flag) <
+                then_branch = yes () => (float[2] r) <float[2] b = {10, 20}> { r = my.F(a, b) },
+                else_branch = no () => (float[2] r) { r = Neg(a) }>
+        }
+        <domain: "my", opset_import: ["": 18]>
+        F (a, b) => (y) { c = Constant<value = float[2] {100, 200}>() y = Sum(a, b, c) }""")
+    constant, branching = model.graph.node
+    places = {
+        "a b.bin": constant.attribute[0].t,
+        "données/b": branching.attribute[0].g.initializer[0],
+        "./données/../c": model.functions[0].node[0].attribute[0].t,
+    }
+    folder = tmp_path / os.fsdecode(b"mod\xc3\xa8le \xff")
+    (folder / "données").mkdir(parents=True)
+    for location, tensor in places.items():
+        (folder / location).write_bytes(b"odd" + np.float32(tensor.float_data).tobytes())
+        del tensor.float_data[:]
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=location)
+        tensor.external_data.add(key="offset", value="3")
+    path, library = folder / "é \udcff.onnx", folder / "é \udcff.so"
+    path.write_bytes(model.SerializeToString())
+    cli("compile", path, "-o", library)
+    for compiled in [tensmith.compile(path), tensmith.load(library)]:
+        np.testing.assert_array_equal(compiled(True)[0], [111, 222])
+    (y,) = tensmith.InferenceSession(path).run(None, {"flag": np.array(False)})
+    np.testing.assert_array_equal(y, [-1, -2])
+
+
+def test_external_data_in_a_subfolder_of_a_download_cache(tmp_path):
+    save_external(tmp_path / "blobs", location="data/first.bin")
+    snapshot = tmp_path / "snapshots" / "main" / "onnx"
+    (snapshot / "data").mkdir(parents=True)
+    (snapshot / "model.onnx").symlink_to("../../../blobs/model.onnx")
+    (snapshot / "weights.bin").symlink_to("../../../blobs/weights.bin")
+    (snapshot / "data" / "first.bin").symlink_to("../../../../blobs/weights.bin")
+    check_linear(snapshot / "model.onnx")
+
+
+ODD_NAMES = [
+    *['"quoted"', "two\nlines", "*/ #error", "back\\", "??/", "../up", "/root", "..", ".", "%s%n"],
+    *["a.b", "a_b", "A-B", "a/b", "COUNT", "self", "class", "0", "é", "k=v", "-f", "a" + "é" * 300],
+    *["x" * 5000, "x" * 5001, "zero\0a", "zero\0b", "bad~1", "bad^1"],
+]
+
+
+@pytest.mark.parametrize("role", ["inputs", "outputs"])
+def test_names_are_mere_text(cli, run_c, tmp_path, role):
+    plain = [f"plain{i}" for i in range(len(ODD_NAMES))]
+    inputs, outputs = (ODD_NAMES, plain) if role == "inputs" else (plain, ODD_NAMES)
+    graph = helper.make_graph(
+        [
+            helper.make_node("Mul", [x, f"{name} weight"], [y], name=name)
+            for x, y, name in zip(inputs, outputs, ODD_NAMES, strict=True)
+        ],
+        "g",
+        [helper.make_tensor_value_info(x, TensorProto.FLOAT, [x, 2]) for x in inputs],
+        [onnx.ValueInfoProto(name=y) for y in outputs],
+        [onnx.numpy_helper.from_array(np.float32([1, 2]), f"{name} weight") for name in ODD_NAMES],
+    )
+    contents = helper.make_model(graph).SerializeToString()
+    contents = contents.replace(b"bad~", b"bad\xff").replace(b"bad^", b"bad\xfe")
+    (tmp_path / "model.onnx").write_bytes(contents)
+    library = tmp_path / "model.so"
+    cli("compile", tmp_path / "model.onnx", "-o", library)
+    (tmp_path / "main.c").write_text(
+        '#include "model.h"\nint main(void) { return MODEL_INPUT_COUNT - MODEL_OUTPUT_COUNT; }'
+    )
+    run_c(tmp_path / "main.c", library)
+
+    model = tensmith.load(library)
+    feed = {info.name: np.full((1, 2), i, np.float32) for i, info in enumerate(model.inputs)}
+    assert list(feed)[:-4] == inputs[:-4]
+    expected = [x * np.float32([1, 2]) for x in feed.values()]
+    np.testing.assert_array_equal(model(**feed), expected)
+    zeros = {info.name: np.zeros(2, np.float32) for info in model.parameters}
+    assert not np.any(model.with_parameters(zeros)(**feed))
+
+    for i, x in enumerate(feed.values()):
+        np.save(tmp_path / f"{i}.npy", x)
+    flags = [f"--input={name}={tmp_path}/{i}.npy" for i, name in enumerate(feed)]
+    printed = cli("run", library, "-o", tmp_path / "out", "--json", *flags).stdout
+    files = [Path(output["file"]) for output in json.loads(printed)["outputs"]]
+    assert sorted(files) == sorted((tmp_path / "out").iterdir())
+    np.testing.assert_array_equal([np.load(file) for file in files], expected)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +219,6 @@ def test_foreign_files(tmp_path, contents):
     ("body", "message"),
     [
         ("y = Relu(z)", "node 'y': nothing defines the value 'z'"),
-        ("y = Relu(z) z = Relu(x)", "'z' is used before node 'z' defines it"),
         ("z = Relu(y) y = Relu(z)", "form a cycle"),
         ("y = Relu(x) y = Neg(x)", "'y' is defined twice"),
         ("z = Relu(x)", "output 'y': nothing defines"),
@@ -143,7 +236,7 @@ def test_bad_graphs(body, message):
         ({"dims": [3], "raw_data": bytes(8)}, "holds 8 bytes, but its type and sizes need 12"),
         ({"dims": [2**40], "float_data": [1]}, "holds 1 elements"),
         ({"data_type": 99}, "99 names no element type"),
-        ({"data_type": TensorProto.COMPLEX64}, "COMPLEX64 is not supported"),
+        ({"data_type": TensorProto.STRING}, "STRING is not supported"),
     ],
 )
 def test_bad_tensors(fields, message):
@@ -153,7 +246,6 @@ def test_bad_tensors(fields, message):
 
 
 def test_bad_signatures():
-    refuse(build("float[] x", "y = Neg(x)"), "input 'x'.*no shape")
     refuse(build("seq(float[2]) x", "y = Identity(x)"), "only dense tensors")
     refuse(build("float[2] x", "y = Neg(x)", outputs=[]), "no outputs")
     refuse(build("float[2] x", "y = Neg(x)", opset=99), "opset 99 is not supported")

@@ -1,0 +1,141 @@
+#include "compiler/merge_programs.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+#include <absl/strings/str_join.h>
+
+#include <string_view>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+using Positions = std::vector<int>;  // in the merged program, by position in the other
+
+// Finds the items of a list by a key that equal ones share.
+template <class Item>
+class Index {
+ public:
+  explicit Index(std::vector<Item>& items) : items_(&items) {}
+
+  void note(const std::string& key, int position) { positions_[key].push_back(position); }
+
+  int find_or_add(const std::string& key, Item item, const auto& are_equal) {
+    for (const int position : positions_[key]) {
+      if (are_equal((*items_)[position], item)) return position;
+    }
+    items_->push_back(std::move(item));
+    return static_cast<int>(items_->size()) - 1;
+  }
+
+ private:
+  std::vector<Item>* items_;
+  absl::flat_hash_map<std::string, Positions> positions_;
+};
+
+Positions merge_kernels(Program& program, Program& other) {
+  Index<Kernel> index(program.kernels);
+  for (int i = 0; i < std::ssize(program.kernels); ++i) {
+    index.note(to_string(program.kernels[i]), i);
+  }
+  Positions positions;
+  for (Kernel& kernel : other.kernels) {
+    const std::string key = to_string(kernel);
+    positions.push_back(index.find_or_add(key, std::move(kernel), std::equal_to()));
+  }
+  return positions;
+}
+
+std::string key_of(const Stored& tensor) {
+  if (tensor.kind == Stored::Kind::parameter) return "parameter " + tensor.name;
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data.bytes.get()),
+                               tensor.data.byte_size());
+  return concat(absl::HashOf(bytes));
+}
+
+// Leaves -1 for the prepared ones.
+Positions merge_sources(Program& program, const Program& other) {
+  Index<Stored> index(program.stored);
+  for (int i = 0; i < std::ssize(program.stored); ++i) {
+    if (program.stored[i].kind != Stored::Kind::prepared) index.note(key_of(program.stored[i]), i);
+  }
+  const auto are_equal = [](const Stored& a, const Stored& b) {
+    return a.kind == Stored::Kind::parameter || a.data == b.data;
+  };
+  Positions positions;
+  for (const Stored& tensor : other.stored) {
+    const bool is_prepared = tensor.kind == Stored::Kind::prepared;
+    positions.push_back(is_prepared ? -1 : index.find_or_add(key_of(tensor), tensor, are_equal));
+  }
+  return positions;
+}
+
+void renumber_kernels(Steps& steps, const Positions& kernels) {
+  for (Step& step : steps) {
+    if (auto* launch = std::get_if<Launch>(&step.action)) {
+      launch->kernel = kernels[launch->kernel];
+    } else if (auto* branch = std::get_if<Branch>(&step.action)) {
+      renumber_kernels(branch->then, kernels);
+      renumber_kernels(branch->otherwise, kernels);
+    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
+      renumber_kernels(loop->test, kernels);
+      renumber_kernels(loop->body, kernels);
+    }
+  }
+}
+
+void renumber(Function& function, const Positions& kernels, const Positions& stored) {
+  renumber_kernels(function.steps, kernels);
+  for (Buffer& buffer : function.buffers) {
+    if (buffer.home == Buffer::Home::stored) buffer.slot = stored[buffer.slot];
+  }
+}
+
+// Text that two preparations share only if they compute the same; "" if that is hard to tell.
+std::string recipe_of(const Function& function) {
+  std::string recipe;
+  for (const Buffer& buffer : function.buffers) {
+    recipe += concat(to_string(buffer.type), static_cast<int>(buffer.home), " ", buffer.slot, ";");
+  }
+  for (const Step& step : function.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) {
+      recipe += concat("launch ", launch->kernel, ":", absl::StrJoin(launch->buffers, ","), ";");
+    } else if (const auto* copy = std::get_if<Copy>(&step.action)) {
+      recipe += concat("copy ", copy->from, ",", copy->to, ";");
+    } else if (!std::holds_alternative<Allocate>(step.action)) {
+      return "";
+    }
+  }
+  return recipe;
+}
+
+}  // namespace
+
+void merge_program(Program& program, Program other) {
+  const Positions kernels = merge_kernels(program, other);
+  Positions stored = merge_sources(program, other);
+
+  absl::flat_hash_map<std::string, int> prepared;
+  for (const Preparation& preparation : program.preparations) {
+    prepared.emplace(recipe_of(preparation.function), preparation.stored);
+  }
+  prepared.erase("");
+  for (auto& [slot, function] : other.preparations) {
+    renumber(function, kernels, stored);
+    if (const auto same = prepared.find(recipe_of(function)); same != prepared.end()) {
+      stored[slot] = same->second;
+      continue;
+    }
+    stored[slot] = static_cast<int>(program.stored.size());
+    program.stored.push_back(other.stored[slot]);
+    program.preparations.push_back({stored[slot], std::move(function)});
+  }
+  for (Function& entry : other.entries) {
+    renumber(entry, kernels, stored);
+    program.entries.push_back(std::move(entry));
+  }
+}
+
+}  // namespace tensmith
