@@ -6,6 +6,7 @@
 
 #include "ir/rewrite.h"
 #include "passes/axes.h"
+#include "passes/fusion/view_index.h"
 #include "passes/merged_views.h"
 
 namespace tensmith {
@@ -43,6 +44,13 @@ bool commutes_with_transpose(Prim prim) {
          has_trait(prim, trait::cumulative) || prim == Prim::window || prim == Prim::barrier;
 }
 
+// Whether each element is its own position on the axis.
+bool counts_along(Value index, int64_t axis) {
+  if (index.node->prim == Prim::broadcast) index = index.node->operands[0];
+  return fusion::without_reshapes(index).node->prim == Prim::iota &&
+         index.size(axis) == index.type().element_count();
+}
+
 class Layout {
  public:
   std::optional<Values> operator()(Graph& graph, const Node& node, const Values& operands,
@@ -70,6 +78,7 @@ class Layout {
       if (!swapped) return std::nullopt;
       return Form{merged::reshape(leader->stored, swapped->shape), swapped->axes};
     }
+    if (node.prim == Prim::gather) return sink_gather(graph, node, operands);
     if (!commutes_with_transpose(node.prim)) return std::nullopt;
 
     Ints axes = leader->axes;
@@ -84,6 +93,18 @@ class Layout {
     const Value result = graph.emit(node.prim, stored, before_transpose(node, axes))[0];
     while (std::ssize(axes) < result.rank()) axes.push_back(std::ssize(axes));  // a window's own
     return Form{result, axes};
+  }
+
+  // A gather that takes whole pixels, as resizing does, keeps their channels together.
+  std::optional<Form> sink_gather(Graph& graph, const Node& node, const Values& operands) const {
+    const auto found = forms_.find(node.operands[0]);
+    if (found == forms_.end() || node.types[0].rank() != operands[0].rank()) return std::nullopt;
+    const auto& [image, axes] = found->second;
+    const Ints order = inverse(axes);
+    if (!counts_along(node.operands[1 + order.back()], order.back())) return std::nullopt;
+    Values stored = {image};
+    for (const int64_t axis : order) stored.push_back(merged::transpose(operands[1 + axis], order));
+    return Form{graph.emit(Prim::gather, stored, node.attributes)[0], axes};
   }
 
   const Form* first_form(const Node& node) const {

@@ -1,6 +1,7 @@
 #include "passes/winograd.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <cmath>
@@ -24,6 +25,8 @@ constexpr double kTransformCycles = 1.3;  // for each element on either side of 
 constexpr double kRequiredGain = 1.2;     // pays for the larger weights and rounding errors
 // For each weight that a call transforms, beyond the gathering that the direct form also needs.
 constexpr double kWeightTransformCycles = 0.5;
+// What a symbol in a height or a width is taken to be. Layers behind a stride see a part of it.
+constexpr int64_t kTypicalImageSide = 384;
 
 // A tile of outputs is `output * ((weight * taps) . (input * pixels))`, along each axis.
 struct Basis {
@@ -74,8 +77,13 @@ Matrix transposed(const Matrix& matrix) {
 }
 
 bool is_tileable(const Type& type) {
-  return type.dtype == DType::f32 && type.rank() == 4 && type.shape[1].is_constant() &&
-         type.shape[2].is_constant() && type.element_count() != 0;
+  return type.dtype == DType::f32 && type.rank() == 4 && type.element_count() != 0;
+}
+
+Expr typical_side(const Expr& side) {
+  return evaluate(side, [](const Expr& symbol) {
+    return std::clamp(kTypicalImageSide, symbol.bounds().low, symbol.bounds().high);
+  });
 }
 
 // The side of the fastest tile, or 0 for the direct convolution. `shape` is that of its result.
@@ -85,6 +93,8 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
     return static_cast<double>(std::max<int64_t>(size.bounds().low, 1));
   };
   const double images = number(shape[0]);
+  const Expr height = typical_side(shape[1]);
+  const Expr width = typical_side(shape[2]);
   const double inputs = number(channels);
   const double outputs = number(shape[3]);
   const auto products = [&](double rows, double positions) {
@@ -95,10 +105,9 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
     return std::max(arithmetic, traffic) + (std::min(arithmetic, traffic) / 3);
   };
   int64_t best = 0;
-  double best_cycles =
-      products(images * number(shape[1] * shape[2]), kTaps * kTaps) / kRequiredGain;
+  double best_cycles = products(images * number(height * width), kTaps * kTaps) / kRequiredGain;
   for (const int64_t tile : {2, 4}) {
-    const double tiles = images * number(ceil_div(shape[1], tile) * ceil_div(shape[2], tile));
+    const double tiles = images * number(ceil_div(height, tile) * ceil_div(width, tile));
     const auto positions = static_cast<double>((tile + kTaps - 1) * (tile + kTaps - 1));
     double cycles =
         products(tiles, positions) + (tiles * positions * (inputs + outputs) * kTransformCycles);
@@ -255,16 +264,29 @@ std::optional<Value> correlate(const Node& node, Value rows, Value patches, cons
   return prims::reshape(tile_transform(sums, 1, transposed(basis.weight)), node.types[0].shape);
 }
 
+// Sums that become integers are meant to be exact, and the transforms round.
+void find_integer_sums(const Region& region, absl::flat_hash_set<const Node*>& sums) {
+  for (const Node* node : region.nodes) {
+    for (const Region& inner : node->regions) find_integer_sums(inner, sums);
+    if (node->prim != Prim::convert || !is_integer(node->types[0].dtype)) continue;
+    const Node* source = node->operands[0].node;
+    while (has_trait(source->prim, trait::view)) source = source->operands[0].node;
+    sums.insert(source);
+  }
+}
+
 }  // namespace
 
 Graph use_winograd(const Graph& graph, const Target& target) {
   const Preparable preparable(graph);
   ChangingWeights changing;
+  absl::flat_hash_set<const Node*> exact;
+  find_integer_sums(graph.body(), exact);
   return rewrite(graph,
                  [&](Graph&, const Node& node, const Values& operands,
                      const std::vector<Region>&) -> std::optional<Values> {
                    std::optional<Value> result;
-                   if (node.prim == Prim::convolution) {
+                   if (node.prim == Prim::convolution && !exact.contains(&node)) {
                      result =
                          convolve(node, operands[0], operands[1], preparable, changing, target);
                    } else if (node.prim == Prim::matmul) {
