@@ -4,8 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import tensmith
 from families import Families, integers
-from torch_models import randn
+from torch_models import assert_close, export, randn
 
 aten = torch.ops.aten
 family = Families()
@@ -98,10 +99,20 @@ def movements(g, at):
     yield aten.index_select_backward(g, [3, 6], 1, at[0]), aten.cummaxmin_backward(g, g, at, 0)
     yield aten.embedding_dense_backward(g, at[:, 0], 5, 1, False)
     yield aten.value_selecting_reduction_backward(g, 1, at, [3, 3, 4], False)
-    yield aten._pack_padded_sequence_backward(g, [2, 3, 4], torch.tensor([2, 1]), True)
     yield aten.cumprod_backward(g, g.cos(), 1, g.cos().cumprod(1))
 
 
 @pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
+
+
+def test_the_gradient_of_packing():
+    """torch.export cannot trace this operator, so it replaces one of the same result."""
+    g, counts = randn(3, 4), torch.tensor([2, 1])
+    program = export(lambda g, _: g.new_ones(2, 3, 4), g, counts)
+    *inputs, node, _ = program.graph.nodes
+    node.target, node.kwargs = aten._pack_padded_sequence_backward.default, {}
+    node.args = (inputs[0], [2, 3, 4], inputs[1], True)
+    (got,) = tensmith.compile(program)(g, counts)
+    assert_close(got, node.target(g, [2, 3, 4], counts, True), "the gradient")

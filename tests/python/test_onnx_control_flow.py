@@ -208,5 +208,5 @@ def test_optionals():
 
 
 def test_a_sequence_is_no_output():
-    with pytest.raises(tensmith.Error, match="output 's' .* only inside a graph"):
+    with pytest.raises(tensmith.Error, match=r"output 's' .* only inside a graph"):
         tensmith.compile(build("float[2] x", "s = SequenceConstruct(x)"))

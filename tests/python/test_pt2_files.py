@@ -148,16 +148,16 @@ twist.register_fake(torch.empty_like)
 
 class Exotic(nn.Module):
     def forward(self, x):
-        return twist(twist(x).relu()), torch.special.airy_ai(x)
+        return twist(twist(x).relu()), torch._dirichlet_grad(x, x, x)
 
 
 def test_all_unsupported_operators_are_listed_with_their_nodes(refusal, tmp_path):
     path = tmp_path / "exotic.pt2"
     torch.export.save(export(nn.Sequential(nn.Tanh(), Exotic()), randn(3)), path)
-    heading, airy, twists = refusal(path).splitlines()
+    heading, lacking, twists = refusal(path).splitlines()
     line = f"(1, test_pt2_files.py:{Exotic.forward.__code__.co_firstlineno + 1})"
     assert "2 unsupported operators" in heading
-    assert f"aten.special_airy_ai.default, in node 'special_airy_ai' {line}" in airy
+    assert f"aten._dirichlet_grad.default, in node '_dirichlet_grad' {line}" in lacking
     assert f"testing.twist.default, in node 'twist' {line}, node 'twist_1' {line}" in twists
 
 
