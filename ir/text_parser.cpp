@@ -7,7 +7,7 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
-#include "ir/pairs.h"
+#include "ir/outer_type.h"
 #include "ir/text.h"
 #include "ir/text_scanner.h"
 #include "ir/type_rules.h"
@@ -242,9 +242,9 @@ class GraphParser {
     in_.expect(":");
     Type type = terms_.type();
     declared.holds_pairs = pairs_mark(type);
+    declared.narrow_type = narrow_mark(type);
     if (is_state) {
-      declared.initial_state =
-          terms_.tensor(outer_type(type, declared.holds_pairs), in_.accept("="));
+      declared.initial_state = terms_.tensor(outer_type_of(declared, type), in_.accept("="));
     }
     define(name, graph_.add_input(std::move(declared), std::move(type)));
   }
@@ -257,11 +257,22 @@ class GraphParser {
     return true;
   }
 
+  std::optional<DType> narrow_mark(const Type& type) {
+    if (!in_.accept_word("as")) return std::nullopt;
+    const std::string name = in_.name("a narrow type");
+    const std::optional<DType> dtype = parse_dtype(name);
+    if (type.dtype != DType::u8 || !dtype || !is_narrow(*dtype)) {
+      fail(to_string(type), " does not hold the bits of ", name);
+    }
+    return dtype;
+  }
+
   void output() {
     Output declared{.name = in_.name("the name of an output")};
     in_.expect("=");
     Value result = value();
     declared.holds_pairs = pairs_mark(result.type());
+    declared.narrow_type = narrow_mark(result.type());
     if (in_.accept_word("updates")) {
       Value target = value();
       if (target.node->prim != Prim::arguments) fail("an output can update only an input or state");

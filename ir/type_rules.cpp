@@ -35,7 +35,10 @@ Expr window_count(const Expr& size, const Expr& window, int64_t stride, int64_t 
 
 DType accumulator_of(const Node& node) {
   Value x = node.operands[0];
-  require_same_dtype(node, x, node.operands[1]);
+  // Weight packing widens the first operand alone.
+  if (x.dtype() != compute_type(node.operands[1].dtype())) {
+    require_same_dtype(node, x, node.operands[1]);
+  }
   require_numbers(node, x);
   DType accumulator = node.attributes.dtype("accumulator");
   if (is_float(accumulator) != is_float(x.dtype()) ||

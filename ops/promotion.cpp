@@ -15,7 +15,7 @@ namespace {
 int kind_of(DType dtype) {
   if (is_complex(dtype)) return 3;
   if (is_float(dtype)) return 2;
-  return is_integer(dtype) ? 1 : 0;
+  return dtype == DType::boolean ? 0 : 1;
 }
 
 DType promote_mixed_signs(DType with_sign, DType without_sign) {

@@ -51,6 +51,17 @@ Value without_denormals(Value weight) {
   return prims::apply(Prim::where, {tiny, prims::full_like(weight, 0.0), weight});
 }
 
+// A tile takes its rows' elements one at a time, and again for each panel, so 16-bit ones are
+// converted beforehand. That happens below the views, unless they leave elements out.
+Value widened(Value x) {
+  const Node& node = *x.node;
+  if (x.dtype() == compute_type(x.dtype())) return x;
+  if (!has_trait(node.prim, trait::view) || node.prim == Prim::slice) {
+    return prims::convert(x, compute_type(x.dtype()));
+  }
+  return x.graph().emit(node.prim, {widened(node.operands[0])}, node.attributes)[0];
+}
+
 // Writes the padding out, so that taps need no test, and those of a row may join into one run.
 void pad_explicitly(Value& x, Attributes& attributes) {
   Exprs low(x.rank());
@@ -77,6 +88,7 @@ Graph pack_weights(const Graph& graph, const Target& target) {
                        preparable.is_dense(node.operands[1]) && weight.type().element_count() != 0;
                    const bool convolution = node.prim == Prim::convolution;
                    if (fusion::is_tiled(node)) {
+                     operands[0] = widened(operands[0]);
                      if (packable) {
                        const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
                        weight = store_in_panels(without_denormals(weight),

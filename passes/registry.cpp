@@ -10,6 +10,7 @@
 #include "passes/fold_constants.h"
 #include "passes/layout.h"
 #include "passes/lower_complex.h"
+#include "passes/lower_narrow.h"
 #include "passes/lower_random.h"
 #include "passes/lower_scan.h"
 #include "passes/simplify.h"
@@ -27,6 +28,7 @@ constexpr std::array kPasses{
     Pass{"lower_scan", "turn each scan into a while loop", lower_scan},
     Pass{"lower_complex", "split complex values into their real and imaginary parts",
          lower_complex},
+    Pass{"lower_narrow", "hold the values of narrow types as their bits, in u8", lower_narrow},
     Pass{"fold_constants", "compute small nodes that depend only on literals", fold_constants},
     Pass{"simplify", "apply algebraic identities and merge views", simplify},
     Pass{"layout", "keep convolutional networks channels last", choose_layout},

@@ -212,8 +212,13 @@ std::optional<Value> convolve(const Node& node, Value x, Value weight, const Pre
   weight = is_fixed ? prims::reshape(tile_transform(weight, 1, basis.weight),
                                      {side * side, x.size(-1), shape[3]})
                     : changing.transform(weight, basis);
+  if (std::abs(Placement(x).stride(3)) != 1) x = prims::clone(x);
   x = transform_tiles(x, node.attributes.exprs("low"), shape, tile, basis.input);
-  Value y = prims::clone(prims::transpose(prims::matmul(x, weight), {1, 0, 2}));
+  const int exp = getenv("WEXP") ? atoi(getenv("WEXP")) : 0;
+  if (exp & 1) x = prims::clone(x);
+  Value y = prims::matmul(x, weight);
+  y = exp & 2 ? prims::transpose(prims::clone(y), {1, 0, 2})
+              : prims::clone(prims::transpose(y, {1, 0, 2}));
   y = tile_transform(prims::reshape(y, {shape[0], down, across, side, side, shape[3]}), 3,
                      basis.output);
   y = prims::reshape(prims::transpose(y, {0, 1, 3, 2, 4, 5}),

@@ -3,6 +3,7 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <array>
 
 #include "python/output_memory.h"
@@ -20,26 +21,29 @@ PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObjec
 // 0 when the ABI has no such type.
 int32_t dtype_of(PyArrayObject* array) {
   PyArray_Descr* descriptor = PyArray_DESCR(array);
-  if (descriptor == descriptors[TENSMITH_BF16]) return TENSMITH_BF16;
   // Extension types borrow the kinds of NumPy's own.
-  if (!PyTypeNum_ISNUMBER(descriptor->type_num)) return 0;
-  return runtime::find_dtype(descriptor->kind, PyArray_ITEMSIZE(array));
+  if (PyTypeNum_ISNUMBER(descriptor->type_num)) {
+    return runtime::find_dtype(descriptor->kind, PyArray_ITEMSIZE(array));
+  }
+  const auto* carrier = std::ranges::find(descriptors, descriptor);
+  return carrier == descriptors.end() ? 0 : static_cast<int32_t>(carrier - descriptors.begin());
 }
 
 }  // namespace
 
-nb::object load_numpy() {
+nb::dict load_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   nb::object make_dtype = nb::module_::import_("numpy").attr("dtype");
-  nb::list fields;
-  fields.append(nb::make_tuple("bfloat16", "uint16"));
-  nb::object bfloat16 = make_dtype(fields);
+  nb::dict carriers;
   for (int32_t dtype = 1; dtype < runtime::dtype_count; ++dtype) {
-    nb::object made =
-        dtype == TENSMITH_BF16 ? bfloat16 : make_dtype(runtime::facts_of(dtype).numpy_name);
+    const runtime::DTypeFacts& facts = runtime::facts_of(dtype);
+    nb::list fields;
+    fields.append(nb::make_tuple(facts.numpy_name, facts.bytes == 1 ? "uint8" : "uint16"));
+    nb::object made = facts.kind == 'V' ? make_dtype(fields) : make_dtype(facts.numpy_name);
+    if (facts.kind == 'V') carriers[facts.numpy_name] = made;
     descriptors[dtype] = reinterpret_cast<PyArray_Descr*>(made.release().ptr());
   }
-  return bfloat16;
+  return carriers;
 }
 
 bool TensorViews::assign(const nb::tuple& arrays) {

@@ -1,5 +1,5 @@
-// NumPy arrays as the ABI's tensors, and back. NumPy lacks bfloat16, which crosses as a structured
-// dtype that only this package uses.
+// NumPy arrays as the ABI's tensors, and back. NumPy lacks bfloat16 and the narrow types, which
+// cross as structured dtypes that only this package uses.
 #pragma once
 
 #include <absl/container/inlined_vector.h>
@@ -11,8 +11,8 @@
 
 namespace tensmith::python {
 
-// Call it once, first. Returns the dtype that carries bfloat16.
-nanobind::object load_numpy();
+// Call it once, first. Returns the dtypes that carry those types, by their names.
+nanobind::dict load_numpy();
 
 // Views of arrays, which the caller keeps alive.
 class TensorViews {

@@ -105,11 +105,17 @@ class HeaderParser {
   const std::string& file_;
 };
 
-int32_t dtype_of(const std::string& descr, const std::string& file) {
+int32_t dtype_of(const std::string& descr, const std::string& file, int64_t expected) {
   if (descr.starts_with("|O")) fail("'", file, "' holds pickled objects, which are never read");
   int bytes = 0;
   const bool is_plain = descr.size() > 2 && descr.find_first_of("<>|=") == 0 &&
                         absl::SimpleAtoi(descr.substr(2), &bytes);
+  // ml_dtypes saves float8_e5m2 as a float of one byte.
+  if (is_plain && bytes == 1 && (descr[1] == 'V' || descr[1] == 'f')) {
+    if (descr[1] == 'f') return TENSMITH_F8E5M2;
+    if (expected >= TENSMITH_F8E4M3FN) return static_cast<int32_t>(expected);
+    fail("'", file, "' holds a type of 8 bits or fewer, not ", runtime::dtype_name(expected));
+  }
   const int32_t dtype = is_plain ? runtime::find_dtype(descr[1], bytes) : 0;
   if (dtype == 0) fail("'", file, "' has the dtype '", descr, "', which no model takes");
   return dtype;
@@ -137,12 +143,12 @@ Header take_header(std::string_view& rest, const std::string& file) {
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path) {
+Array read_npy(const std::filesystem::path& path, int64_t expected) {
   const std::string name = path.string();
   const MappedFile file = MappedFile::open(path);
   std::string_view rest = as_text(file.bytes().data(), file.bytes().size());
   const Header header = take_header(rest, name);
-  const int32_t dtype = dtype_of(header.descr, name);
+  const int32_t dtype = dtype_of(header.descr, name, expected);
   const int64_t bytes = count_bytes(dtype, header.shape);
   const std::string type = describe_type(dtype, header.shape);
   if (bytes < 0) fail("'", name, "' has impossible sizes: ", type);

@@ -1,4 +1,5 @@
 // NumPy's .npy files. bfloat16 is the two-byte void type, which is how ml_dtypes saves it.
+// The narrow types are all the one-byte void type, so a file cannot tell which it holds.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +10,8 @@
 namespace tensmith::tools {
 
 // Takes format versions 1 to 3, either byte order, and row-major or column-major order.
-Array read_npy(const std::filesystem::path& path);
+// `expected` is the dtype that the reader wants, which counts only if it is a narrow one.
+Array read_npy(const std::filesystem::path& path, int64_t expected);
 
 // The tensor is dense, in row-major order unless it has strides, and then in column-major order.
 void write_npy(const File& file, const TensmithTensor& tensor);

@@ -60,7 +60,8 @@ Val Val::constant(double number) const {
 
 Val Val::bits(int64_t number) const { return builder->integer(number, element_type()); }
 
-Builder::Builder(mlir::ModuleOp module) : module_(module), ops_(module.getContext()) {}
+Builder::Builder(mlir::ModuleOp module, bool converts_halves)
+    : module_(module), ops_(module.getContext()), converts_halves_(converts_halves) {}
 
 mlir::Type Builder::pointer_type() { return LLVM::LLVMPointerType::get(ops_.getContext()); }
 

@@ -35,7 +35,7 @@ using Vals = std::vector<Val>;
 // Emits one function.
 class Builder {
  public:
-  explicit Builder(mlir::ModuleOp module);
+  Builder(mlir::ModuleOp module, bool converts_halves);
 
   // Declares `void name(...)`, and gives its arguments.
   Vals open_function(const std::string& name, llvm::ArrayRef<mlir::Type> arguments);
@@ -43,6 +43,7 @@ class Builder {
 
   mlir::OpBuilder& ops() { return ops_; }
   mlir::Type pointer_type();
+  bool converts_halves() const { return converts_halves_; }  // to and from float32, in hardware
 
   template <class Op, class... Arguments>
   Op emit(Arguments&&... arguments) {
@@ -96,6 +97,7 @@ class Builder {
   mlir::Block* entry_ = nullptr;
   llvm::DenseMap<mlir::Attribute, mlir::Value> constants_;
   Val zeros_;
+  bool converts_halves_;
 };
 
 Val splat(Val value, int64_t lanes);  // vectors, and anything for 0 lanes, stay as they are

@@ -1,5 +1,5 @@
-// The 16-bit floats are converted with integer arithmetic: LLVM's own conversions can call compiler
-// builtins that libc lacks.
+// Where the target has no instruction for it, the 16-bit floats are converted with integer
+// arithmetic: LLVM's own conversions would call compiler builtins that libc lacks.
 #include "codegen/cpu/conversions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -88,6 +88,9 @@ mlir::Type memory_type(Builder& b, DType dtype) {
 Val from_memory(Val stored, DType dtype) {
   if (dtype == DType::boolean) return stored != stored.bits(0);
   if (dtype != DType::f16 && dtype != DType::bf16) return stored;
+  if (Builder& b = *stored.builder; dtype == DType::f16 && b.converts_halves()) {
+    return cast<arith::ExtFOp>(bit_cast(stored, b.ops().getF16Type()), b.ops().getF32Type());
+  }
   const Val bits = cast<arith::ExtUIOp>(stored, stored.builder->ops().getI32Type());
   return dtype == DType::f16 ? from_half(bits) : as_float(bits << 16);
 }
@@ -95,13 +98,19 @@ Val from_memory(Val stored, DType dtype) {
 Val to_memory(Val value, DType dtype) {
   const mlir::Type type = memory_type(*value.builder, dtype);
   if (dtype == DType::boolean) return cast<arith::ExtUIOp>(value, type);
+  if (Builder& b = *value.builder; dtype == DType::f16 && b.converts_halves()) {
+    return bit_cast(cast<arith::TruncFOp>(value, b.ops().getF16Type()), type);
+  }
   if (dtype == DType::f16) return cast<arith::TruncIOp>(to_half(value), type);
   if (dtype == DType::bf16) return cast<arith::TruncIOp>(to_brain_float(value), type);
   return value;
 }
 
 Val round_to(Val value, DType dtype) {
-  if (dtype == DType::f16) return from_half(to_half(value));
+  if (dtype == DType::f16) {
+    return value.builder->converts_halves() ? from_memory(to_memory(value, dtype), dtype)
+                                            : from_half(to_half(value));
+  }
   return dtype == DType::bf16 ? as_float(to_brain_float(value) << 16) : value;
 }
 

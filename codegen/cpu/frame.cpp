@@ -8,7 +8,10 @@ constexpr int64_t kScratchAlignment = 64;
 }  // namespace
 
 Frame::Frame(mlir::ModuleOp module, const Kernel& kernel, const Target& target, std::string symbol)
-    : target(target), b(module), indices(b), symbol_(std::move(symbol)) {
+    : target(target),
+      b(module, /*converts_halves=*/target.has_fma),
+      indices(b),
+      symbol_(std::move(symbol)) {
   const mlir::Type pointer = b.pointer_type();
   const mlir::Type word = b.ops().getI64Type();
   const Vals arguments = b.open_function(symbol_, {pointer, word, word, pointer, pointer});

@@ -1,6 +1,7 @@
 // Arithmetic, comparison, logic and casts.
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -191,17 +192,28 @@ Value lower_where(Operation& op) {
 }
 ONNX_OP(Where, lower_where);
 
+double largest_finite(DType dtype) {
+  if (dtype == DType::f16) return 0x1.ffcp15;
+  if (dtype == DType::bf16) return 0x1.fep127;
+  return dtype == DType::f32 ? std::numeric_limits<float>::max()
+                             : std::numeric_limits<double>::max();
+}
+
+// A missing bound is the type's last finite value.
 Value lower_clip(Operation& op) {
   const Value x = op.opset() < 11 ? float_input(op) : op.input(0);
-  const auto bound = [&](const std::string& name, size_t position) -> std::optional<Operand> {
-    if (op.opset() < 11)
-      return op.has(name) ? std::optional<Operand>(op.number(name)) : std::nullopt;
-    const OptionalValue value = op.optional_input(position);
-    if (!value) return std::nullopt;
-    return as_scalar(of_one_type({x, *value})[1], name);
+  const auto bound = [&](const std::string& name, size_t position,
+                         double side) -> std::optional<Operand> {
+    if (op.opset() < 11) {
+      if (op.has(name)) return op.number(name);
+    } else if (const OptionalValue value = op.optional_input(position)) {
+      return as_scalar(of_one_type({x, *value})[1], name);
+    }
+    if (!is_float(x.dtype())) return std::nullopt;
+    return side * largest_finite(x.dtype());
   };
-  const std::optional<Operand> low = bound("min", 1);
-  const std::optional<Operand> high = bound("max", 2);
+  const std::optional<Operand> low = bound("min", 1, -1);
+  const std::optional<Operand> high = bound("max", 2, 1);
   return low || high ? clamp_strictly(x, low, high) : x;
 }
 ONNX_OP(Clip, lower_clip);

@@ -21,15 +21,40 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores little-en
 using ::onnx::TensorProto;
 using Bytes = std::shared_ptr<const std::byte>;
 
-// A typed field holds each element in the low bytes of a number that may be wider.
+// A file packs the types below a byte, the first element in the lowest bits.
+int elements_per_byte(DType dtype) {
+  if (dtype == DType::u4 || dtype == DType::i4 || dtype == DType::f4e2m1) return 2;
+  return dtype == DType::u2 || dtype == DType::i2 ? 4 : 1;
+}
+
+int64_t stored_size(const TensorData& data) {
+  const int packed = elements_per_byte(data.dtype);
+  return (data.byte_size() + packed - 1) / packed;
+}
+
+Bytes one_element_per_byte(const TensorData& data) {
+  const int packed = elements_per_byte(data.dtype);
+  const int bits = 8 / packed;
+  const int64_t count = stored_size(data);
+  auto block = std::make_shared<std::vector<uint8_t>>(count * packed);
+  const auto* from = reinterpret_cast<const uint8_t*>(data.bytes.get());
+  uint8_t* next = block->data();
+  for (int64_t i = 0; i < count; ++i) {
+    for (int shift = 0; shift < 8; shift += bits) *next++ = (from[i] >> shift) & ((1 << bits) - 1);
+  }
+  return {block, reinterpret_cast<const std::byte*>(block->data())};
+}
+
+// A typed field holds each element, complex part or packed byte in the low bytes of a number that
+// may be wider.
 template <class Numbers>
 Bytes pack(const Numbers& numbers, const TensorData& data) {
-  if (numbers.size() != data.element_count()) {
+  const int64_t width = bit_width(real_type(data.dtype)) / 8;
+  if (numbers.size() != stored_size(data) / width) {
     fail("it holds ", numbers.size(), " elements, but ", to_string(data.type()), " needs ",
-         data.element_count());
+         stored_size(data) / width);
   }
-  const size_t width = bit_width(data.dtype) / 8;
-  auto block = std::make_shared<std::vector<std::byte>>(data.byte_size());
+  auto block = std::make_shared<std::vector<std::byte>>(stored_size(data));
   std::byte* next = block->data();
   for (const auto& number : numbers) {
     std::memcpy(next, &number, width);
@@ -39,7 +64,7 @@ Bytes pack(const Numbers& numbers, const TensorData& data) {
 }
 
 Bytes typed_bytes(const TensorProto& tensor, const TensorData& data) {
-  switch (data.dtype) {
+  switch (real_type(data.dtype)) {
     case DType::f32:
       return pack(tensor.float_data(), data);
     case DType::f64:
@@ -106,6 +131,30 @@ DType element_type(int64_t code) {
       return DType::f32;
     case TensorProto::DOUBLE:
       return DType::f64;
+    case TensorProto::COMPLEX64:
+      return DType::c64;
+    case TensorProto::COMPLEX128:
+      return DType::c128;
+    case TensorProto::FLOAT8E4M3FN:
+      return DType::f8e4m3fn;
+    case TensorProto::FLOAT8E4M3FNUZ:
+      return DType::f8e4m3fnuz;
+    case TensorProto::FLOAT8E5M2:
+      return DType::f8e5m2;
+    case TensorProto::FLOAT8E5M2FNUZ:
+      return DType::f8e5m2fnuz;
+    case TensorProto::FLOAT8E8M0:
+      return DType::f8e8m0;
+    case TensorProto::FLOAT4E2M1:
+      return DType::f4e2m1;
+    case TensorProto::UINT4:
+      return DType::u4;
+    case TensorProto::INT4:
+      return DType::i4;
+    case TensorProto::UINT2:
+      return DType::u2;
+    case TensorProto::INT2:
+      return DType::i2;
     default:
       if (code <= TensorProto::UNDEFINED || code > TensorProto::DataType_MAX) {
         fail("the number ", code, " names no element type");
@@ -131,14 +180,15 @@ TensorData TensorReader::read(const TensorProto& tensor) {
                      .sizes = {tensor.dims().begin(), tensor.dims().end()}};
   check_sizes(data.sizes);
   if (tensor.data_location() == TensorProto::EXTERNAL) {
-    data.bytes = external_bytes(tensor, data.byte_size());
+    data.bytes = external_bytes(tensor, stored_size(data));
   } else if (tensor.has_raw_data()) {
-    data.bytes = inline_bytes(tensor, data.byte_size());
+    data.bytes = inline_bytes(tensor, stored_size(data));
   } else {
     data.bytes = typed_bytes(tensor, data);
   }
   if (data.element_count() == 0) return TensorData::zeros(data.dtype, data.sizes);
   if (data.dtype == DType::boolean) data.bytes = normal_booleans(data);
+  if (elements_per_byte(data.dtype) > 1) data.bytes = one_element_per_byte(data);
   return data;
 }
 

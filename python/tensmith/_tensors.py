@@ -14,7 +14,11 @@ from tensmith._native import Error
 
 Array = NDArray[Any]
 
-_PLAIN_DTYPES = {np.dtype(name) for name in _native.dtype_names.values() if name != "bfloat16"}
+_PLAIN_DTYPES = {
+    np.dtype(name) for name in _native.dtype_names.values() if name not in _native.carriers
+}
+# A type that NumPy lacks is carried by a structured dtype, whose one field has the type's name.
+_CARRIED_NAMES = {carrier: name for name, carrier in _native.carriers.items()}
 
 
 def is_torch(value: object) -> bool:
@@ -23,7 +27,7 @@ def is_torch(value: object) -> bool:
 
 
 def native_dtype(name: str) -> np.dtype[Any]:
-    return _native.bfloat16 if name == "bfloat16" else np.dtype(name)
+    return _native.carriers[name] if name in _native.carriers else np.dtype(name)
 
 
 def to_native(value: Any, label: str, dtype: str, mutated: bool = False) -> Array:
@@ -46,10 +50,10 @@ def to_native(value: Any, label: str, dtype: str, mutated: bool = False) -> Arra
         if mutated:
             raise Error(f"{label} is updated in place, but is unaligned or byte-swapped")
         array = array.astype(array.dtype.newbyteorder("="))
-    if array.dtype in _PLAIN_DTYPES or array.dtype is _native.bfloat16:
+    if array.dtype in _PLAIN_DTYPES:
         return array
-    if array.dtype.name == "bfloat16":
-        return array.view(_native.bfloat16)
+    if (name := _CARRIED_NAMES.get(array.dtype, array.dtype.name)) in _native.carriers:
+        return array.view(_native.carriers[name])
     raise Error(f"{label} has the wrong dtype: expected {dtype}, got {array.dtype}")
 
 
@@ -68,14 +72,18 @@ def view_plain_torch(values: tuple[Any, ...]) -> tuple[Array, ...] | None:
 
 
 def to_numpy(array: Array) -> Array:
-    return array.view(_ml_bfloat16()) if array.dtype is _native.bfloat16 else array
+    name = _CARRIED_NAMES.get(array.dtype)
+    return array if name is None else array.view(_ml_dtype(name))
 
 
 def to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype is _native.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    name = _CARRIED_NAMES.get(array.dtype)
+    if name is None:
+        return torch.from_numpy(array)
+    if "float8" not in name and name != "bfloat16":
+        raise Error(f"torch has no usable dtype for an output of {name}; pass NumPy arrays")
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
 
 
 def _is_aligned(array: Array) -> bool:
@@ -95,12 +103,14 @@ def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
         tensor = tensor.detach()
     if not mutated:
         tensor = tensor.resolve_conj().resolve_neg()
-    is_bfloat16 = tensor.dtype is torch.bfloat16
+    carrier = _native.carriers.get(str(tensor.dtype).removeprefix("torch."))
     try:
-        array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
+        if carrier is not None:
+            tensor = tensor.view(torch.int16 if carrier.itemsize == 2 else torch.int8)
+        array: Array = tensor.numpy()
     except (RuntimeError, TypeError) as error:
         raise Error(f"cannot use {label}: {error}") from error
-    return array.view(_native.bfloat16) if is_bfloat16 else array
+    return array if carrier is None else array.view(carrier)
 
 
 def _view_foreign(value: Any, label: str) -> Array:
@@ -117,8 +127,8 @@ def _view_foreign(value: Any, label: str) -> Array:
 
 
 def _number(value: int | float | complex, label: str, dtype: str) -> Array:
-    wanted = _ml_bfloat16() if dtype == "bfloat16" else np.dtype(dtype)
-    if wanted.kind in "biu":
+    wanted = _ml_dtype(dtype) if dtype in _native.carriers else np.dtype(dtype)
+    if dtype == "bool" or "int" in dtype:
         fits = isinstance(value, int) and value == _wrapped(value, wanted)
     else:
         fits = wanted.kind == "c" or not isinstance(value, complex)
@@ -131,9 +141,9 @@ def _wrapped(value: int, dtype: np.dtype[Any]) -> int:
     return int(np.asarray(value % 2**64, np.uint64).astype(dtype))
 
 
-def _ml_bfloat16() -> np.dtype[Any]:
+def _ml_dtype(name: str) -> np.dtype[Any]:
     try:
-        dtype: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-    except ImportError as error:
-        raise Error("NumPy needs the package ml_dtypes for bfloat16; install it") from error
+        dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except (AttributeError, ImportError) as error:
+        raise Error(f"NumPy needs the package ml_dtypes for {name}; install it") from error
     return dtype

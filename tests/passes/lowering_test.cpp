@@ -52,6 +52,19 @@ TEST(LowerComplex, KeepsPairsAtTheEdges) {
               ::testing::ThrowsMessage<Error>(::testing::HasSubstr("not defined for complex")));
 }
 
+TEST(LowerNarrow, KeepsTheTypesAtTheEdges) {
+  const std::string text = R"(input %x: i4[2]
+    %w = parameter {name = "w", data = i4[1] [3]}
+    %y = cat %x, %w {axis = 0}
+    %bits = bitcast %y {dtype = u8}
+    output "y" = %y output "bits" = %bits)";
+  EXPECT_EQ(to_string(find_pass("lower_narrow").run(parse_graph(text))), normalized(R"(
+    input %x: u8[2] as i4
+    %w = parameter {name = "w", data = i4[1] [3], bytes = 1}
+    %y = cat %x, %w {axis = 0}
+    output "y" = %y as i4 output "bits" = %y)"));
+}
+
 TEST(LowerScan, GivesOneLoopForAnyLength) {
   const Graph graph = run({"lower_scan"}, R"(symbol n
     input %start: f32[2] input %rows: f32[n, 2] input %flags: bool[n] input %gain: f32[2]
