@@ -65,7 +65,7 @@ ONNX_OP(Size, lower_size);
 Expr range_length(Value start, Value limit, Value delta) {
   const auto integer = [](Value value) { return single_integer(value, {}, "the range"); };
   if (is_float(start.dtype())) {
-    const Value steps = to(widen(limit) - widen(start), DType::f64) / to(delta, DType::f64);
+    const Value steps = (to(limit, DType::f64) - to(start, DType::f64)) / to(delta, DType::f64);
     const Value length = to(maximum(ops::ceil(steps), 0), DType::i64);
     if (!known_integers(length)) {
       require_all(ops::isfinite(steps), [] { return "a range needs a finite number of steps"; });

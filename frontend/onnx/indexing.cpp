@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -23,7 +24,7 @@ Value lower_gather(Operation& op) {
   if (indices.rank() <= 1 && indices.type().element_count() == 1) {
     if (const std::optional<Exprs> known = known_integers(indices)) {
       const Value picked = ops::select(x, axis, known->front());
-      return indices.rank() == 0 ? picked : unsqueeze(picked, axis);
+      return resolved(indices.rank() == 0 ? picked : unsqueeze(picked, axis));
     }
   }
   return take_axis(x, axis, wrap_indices(indices, x.size(axis)));
@@ -84,7 +85,7 @@ Value lower_scatter_nd(Operation& op) {
     indices = conform(indices, with_size(indices.shape(), point_rank, depth), "indices");
   }
   const std::vector<OptionalValue> columns = coordinates(x, indices, 0);
-  if (op.text("reduction", "none") == "none") return index_put(x, columns, updates);
+  if (op.text("reduction", "none") == "none") return resolved(index_put(x, columns, updates));
 
   const int64_t depth = std::ssize(columns);
   const Shape points = sizes_between(indices, 0, point_rank);
@@ -107,7 +108,7 @@ Value lower_scatter_elements(Operation& op) {
   const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
   const Value indices = wrap_indices(index_input(op, 1), x.size(axis));
   const Value updates = of_one_type({x, op.input(2)})[1];
-  if (op.text("reduction", "none") == "none") return scatter(x, axis, indices, updates);
+  if (op.text("reduction", "none") == "none") return resolved(scatter(x, axis, indices, updates));
   const Values positions = scatter_positions(x, axis, indices);
   return combine_at(op, x, scatter_updates(updates, x.dtype(), positions[0]), positions);
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -13,6 +14,22 @@ namespace {
 
 using namespace ops;
 
+// Products of sums are multiplied out, so sums on many axes would take exponential time to compile.
+// Beyond a few terms, each sum gets a symbol of its own.
+Value with_plain_sizes(Value x) {
+  constexpr int64_t kMostTerms = 24;
+  const auto is_sum = [](const Expr& size) { return size.kind() == Expr::Kind::add; };
+  if (std::ranges::count_if(x.shape(), is_sum) < 2 ||
+      std::ssize(x.type().element_count().operands()) <= kMostTerms) {
+    return x;
+  }
+  Shape shape = x.shape();
+  for (Expr& size : shape) {
+    if (is_sum(size)) size = prims::bind(hidden(full(x.graph(), {}, size)), {.low = 0});
+  }
+  return restate(x, shape);
+}
+
 Value lower_concat(Operation& op) {
   const Values parts = of_one_type(op.inputs());
   const int64_t given = op.opset() < 4 ? op.integer("axis", 1) : op.integer("axis");
@@ -20,7 +37,7 @@ Value lower_concat(Operation& op) {
   // ONNX Runtime asks nothing of the other sizes of a part that is empty along the axis.
   Values filled = parts;
   std::erase_if(filled, [&](Value part) { return axis < part.rank() && part.size(axis) == 0; });
-  return cat(filled.empty() ? parts : filled, axis);
+  return with_plain_sizes(cat(filled.empty() ? parts : filled, axis));
 }
 ONNX_OP(Concat, lower_concat);
 

@@ -6,6 +6,7 @@
 
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -61,7 +62,7 @@ Value fold_back(Value positions, Value size, const std::string& mode) {
   return minimum(phase, period - phase);
 }
 
-// A gather, so that the new size is one symbol: products of sums of amounts grow exponentially.
+// The new size is one symbol, since products of sums of amounts grow exponentially.
 Value pad_axis_on_call(Value x, int64_t axis, Value low, Value high, const std::string& mode,
                        Value fill) {
   const Expr old_size = x.size(axis);
@@ -71,13 +72,16 @@ Value pad_axis_on_call(Value x, int64_t axis, Value low, Value high, const std::
   require_all(mode == "constant" ? kept >= 0 : (kept > 0) | (eq(kept, 0) & eq(size, 0)), [&] {
     return concat("cannot pad axis ", axis, ": too few elements remain after cropping");
   });
-  const Value positions =
-      prims::iota(x.graph(), integers(size, 0, "the padded size").front()) - maximum(low, 0);
-  if (mode != "constant") return take_axis(x, axis, first + fold_back(positions, kept, mode));
+  const auto bound = [](Value amount) { return single_integer(amount, 0, "a padded size"); };
+  const Value before = maximum(low, 0);
+  if (mode != "constant") {
+    const Value positions = prims::iota(x.graph(), bound(size)) - before;
+    return take_axis(x, axis, first + fold_back(positions, kept, mode));
+  }
   const Exprs none(x.rank());
-  const Value ending_in_fill = prims::pad(x, fill, none, with_size(none, axis, 1));
-  const Value is_inside = (positions >= 0) & (positions < kept);
-  return take_axis(ending_in_fill, axis, where(is_inside, first + positions, old_size));
+  const Value cropped = prims::slice_axis(x, axis, bound(first), bound(kept));
+  return prims::pad(cropped, fill, with_size(none, axis, bound(before)),
+                    with_size(none, axis, bound(size) - bound(before) - bound(kept)));
 }
 
 // `pads` holds the low amount of each of the axes, and then the high ones.
@@ -100,7 +104,7 @@ Value pad_axes(Value x, const Ints& axes, const Values& pads, const std::string&
     }
     x = pad_axis_on_call(x, axis, bounded(pair[0]), bounded(pair[1]), mode, fill);
   }
-  return pad_by(x, amounts.pairs(), mode, fill);
+  return resolved(pad_by(x, amounts.pairs(), mode, fill));
 }
 
 Value lower_pad(Operation& op) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/quantization.h"
 #include "ir/error.h"
 #include "ops/ops.h"
 
@@ -106,9 +107,12 @@ Value share_of(Value all, int64_t rank, int64_t axis, int64_t direction, int64_t
   return select(conform(all, with_size(all.shape(), axis, directions), role), axis, direction);
 }
 
-std::vector<RecurrentCell> cells_of(Operation& op, Kind kind, int64_t directions) {
+std::vector<RecurrentCell> cells_of(Operation& op, Kind kind, int64_t directions,
+                                    bool is_quantized) {
   const std::vector<Activation> activations = activations_of(op, kind, directions);
   auto activation = activations.begin();
+  const Value input_weights = is_quantized ? dequantized_gate_weights(op, 1) : op.input(1);
+  const Value hidden_weights = is_quantized ? dequantized_gate_weights(op, 2) : op.input(2);
   std::vector<RecurrentCell> cells(directions);
   for (int64_t direction = 0; direction < directions; ++direction) {
     const auto share = [&](Value all, int64_t rank, std::string_view role) {
@@ -116,8 +120,8 @@ std::vector<RecurrentCell> cells_of(Operation& op, Kind kind, int64_t directions
     };
     RecurrentCell& cell = cells[direction];
     cell.kind = kind;
-    cell.input_weight = share(op.input(1), 3, "an input weight");
-    cell.hidden_weight = share(op.input(2), 3, "a hidden weight");
+    cell.input_weight = share(input_weights, 3, "an input weight");
+    cell.hidden_weight = share(hidden_weights, 3, "a hidden weight");
     if (const OptionalValue biases = op.optional_input(3)) {
       const Expr rows = cell.hidden_weight.size(0);
       const Value both = conform(share(*biases, 2, "biases"), {rows * 2}, "biases");
@@ -149,7 +153,7 @@ OptionalValue sequence_lengths(Operation& op, Value x) {
   return conform(lengths, {x.size(1)}, "sequence lengths");
 }
 
-template <Kind kind>
+template <Kind kind, bool is_quantized = false>
 Values lower_recurrent(Operation& op) {
   if (op.opset() < 7) op.ignore("output_sequence");  // only says whether the first output is named
   const std::string order = op.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -160,7 +164,7 @@ Values lower_recurrent(Operation& op) {
   if (x.rank() != 3) fail("expected an input of rank 3, but got ", to_string(x.type()));
   if (batch_first) x = transpose(x, 0, 1);
 
-  const std::vector<RecurrentCell> cells = cells_of(op, kind, directions);
+  const std::vector<RecurrentCell> cells = cells_of(op, kind, directions, is_quantized);
   const Expr hidden = cells[0].hidden_weight.size(1);
   if (op.has("hidden_size")) {
     require(op.graph(), is_equal(hidden, op.integer("hidden_size")), [&] {
@@ -197,6 +201,7 @@ Values lower_recurrent(Operation& op) {
   return results;
 }
 ONNX_OP(LSTM, lower_recurrent<Kind::lstm>);
+ONNX_EXTENSION(DynamicQuantizeLSTM, lower_recurrent<Kind::lstm, true>);
 ONNX_OP(GRU, lower_recurrent<Kind::gru>);
 ONNX_OP(RNN, lower_recurrent<Kind::plain>);
 

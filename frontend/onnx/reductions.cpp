@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -52,7 +53,12 @@ ONNX_OP(ReduceSum, reduction<total, 13>);
 Value total_product(Value x, const Ints& axes) { return prod(x, axes, true); }
 ONNX_OP(ReduceProd, reduction<total_product>);
 
-Value average(Value x, const Ints& axes) { return mean(as_float(x), axes, true); }
+// ONNX leaves the mean of no elements open, and ONNX Runtime gives 0.
+Value average(Value x, const Ints& axes) {
+  Expr count = 1;
+  for (const int64_t axis : axes) count = count * x.size(axis);
+  return total(as_float(x), axes) / max(count, 1);
+}
 ONNX_OP(ReduceMean, reduction<average>);
 
 // ONNX defines the extremes of no elements as the primitives do, where PyTorch refuses.
@@ -98,7 +104,7 @@ Value run_along(Operation& op, RunningFold fold, int identity, Value x, int64_t 
     amounts[amounts.size() - 2] = 1;
     x = prims::slice_axis(pad(x, amounts, "constant", identity), axis, 0, x.size(axis));
   }
-  x = fold(x, axis, x.dtype());
+  x = resolved(fold(x, axis, x.dtype()));
   return reverse ? flip(x, {axis}) : x;
 }
 

@@ -20,7 +20,10 @@ Values lower_top_k(Operation& op) {
   const int64_t axis = checked_axis(op.integer("axis", -1), x.rank());
   const Expr k = op.opset() < 10 ? op.integer("k") : single_integer(op.input(1), 0, "k");
   op.ignore("sorted");  // any order will do for 0
-  return topk(x, k, axis, op.flag("largest", true));
+  const bool largest = op.flag("largest", true);
+  if (k != 1 || !largest) return topk(x, k, axis, largest);
+  const Value position = argmax(x, axis, true);
+  return {gather(x, axis, position), position};
 }
 ONNX_OP(TopK, lower_top_k);
 

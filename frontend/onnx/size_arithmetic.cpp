@@ -59,28 +59,74 @@ std::optional<Place> through_cat(const Node& cat, int64_t position) {
   return {};
 }
 
-std::optional<Place> through_gather(const Node& gather, int64_t position) {
-  const Value x = gather.operands[0];
+// The position in its first operand that a gather or scatter names with one of its indices.
+std::optional<int64_t> indexed_position(const Node& node, int64_t entry) {
+  const Value x = node.operands[0];
   if (!x.type().is_static()) return {};
   int64_t found = 0;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const std::optional<Exprs> indices = symbolic_values(gather.operands[axis + 1]);
-    if (!indices || !(*indices)[position].is_constant()) return {};
-    const int64_t index = (*indices)[position].constant();
+    const std::optional<Exprs> indices = symbolic_values(node.operands.end()[axis - x.rank()]);
+    if (!indices || !(*indices)[entry].is_constant()) return {};
+    const int64_t index = (*indices)[entry].constant();
     if (index < 0 || index >= x.size(axis).constant()) return {};
     found = (found * x.size(axis).constant()) + index;
   }
-  return Place{x, found};
+  return found;
+}
+
+std::optional<Place> through_gather(const Node& gather, int64_t position) {
+  const std::optional<int64_t> found = indexed_position(gather, position);
+  return found ? std::optional(Place{gather.operands[0], *found}) : std::nullopt;
+}
+
+std::optional<Place> through_scatter(const Node& scatter, int64_t position) {
+  const Value updates = scatter.operands[1];
+  if (scatter.attributes.text("combine") != "replace" || !is_traceable(updates.type())) return {};
+  Place place = {scatter.operands[0], position};
+  for (int64_t entry = 0; entry < updates.type().element_count().constant(); ++entry) {
+    const std::optional<int64_t> written = indexed_position(scatter, entry);
+    if (!written) return {};
+    if (*written == position) place = {updates, entry};
+  }
+  return place;
+}
+
+std::optional<Place> through_pad(const Node& pad, int64_t position) {
+  const Value x = pad.operands[0];
+  const Expr low = pad.attributes.exprs("low").empty() ? 0 : pad.attributes.exprs("low").front();
+  if (x.rank() != 1 || !x.type().is_static() || !low.is_constant()) return {};
+  position -= low.constant();
+  return position >= 0 && position < x.size(0).constant() ? Place{x, position}
+                                                          : Place{pad.operands[1], 0};
+}
+
+// A composite that passes on an operand is there only for its derivative.
+std::optional<Place> through_composite(const Place& place) {
+  const Node& node = *place.tensor.node;
+  const Value result = node.regions[0].results[place.tensor.index];
+  if (result.node->prim != Prim::arguments) return {};
+  return Place{node.operands[result.index], place.position};
+}
+
+// How many leading elements of a vector a sum, product or running sum joins in one result.
+std::optional<int64_t> folded_count(const Node& node, int64_t position) {
+  if (node.prim != Prim::sum && node.prim != Prim::prod && node.prim != Prim::cumsum) return {};
+  const Value x = node.operands[0];
+  if (x.rank() != 1 || !is_traceable(x.type())) return {};
+  return node.prim == Prim::cumsum ? position + 1 : x.size(0).constant();
 }
 
 // Where the element was computed, before it was moved about.
 Place origin_of(Place place) {
-  while (!place.tensor.node->known.elements) {
+  for (int step = 0; step < kMaxTracedSteps && !is_known(place.tensor); ++step) {
     const Node& node = *place.tensor.node;
     std::optional<Place> earlier;
     if (has_trait(node.prim, trait::view)) earlier = through_view(node, place.position);
     if (node.prim == Prim::cat) earlier = through_cat(node, place.position);
     if (node.prim == Prim::gather) earlier = through_gather(node, place.position);
+    if (node.prim == Prim::scatter) earlier = through_scatter(node, place.position);
+    if (node.prim == Prim::pad) earlier = through_pad(node, place.position);
+    if (node.prim == Prim::composite) earlier = through_composite(place);
     if (!earlier) break;
     place = *earlier;
   }
@@ -92,6 +138,13 @@ std::optional<Element> constant_at(const Place& place) {
   if (node.prim == Prim::literal) return node.attributes.data("data").at(place.position);
   const std::optional<TensorData> data = constant_data(place.tensor);
   return data ? std::optional(data->at(place.position)) : std::nullopt;
+}
+
+// Whether the node bounds its first operand by a constant beyond any size, as Clip's default is.
+bool never_clips(const Node& node, int64_t position) {
+  if (node.prim != Prim::minimum && node.prim != Prim::maximum) return false;
+  const std::optional<Element> bound = constant_at(origin_of({node.operands[1], position}));
+  return bound && std::get<double>(*bound) * (node.prim == Prim::minimum ? 1 : -1) > kFar;
 }
 
 // A float. One that is rounded is still whole only where the ratio is, and has the same floor.
@@ -122,11 +175,7 @@ std::optional<Ratio> combine_ratios(Prim prim, const Ratio& a, const Ratio& b) {
   const Expr right = b.top * a.bottom;
   const Expr bottom = a.bottom * b.bottom;
   if (a.is_rounded() && b.is_rounded()) return {};
-  // A sum that cancels most of a rounded term would bring its error to light.
-  const bool only_grows =
-      (a.top.bounds().low >= 0 || a.is_rounded()) && (b.top.bounds().low >= 0 || b.is_rounded());
-  if (prim == Prim::add && only_grows) return Ratio{left + right, bottom};
-  if (a.is_rounded() || b.is_rounded()) return {};
+  if ((a.is_rounded() || b.is_rounded()) && prim != Prim::add && prim != Prim::sub) return {};
   switch (prim) {
     case Prim::add:
       return Ratio{left + right, bottom};
@@ -155,6 +204,10 @@ class ElementTracer {
     if (node.known.elements) return (*node.known.elements)[place.position];
     if (--steps_left_ < 0 || is_narrow(place.tensor.dtype())) return {};
     if (const std::optional<Element> number = constant_at(place)) return std::get<int64_t>(*number);
+    if (place.tensor.dtype() == DType::i64 && folded_count(node, place.position)) {
+      const std::optional<Ratio> total = fold_vector(node, place.position);
+      return total ? std::optional(total->top) : std::nullopt;
+    }
     if (!has_trait(node.prim, trait::elementwise)) return {};
     if (const std::optional<Place> chosen = choice(node, place.position)) return integer(*chosen);
 
@@ -213,8 +266,10 @@ class ElementTracer {
     if (const std::optional<Element> number = constant_at(place)) {
       return short_ratio(std::get<double>(*number));
     }
-    if (!has_trait(place.tensor.node->prim, trait::elementwise)) return {};
-    std::optional<Ratio> ratio = compute(*place.tensor.node, place.position);
+    const Node& node = *place.tensor.node;
+    std::optional<Ratio> ratio = has_trait(node.prim, trait::elementwise)
+                                     ? compute(node, place.position)
+                                     : fold_vector(node, place.position);
     if (!ratio) return {};
     if (!ratio->bottom.is_constant()) assumptions_.push_back(is_at_most(1, ratio->bottom));
     if (std::optional<Expr> whole = exact_quotient(ratio->top, ratio->bottom)) ratio = {*whole};
@@ -237,8 +292,28 @@ class ElementTracer {
     if (node.prim == Prim::ceil) return Ratio{a->ceil()};
     if (node.prim == Prim::trunc) return Ratio{a->trunc()};
     if (node.operands.size() != 2) return {};
+    if (never_clips(node, position)) return a;
     const std::optional<Ratio> b = real({node.operands[1], position});
     return b ? combine_ratios(node.prim, *a, *b) : std::nullopt;
+  }
+
+  // Of whole numbers that are not negative, so that no partial result exceeds the last.
+  std::optional<Ratio> fold_vector(const Node& node, int64_t position) {
+    const std::optional<int64_t> count = folded_count(node, position);
+    if (!count) return {};
+    Expr total = node.prim == Prim::prod ? 1 : 0;
+    for (int64_t i = 0; i < *count; ++i) {
+      const Place place = {node.operands[0], i};
+      std::optional<Expr> term;
+      if (!is_float(place.tensor.dtype())) {
+        term = integer(place);
+      } else if (const std::optional<Ratio> ratio = real(place); ratio && ratio->bottom == 1) {
+        term = ratio->top;
+      }
+      if (!term || term->bounds().low < 0) return {};
+      total = node.prim == Prim::prod ? total * *term : total + *term;
+    }
+    return Ratio{total};
   }
 
   void assume_precise(const Ratio& ratio) {
@@ -275,6 +350,8 @@ std::optional<Expr> known_element(Value x, int64_t position) {
   }
   return element;
 }
+
+Value hidden(Value x) { return prims::clone(x); }
 
 Value resolved(Value x) {
   if (!is_integer(x.dtype()) || !is_traceable(x.type()) || x.node->known.elements) return x;

@@ -15,4 +15,7 @@ std::optional<Expr> known_element(Value x, int64_t position);
 // The same integers, as a table of symbolic values if sizes decide them all. Else x itself.
 Value resolved(Value x);
 
+// The same integers, which now count as data: binding one gives a new symbol.
+Value hidden(Value x);
+
 }  // namespace tensmith::onnx

@@ -5,8 +5,10 @@
 
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/known_values.h"
 #include "ops/ops.h"
 
 namespace tensmith::onnx {
@@ -14,10 +16,13 @@ namespace {
 
 using namespace ops;
 
+// Going backwards, ONNX Runtime reads the greatest integer of either width as "to the first".
+Value backward_end(Value end) { return where(eq(end, INT32_MAX) | eq(end, INT64_MAX), -kFar, end); }
+
 // Only a bound that the data decides becomes a symbol.
-Exprs slice_bounds(Value list, int64_t count, std::string_view what) {
+Exprs slice_bounds(const Values& elements) {
   Exprs bounds;
-  for (const Value bound : elements_of(list, count, what)) {
+  for (const Value bound : elements) {
     bounds.push_back(is_known(bound) ? prims::bind(bound, {})
                                      : prims::bind(clamp(bound, -kFar, kFar), {-kFar, kFar}));
   }
@@ -41,7 +46,7 @@ Value slice_axis(Value x, int64_t axis, const Expr& start, const Expr& end, int6
   return prims::slice_axis(x, axis, max(first, 0), ceil_div(distance, std::abs(step)), step);
 }
 
-// With axes or steps that only a call gives, a slice is a gather.
+// With axes or steps that only a call gives. Unless the steps are known to be 1, it is a gather.
 Value slice_on_call(Operation& op) {
   Value x = op.input(0);
   const Value given_starts = index_input(op, 1);
@@ -50,7 +55,9 @@ Value slice_on_call(Operation& op) {
   const auto spread_over_axes = [&](Value values, int64_t otherwise) {
     return clamp(by_axis(axes, values, x.rank(), otherwise), -kFar, kFar);
   };
-  const Value steps = spread_over_axes(op.optional_input(4).value_or(full_like(axes, 1)), 1);
+  const Value given_steps = op.optional_input(4).value_or(full_like(axes, 1));
+  const bool is_view = splat_value(given_steps) == Element(int64_t{1});
+  const Value steps = spread_over_axes(given_steps, 1);
   require_all(ne(steps, 0), [] { return "the step of a slice must not be 0"; });
 
   const Value sizes = sizes_of(x);
@@ -59,12 +66,16 @@ Value slice_on_call(Operation& op) {
     return minimum(maximum(where(bounds < 0, bounds + sizes, bounds), low), sizes + shift);
   };
   const Value firsts = position(spread_over_axes(given_starts, 0), 0);
-  const Value stops = position(spread_over_axes(index_input(op, 2), kFar), shift);
+  const Value ends = by_axis(axes, index_input(op, 2), x.rank(), kFar);
+  const Value stops =
+      position(clamp(where(steps > 0, ends, backward_end(ends)), -kFar, kFar), shift);
   const Value lengths = maximum(-floor_divide(firsts - stops, steps), 0);
   for (const int64_t axis : possible_axes(x, axes)) {
     const auto of_axis = [&](Value list) { return ops::select(list, 0, axis); };
-    const Value counts = prims::iota(op.graph(), integers(of_axis(lengths), 0, "a size").front());
-    x = take_axis(x, axis, of_axis(firsts) + counts * of_axis(steps));
+    const Expr length = single_integer(of_axis(lengths), 0, "a size");
+    x = is_view ? prims::slice_axis(x, axis, single_integer(of_axis(firsts), 0, "a start"), length)
+                : take_axis(x, axis,
+                            of_axis(firsts) + prims::iota(op.graph(), length) * of_axis(steps));
   }
   return x;
 }
@@ -91,10 +102,14 @@ Value slice_by_inputs(Operation& op) {
   if (run_time_list(op, 4, "the steps") || !knows_axes) return slice_on_call(op);
   const Ints axes = given_axes ? constant_ints(*given_axes)
                                : axis_range(0, std::ssize(elements_of(starts, "the starts")));
-  const Exprs firsts = slice_bounds(starts, std::ssize(axes), "the starts");
-  const Exprs ends = slice_bounds(index_input(op, 2), std::ssize(axes), "the ends");
-  return slice_axes(op.input(0), axes, firsts, ends,
-                    given_steps ? constant_ints(*given_steps) : Ints(axes.size(), 1));
+  const Ints steps = given_steps ? constant_ints(*given_steps) : Ints(axes.size(), 1);
+  const Exprs firsts = slice_bounds(elements_of(starts, std::ssize(axes), "the starts"));
+  Values ends = elements_of(index_input(op, 2), std::ssize(axes), "the ends");
+  for (size_t i = 0; i < std::min(ends.size(), steps.size()); ++i) {
+    const bool is_computed = is_known(ends[i]) && !is_constant_list(ends[i]);
+    if (steps[i] < 0 && !is_computed) ends[i] = backward_end(ends[i]);
+  }
+  return resolved(slice_axes(op.input(0), axes, firsts, slice_bounds(ends), steps));
 }
 ONNX_OP(DynamicSlice, slice_by_inputs);
 

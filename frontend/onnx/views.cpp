@@ -7,6 +7,7 @@
 #include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/run_time_axes.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -30,17 +31,6 @@ Expr resolve_known_size(Value x, int64_t axis, const Expr& size, bool zero_copie
                   " is not positive");
   });
   return size;
-}
-
-// As in ONNX Runtime, a -1 beside a 0 is inferred from the sizes that are not 0.
-Value reshape_even_if_empty(Value x, Shape shape) {
-  if (x.type().element_count() != 0 || product(shape) != 0) return reshape(x, shape);
-  Shape from = x.shape();
-  Shape others = shape;
-  std::erase(from, Expr(0));
-  std::erase_if(others, [](const Expr& size) { return size == 0 || size == -1; });
-  std::ranges::replace(shape, Expr(-1), quotient(product(from), product(others)));
-  return reshape(x, shape);
 }
 
 // The entries that are not known may be 0 or -1 on a call. Each gives one new symbol, since
@@ -76,7 +66,7 @@ Value reshape_on_call(Value x, Values entries, bool zero_copies) {
     const Value size = has_inferred ? entry : where(entry < 0, to(rest, DType::i64), entry);
     shape.push_back(is_all_data ? chosen_size(size) : prims::bind(size, {.low = 0}));
   }
-  return reshape_even_if_empty(x, shape);
+  return reshape(x, shape);
 }
 
 // Whether a computed size is, for some sizes of the inputs, a 0 or a -1 that makes the shape fit.
@@ -112,13 +102,13 @@ Value lower_reshape(Operation& op) {
   Shape shape = integers(entries, -1, "the shape");
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (!may_stand_for_another(x, shape, axis, zero_copies)) continue;
-    entries[axis] = prims::clone(entries[axis]);  // which the graph does not know
+    entries[axis] = hidden(entries[axis]);
   }
   if (!std::ranges::all_of(entries, is_known)) return reshape_on_call(x, entries, zero_copies);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     shape[axis] = resolve_known_size(x, axis, shape[axis], zero_copies);
   }
-  return reshape_even_if_empty(x, shape);
+  return reshape(x, shape);
 }
 ONNX_OP(Reshape, lower_reshape);
 

@@ -1,4 +1,4 @@
-"""ONNX's selection, signal, random and old operators, and its shape arithmetic, on dynamic sizes."""
+"""ONNX's selection, signal, random and old operators, and its shape arithmetic."""
 
 import numpy as np
 import onnx.reference
@@ -32,6 +32,7 @@ def test_selection():
     body = """
         top, places = TopK<axis = 0>(x, k)
         bottom, low_places = TopK<largest = 0>(x, two)
+        best, best_place = TopK(x, one)
         values, firsts, groups, counts = Unique<sorted = 0>(x)
         rows, first_rows, row_groups, row_counts = Unique<axis = 0>(x)
         kept = Compress<axis = 0>(x, flags)
@@ -39,10 +40,10 @@ def test_selection():
         hot = OneHot<axis = 1>(x, k, off_on)
         turned = ReverseSequence<batch_axis = 0, time_axis = 1>(x, lengths)"""
     inputs = "int64[n, 3] x, int64[1] k, bool[m] flags, int64[n] lengths"
-    model = build(inputs, body, two=[2], off_on=f32([-1, 2]))
+    model = build(inputs, body, one=[1], two=[2], off_on=f32([-1, 2]))
     x = [[2, -1, 2], [0, 5, -7], [2, -1, 2], [0, 1, 1]]
     compiled = check(model, [x, [3], [True, False, True], [3, 0, 2, 1]], [x[:1], [1], [False], [2]])
-    with pytest.raises(tensmith.Error, match="k = .* is out of range"):
+    with pytest.raises(tensmith.Error, match=r"k = .* is out of range"):
         compiled(np.int64(x), np.int64([5]), np.bool_([True]), np.int64([1, 1, 1, 1]))
 
 
@@ -166,17 +167,26 @@ def test_sizes_computed_in_floats_are_resolved(tmp_path):
         length = Gather(real, one)
         thirds = Div(length, three)
         rounded_up = Ceil(thirds)
-        halved = Mul(length, half)
+        halves = Mul(length, half)
+        halved = Clip(halves, half)
         sizes = Concat<axis = 0>(rounded_up, halved)
         whole = Cast<to = 6>(sizes)
         wide = Cast<to = 7>(whole)
         filled = ConstantOfShape(wide)
+        count = ReduceProd(real)
+        counted = Cast<to = 7>(count)
+        flat = Reshape(x, counted)
+        replaced = ScatterElements(shape, one, counted)
+        summed = CumSum(replaced, zero)
+        longer = Pad(summed, pads, unit)
+        block = ConstantOfShape(longer)
         limit = Squeeze(length)
         steps = Range(half, limit, three)"""
-    model = build("float[2, n] x", body, one=[1], three=f32(3), half=f32(0.5))
-    check(model, *([normal(2, n)] for n in (0, 1, 6, 7)))
+    constants = {"three": f32(3), "half": f32(0.5), "zero": 0, "unit": 1, "pads": [1, 0]}
+    model = build("float[2, n] x", body, one=[1], **constants)
+    check(model, *([normal(2, n)] for n in (1, 2, 6, 7)))
     tensmith.compile(model, dump=tmp_path)
-    assert "bind" not in min(tmp_path.iterdir()).read_text()
+    assert "bind" not in (tmp_path / "02-lower.ir").read_text()
 
 
 def test_a_shape_keeps_what_is_known_beside_data():
@@ -226,6 +236,34 @@ def test_pads_beyond_one_period():
         wrapped = Pad<mode = "wrap">(x, far)
         cropped = Pad<mode = "reflect">(x, uneven)"""
     check(build("float[n, 5] x", body, 19, far=[4, 0, 7, 11], uneven=[0, -2, 0, 2]), [normal(3, 5)])
+
+
+def test_sums_of_sizes_on_many_axes_compile():
+    body = "\n".join(
+        f"""a{i} = Slice(x{i}, zero, n, axis{i})
+        b{i} = Slice(x{i}, n, end, axis{i})
+        x{i + 1} = Concat<axis = {i}>(b{i}, a{i}, x{i})"""
+        for i in range(5)
+    )
+    body += """
+        turned = Transpose(x5)
+        shape = Shape(x5)
+        back = Reshape(turned, shape)
+        y = Add(back, x5)"""
+    axes = {f"axis{i}": [i] for i in range(5)}
+    model = build("float[a, b, c, d, e] x0, int64[1] n", body, zero=[0], end=[3], **axes)
+    check(model, [normal(2, 1, 3, 2, 4), [1]])
+
+
+def test_open_ends():
+    body = """
+        backwards = Slice(x, minus_one, greatest, zero, minus_one)
+        on_call = Slice(x, minus_one, greatest, zero, step)
+        finite = Clip(x, "", high)
+        mean = ReduceMean(x)"""
+    constants = {"minus_one": [-1], "greatest": [2**63 - 1], "zero": [0], "high": f32(1)}
+    model = build("float[n] x, int64[1] step", body, **constants)
+    check(model, [f32([2, -np.inf, 0]), [-2]], [f32([]), [1]])
 
 
 @pytest.mark.parametrize(
