@@ -9,6 +9,7 @@
 
 #include "ir/error.h"
 #include "passes/lifetimes.h"
+#include "passes/typical_size.h"
 
 namespace tensmith {
 namespace {
@@ -134,6 +135,40 @@ class Slots {
   absl::flat_hash_map<std::pair<Expr, Expr>, bool> compared_;
 };
 
+// Blocks for sizes that depend on data. Each grows at run time to hold whatever it is given, so no
+// proof is needed, and a guess at the sizes keeps the large buffers in few of them.
+class ArenaBlocks {
+ public:
+  int take(const Expr& size) {
+    const double bytes = typical_size(size);
+    auto found = free_.lower_bound(bytes);
+    if (found == free_.end() || found->first > bytes * kMaxExcess) {
+      if (found == free_.begin()) {
+        capacities_.push_back(bytes);
+        return count() - 1;
+      }
+      --found;
+    }
+    const int block = found->second;
+    free_.erase(found);
+    capacities_[block] = std::max(capacities_[block], bytes);
+    return block;
+  }
+
+  // In front of its equals, since it is more likely in cache.
+  void release(int block) {
+    free_.emplace_hint(free_.lower_bound(capacities_[block]), capacities_[block], block);
+  }
+  int count() const { return static_cast<int>(capacities_.size()); }
+
+ private:
+  // A small buffer leaves a much larger block to a buffer that needs it.
+  static constexpr double kMaxExcess = 64;
+
+  std::vector<double> capacities_;
+  std::multimap<double, int> free_;  // by capacity
+};
+
 // A multiple of the alignment that holds a tensor. The constant factor takes the rounding where it
 // can, so that sizes stay comparable and their sums collect into few terms.
 Expr padded_bytes(const Type& type) {
@@ -216,7 +251,7 @@ class Planner {
   Exprs sizes_;
   Heap heap_;
   Slots slots_;
-  Slots blocks_;
+  ArenaBlocks blocks_;
   std::vector<int> in_slots_;
 };
 

@@ -14,6 +14,7 @@
 #include "passes/fusion/view_index.h"
 #include "passes/preparable.h"
 #include "passes/tile_transform.h"
+#include "passes/typical_size.h"
 
 namespace tensmith {
 namespace {
@@ -25,8 +26,6 @@ constexpr double kTransformCycles = 1.3;  // for each element on either side of 
 constexpr double kRequiredGain = 1.2;     // pays for the larger weights and rounding errors
 // For each weight that a call transforms, beyond the gathering that the direct form also needs.
 constexpr double kWeightTransformCycles = 0.5;
-// What a symbol in a height or a width is taken to be. Layers behind a stride see a part of it.
-constexpr int64_t kTypicalImageSide = 384;
 
 // A tile of outputs is `output * ((weight * taps) . (input * pixels))`, along each axis.
 struct Basis {
@@ -80,12 +79,6 @@ bool is_tileable(const Type& type) {
   return type.dtype == DType::f32 && type.rank() == 4 && type.element_count() != 0;
 }
 
-Expr typical_side(const Expr& side) {
-  return evaluate(side, [](const Expr& symbol) {
-    return std::clamp(kTypicalImageSide, symbol.bounds().low, symbol.bounds().high);
-  });
-}
-
 // The side of the fastest tile, or 0 for the direct convolution. `shape` is that of its result.
 int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_weights,
                     const Target& target) {
@@ -93,8 +86,6 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
     return static_cast<double>(std::max<int64_t>(size.bounds().low, 1));
   };
   const double images = number(shape[0]);
-  const Expr height = typical_side(shape[1]);
-  const Expr width = typical_side(shape[2]);
   const double inputs = number(channels);
   const double outputs = number(shape[3]);
   const auto products = [&](double rows, double positions) {
@@ -105,9 +96,10 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
     return std::max(arithmetic, traffic) + (std::min(arithmetic, traffic) / 3);
   };
   int64_t best = 0;
-  double best_cycles = products(images * number(height * width), kTaps * kTaps) / kRequiredGain;
+  double best_cycles =
+      products(images * typical_size(shape[1] * shape[2]), kTaps * kTaps) / kRequiredGain;
   for (const int64_t tile : {2, 4}) {
-    const double tiles = images * number(ceil_div(height, tile) * ceil_div(width, tile));
+    const double tiles = images * typical_size(ceil_div(shape[1], tile) * ceil_div(shape[2], tile));
     const auto positions = static_cast<double>((tile + kTaps - 1) * (tile + kTaps - 1));
     double cycles =
         products(tiles, positions) + (tiles * positions * (inputs + outputs) * kTransformCycles);
@@ -212,13 +204,10 @@ std::optional<Value> convolve(const Node& node, Value x, Value weight, const Pre
   weight = is_fixed ? prims::reshape(tile_transform(weight, 1, basis.weight),
                                      {side * side, x.size(-1), shape[3]})
                     : changing.transform(weight, basis);
-  if (std::abs(Placement(x).stride(3)) != 1) x = prims::clone(x);
+  // The transform would gather each pixel of an image that is stored by channels, several times.
+  if (Placement(x).stride(3) != 1) x = prims::clone(x);
   x = transform_tiles(x, node.attributes.exprs("low"), shape, tile, basis.input);
-  const int exp = getenv("WEXP") ? atoi(getenv("WEXP")) : 0;
-  if (exp & 1) x = prims::clone(x);
-  Value y = prims::matmul(x, weight);
-  y = exp & 2 ? prims::transpose(prims::clone(y), {1, 0, 2})
-              : prims::clone(prims::transpose(y, {1, 0, 2}));
+  Value y = prims::clone(prims::transpose(prims::matmul(x, weight), {1, 0, 2}));
   y = tile_transform(prims::reshape(y, {shape[0], down, across, side, side, shape[3]}), 3,
                      basis.output);
   y = prims::reshape(prims::transpose(y, {0, 1, 3, 2, 4, 5}),

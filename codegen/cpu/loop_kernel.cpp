@@ -18,6 +18,10 @@ constexpr double kTaskCycles = 2000;
 // A transposing map is unrolled over a square of points, so its body must be short.
 constexpr size_t kMaxTurnedOps = 24;
 
+// A task of a scatter takes this many elements of each long row, which leaves 8 tasks or more.
+constexpr int64_t kRowPiece = 1024;
+constexpr int64_t kLongRow = 8 * kRowPiece;
+
 // Points that follow one another along a dimension other than the vectors', and run together.
 struct Neighbours {
   size_t axis = 0;
@@ -79,6 +83,18 @@ bool moves_whole_rows(const Body& body, const Expr& counter) {
   });
 }
 
+// Such a scatter goes row by row. Going down its columns would touch a new page at each step.
+bool scatters_long_rows(const Stage& stage) {
+  const auto is_same_along_row = [&](const Op& op) {
+    return op.dtype != DType::i64 || std::ranges::none_of(stage.parallel, [&](const Expr& counter) {
+             return depends_on(op.index, counter);
+           });
+  };
+  return stage.kind == Stage::Kind::ordered && stage.term.empty() &&
+         provably_less_equal(kLongRow, product(extents_of(stage.parallel))) &&
+         std::ranges::all_of(stage.epilogue, is_same_along_row);
+}
+
 // A fold or a scatter down columns takes several vectors of them at once. It then reads whole cache
 // lines, and no addition waits for the one before.
 int64_t column_chains(const Stage& stage, const VectorAxis& axis) {
@@ -114,10 +130,17 @@ class StageEmitter {
       granules.push_back(counter == axis_.counter ? axis_.lanes : 1);
     }
     if (neighbours_.count > 1) granules[neighbours_.axis] = neighbours_.count;
+    by_rows_ = scatters_long_rows(stage_);
     const auto points = static_cast<int64_t>(kTaskCycles / point_cycles(stage_, axis_));
-    const Blocks blocks(extents_, points, granules);
-    return frame_.run_tasks(blocks.grid(), cycles(),
-                            [&](const Exprs& block) { emit_from(0, blocks.ranges_at(block), {}); });
+    const Blocks blocks(extents_, by_rows_ ? kRowPiece : points, granules);
+    return frame_.run_tasks(blocks.grid(), cycles(), [&](const Exprs& block) {
+      const Ranges ranges = blocks.ranges_at(block);
+      if (!by_rows_) return emit_from(0, ranges, {});
+      fold_in_order(0, {}, {}, [&](const Point& row, const Vals&) {
+        emit_from(0, ranges, row);
+        return Vals();
+      });
+    });
   }
 
   Expr cycles() const {
@@ -152,7 +175,7 @@ class StageEmitter {
   }
 
   void emit_at(const Point& point, int64_t together) {
-    if (stage_.kind == Stage::Kind::ordered) return emit_in_order(point);
+    if (stage_.kind == Stage::Kind::ordered && !by_rows_) return emit_in_order(point);
     std::vector<Point> points = {point};
     for (int64_t next = 1; next < together; ++next) {
       const Expr& across = stage_.parallel[neighbours_.axis];
@@ -234,6 +257,7 @@ class StageEmitter {
   VectorAxis axis_;
   Shape extents_;
   Neighbours neighbours_;
+  bool by_rows_ = false;  // the serial loops are outside the parallel ones
 };
 
 }  // namespace

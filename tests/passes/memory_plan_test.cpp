@@ -181,5 +181,21 @@ TEST(MemoryPlan, PutsSizesFromDataInArenaBlocks) {
   }
 }
 
+TEST(MemoryPlan, KeepsLargeArenaBlocksForLargeBuffers) {
+  const Expr found = Expr::symbol("found");
+  Function function;
+  const int scalar = add_temporary(function, function.steps, {}, DType::i64);
+  function.steps.push_back({Bind{.symbol = found, .buffer = scalar}});
+  const int large = add_temporary(function, function.steps, {found, found, 16});
+  function.steps.push_back(launch({scalar, large}));
+  const int small = add_temporary(function, function.steps, {found});
+  function.steps.push_back(launch({scalar, small}));
+  const int other = add_temporary(function, function.steps, {found + 1, found, 8});
+  function.steps.push_back(launch({small, other}));
+  plan_memory(function);
+  EXPECT_EQ(function.arena_blocks, 2);
+  EXPECT_EQ(function.buffers[other].slot, function.buffers[large].slot);
+}
+
 }  // namespace
 }  // namespace tensmith
