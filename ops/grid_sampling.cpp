@@ -170,7 +170,9 @@ Value sample_grid(Value x, Value grid, GridFilter filter, GridPadding padding, b
     const Value half = full(x.graph(), {}, align_corners ? size - 1 : size, grid.dtype()) * 0.5;
     const Value at = (select(grid, 3, rank - 1 - axis) + 1) * half;
     coordinates.push_back(align_corners ? at : at - 0.5);
+    if (filter == GridFilter::rounded) coordinates.back() = round(coordinates.back());
   }
+  if (filter == GridFilter::rounded) filter = GridFilter::nearest;
   const GridOptions options = {filter, padding, align_corners, rank == 3};
   return prims::reshape(to(sample_points(widen(x), coordinates, options), x.dtype()),
                         join(sizes_between(x, 0, 2), points));

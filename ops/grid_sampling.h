@@ -5,8 +5,9 @@
 
 namespace tensmith::ops {
 
-// Both are numbered as in ATen's schemas.
-enum class GridFilter : uint8_t { linear, nearest, cubic };
+// Both are numbered as in ATen's schemas. `rounded` is ONNX's `nearest`, which rounds a point
+// before it reflects it, and so breaks ties outside the image another way.
+enum class GridFilter : uint8_t { linear, nearest, cubic, rounded };
 enum class GridPadding : uint8_t { zeros, border, reflection };
 
 // `x` is [N, C, spatial...], of the grid's float type. The grid is [N, points..., axes], with the

@@ -14,7 +14,7 @@ using namespace ops;
 
 GridFilter grid_filter(Operation& op) {
   const std::string mode = op.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
-  if (mode == "nearest") return GridFilter::nearest;
+  if (mode == "nearest") return GridFilter::rounded;
   return mode.ends_with("cubic") ? GridFilter::cubic : GridFilter::linear;
 }
 

@@ -178,7 +178,11 @@ Value nearest_sources(const std::string& rounding, const ResizedAxis& axis, Valu
   if (rounding.empty()) return where(axis.scale < 1, ops::ceil(points), ops::floor(points));
   if (rounding == "floor") return ops::floor(points);
   if (rounding == "ceil") return ops::ceil(points);
-  return rounding == "round_prefer_ceil" ? ops::floor(points + 0.5) : ops::ceil(points - 0.5);
+  // A point that is halfway but for the rounding of the scale is a tie.
+  constexpr double kTie = 1e-6;
+  const Value below = ops::floor(points);
+  const Value beyond_half = points - below - 0.5;
+  return below + (rounding == "round_prefer_ceil" ? beyond_half >= -kTie : beyond_half > kTie);
 }
 
 // How many sources a filter reaches on each side, once it is stretched to the size of a target.

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-import torch
 from onnx.reference import ReferenceEvaluator
 
 import tensmith
@@ -73,6 +72,18 @@ def test_resize_keeps_constant_channels_apart_from_computed_sizes():
     model = build(f"{IMAGE}, float[2] factors", body)
     compiled = check(model, [normal(2, 3, 5, 8), floats(1.5, 0.7)])
     assert compiled.outputs[0].shape[:2] == ("n", 3)
+
+
+def test_ties_between_two_pixels():
+    body = """
+        down = Resize(line, "", "", size)
+        up = Resize<nearest_mode = "round_prefer_ceil">(line, "", "", size)
+        mirrored = GridSample<mode = "nearest", padding_mode = "reflection">(x, grid)"""
+    model = build(
+        "float[14] line, int64[1] size, float[1, 6, 7, 2] grid", body, 20, x=normal(1, 2, 4, 4)
+    )
+    grid = (normal(1, 6, 7, 2) * 4).round() / 2
+    check(model, [normal(14), integers(1), grid], [normal(14), integers(19), grid])
 
 
 def test_resize_of_integers():
@@ -195,14 +206,12 @@ def test_winograd_and_resizing_with_a_dynamic_height_and_width(tmp_path):
         shape = Shape(fine)
         enlarged = Resize<mode = "linear">(coarse, "", "", shape)
         y = Add(fine, enlarged)"""
-    kernel = normal(64, 64, 3, 3) / 24
-    compiled = tensmith.compile(build("float[1, 64, h, w] x", body, k=kernel), dump=tmp_path)
+    model = build("float[1, 64, h, w] x", body, k=normal(64, 64, 3, 3) / 100)
+    check(model, [normal(1, 64, 3, 4)], [normal(1, 64, 21, 34)])
+    tensmith.compile(
+        build("float[1, 64, h, w] x", "y = Conv(x, k)", k=normal(64, 64, 3, 3)), dump=tmp_path
+    )
     assert "tile_transform" in next(tmp_path.glob("*winograd.ir")).read_text()
-    for x in normal(1, 64, 3, 4), normal(1, 64, 21, 34):
-        fine = torch.conv2d(torch.from_numpy(x), torch.from_numpy(kernel), padding=1)
-        coarse = torch.conv2d(fine, torch.from_numpy(kernel), stride=2)
-        want = fine + torch.nn.functional.interpolate(coarse, x.shape[2:], mode="bilinear")
-        np.testing.assert_allclose(compiled(x)[0], want, rtol=1e-4, atol=1e-4)
 
 
 def boxes_in(side, *shape):
@@ -226,6 +235,17 @@ def test_regions(opset):
     compiled = check(model, [x, boxes, images, regions], [x, boxes[:0], images[:0], regions])
     with pytest.raises(tensmith.Error, match="index"):
         compiled(x, boxes, images + 1, regions)
+
+
+def test_scatter_of_pooled_regions():
+    """Rows this long are written one after another; of two for one place the last stays."""
+    body = """
+        turned = Transpose<perm = [0, 2, 1]>(rows)
+        shape = Shape(turned)
+        indices = Expand(places, shape)
+        y = ScatterElements(x, indices, turned)"""
+    model = build("float[4, 170, 49] x, int64[k, 1, 1] places, float[k, 49, 170] rows", body)
+    check(model, [normal(4, 170, 49), integers(3, 0, 3).reshape(3, 1, 1), normal(3, 49, 170)])
 
 
 def test_non_max_suppression():
