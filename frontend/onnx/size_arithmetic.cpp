@@ -108,11 +108,11 @@ std::optional<Place> through_composite(const Place& place) {
   return Place{node.operands[result.index], place.position};
 }
 
-// How many leading elements of a vector a sum, product or running sum joins in one result.
+// How many leading elements of a vector a reduction or a running sum joins in one result.
 std::optional<int64_t> folded_count(const Node& node, int64_t position) {
-  if (node.prim != Prim::sum && node.prim != Prim::prod && node.prim != Prim::cumsum) return {};
+  if (!has_trait(node.prim, trait::reduction) && node.prim != Prim::cumsum) return {};
   const Value x = node.operands[0];
-  if (x.rank() != 1 || !is_traceable(x.type())) return {};
+  if (x.rank() != 1 || !is_traceable(x.type()) || x.size(0) == 0) return {};
   return node.prim == Prim::cumsum ? position + 1 : x.size(0).constant();
 }
 
@@ -138,6 +138,12 @@ std::optional<Element> constant_at(const Place& place) {
   if (node.prim == Prim::literal) return node.attributes.data("data").at(place.position);
   const std::optional<TensorData> data = constant_data(place.tensor);
   return data ? std::optional(data->at(place.position)) : std::nullopt;
+}
+
+Expr fold_step(Prim prim, const Expr& total, const Expr& term) {
+  if (prim == Prim::amax) return max(total, term);
+  if (prim == Prim::amin) return min(total, term);
+  return prim == Prim::prod ? total * term : total + term;
 }
 
 // Whether the node bounds its first operand by a constant beyond any size, as Clip's default is.
@@ -301,7 +307,7 @@ class ElementTracer {
   std::optional<Ratio> fold_vector(const Node& node, int64_t position) {
     const std::optional<int64_t> count = folded_count(node, position);
     if (!count) return {};
-    Expr total = node.prim == Prim::prod ? 1 : 0;
+    Expr total;
     for (int64_t i = 0; i < *count; ++i) {
       const Place place = {node.operands[0], i};
       std::optional<Expr> term;
@@ -311,7 +317,7 @@ class ElementTracer {
         term = ratio->top;
       }
       if (!term || term->bounds().low < 0) return {};
-      total = node.prim == Prim::prod ? total * *term : total + *term;
+      total = i == 0 ? *term : fold_step(node.prim, total, *term);
     }
     return Ratio{total};
   }

@@ -164,7 +164,8 @@ def test_sizes_computed_in_floats_are_resolved(tmp_path):
     body = """
         shape = Shape(x)
         real = Cast<to = 1>(shape)
-        length = Gather(real, one)
+        columns = Gather(real, one)
+        length = ReduceMax(columns)
         thirds = Div(length, three)
         rounded_up = Ceil(thirds)
         halves = Mul(length, half)
