@@ -48,7 +48,7 @@ class TensmithRep(BackendRep):
 
 
 class TensmithBackend(Backend):
-    """Keyword arguments that the interface does not name, such as a test's tolerances, are ignored."""
+    """Unknown keyword arguments, such as a test's tolerances, are ignored."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

@@ -71,9 +71,10 @@ def test_many_layers(cli, folder):
         model, folder, {f"w{i}": ("f4", (width, width)) for i in range(layers)}
     )
     expected = x = normal(2, width)
+    # Few rows are written, since a file with many holes is slow to delete.
+    used = np.array([0, 1, 2, width - 3, width - 2, width - 1])
     for i, weight in enumerate(arrays.values()):
-        order = np.random.default_rng(i).permutation(width)
-        weight[order, np.arange(width)] = -1
-        expected = -expected[:, order]
+        weight[np.random.default_rng(i).permutation(used), used] = -1
+        expected = expected[:, used] @ weight[used]
     cli("compile", folder / "model.onnx", "-o", folder / "model.so")
     np.testing.assert_array_equal(tensmith.load(folder / "model.so")(x)[0], expected)
