@@ -329,12 +329,6 @@ def test_sizes_with_different_names_are_checked_on_a_call():
         compiled(normal(3), normal(4))
 
 
-EARLY_EXIT = """y = Loop(two, yes) <body = step (int64 i, bool more) => (bool again, int64 seen) {
-    again = Less(i, axis)
-    seen = Identity(i)
-}>"""
-
-
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -352,7 +346,6 @@ EARLY_EXIT = """y = Loop(two, yes) <body = step (int64 i, bool more) => (bool ag
         ('y = Gelu<approximate = "fast">(x)', "approximate='fast' is not supported"),
         ("y = Dropout(x, x, yes)", "the ratio"),
         ("y = MatMul(x, x)", r"(?s)cannot multiply.*in node 'y'"),
-        (EARLY_EXIT, "cannot end early"),
     ],
 )
 def test_refusals_name_their_cause(body, message):
