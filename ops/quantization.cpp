@@ -12,7 +12,6 @@
 #include "ops/convolution.h"
 #include "ops/logic.h"
 #include "ops/narrow.h"
-#include "ops/padding.h"
 #include "ops/products.h"
 #include "ops/promotion.h"
 #include "ops/reductions.h"
@@ -24,6 +23,7 @@ namespace {
 
 // An f32 holds every integer up to this.
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
+constexpr int64_t kLargestCentred = 128;  // in magnitude, of `centred_codes`
 
 // Weights are a few steps from what the model stores, so the search is kept short.
 bool comes_from_stored_tensors(Value x) {
@@ -77,7 +77,8 @@ struct ExactParts {
     Exprs high(x.rank());
     high[wrap_axis(axis, x.rank())] = steps * count - x.size(axis);
     const Value zero = prims::constant(x.graph(), x.dtype(), 0.0);
-    return unflatten(prims::pad(x, zero, Exprs(x.rank()), high), axis, {count, steps});
+    const Value padded = stored_if_weight(prims::pad(x, zero, Exprs(x.rank()), high));
+    return unflatten(padded, axis, {count, steps});
   }
 };
 
@@ -94,6 +95,21 @@ Value matmul_in_parts(Value a, Value b, const ExactParts& parts) {
   }
   const Value sums = matmul(transpose(parts.split(a, -1), -3, -2), parts.split(b, -2));
   return reduce(Prim::sum, to(sums, DType::i32), {-3}, false);
+}
+
+// Each group becomes several, whose results are added.
+Value convolve_in_parts(Value x, Value weight, const prims::ConvolutionGeometry& geometry,
+                        int64_t groups, const ExactParts& parts) {
+  if (parts.count == 1) return to(convolve(x, weight, {}, geometry, groups), DType::i32);
+  require_positive({groups}, "number of groups");
+  const Expr channels = weight.size(1);
+  const Expr outputs = floor_div(weight.size(0), groups);
+  x = movedim(conform(x, with_size(x.shape(), 1, channels * groups), "an input"), {1}, {-1});
+  x = movedim(flatten(parts.split(unflatten(x, -1, {groups, channels}), -1), -3), {-1}, {1});
+  weight = flatten(transpose(parts.split(unflatten(weight, 0, {groups, outputs}), 2), 1, 2), 0, 2);
+  const Value sums = movedim(convolve(x, weight, {}, geometry, groups * parts.count), {1}, {-1});
+  const Value apart = unflatten(to(sums, DType::i32), -1, {groups, parts.count, outputs});
+  return movedim(flatten(reduce(Prim::sum, apart, {-2}, false), -2), {-1}, {1});
 }
 
 }  // namespace
@@ -140,9 +156,8 @@ Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
                   ": inner sizes ", to_string(a.size(-1)), " and ", to_string(b.size(-2)),
                   " differ");
   });
-  constexpr int64_t kLargest = 128;
-  const ExactParts parts = provably_less_equal(depth, kExactInFloat / kLargest)
-                               ? ExactParts::of(depth, kLargest * kLargest)
+  const ExactParts parts = provably_less_equal(depth, kExactInFloat / kLargestCentred)
+                               ? ExactParts::of(depth, kLargestCentred * kLargestCentred)
                                : ExactParts{};
   a = stored_if_weight(centred_codes(restate_axis(a, a.rank() - 1, depth), parts.dtype));
   b = stored_if_weight(centred_codes(restate_axis(b, b.rank() - 2, depth), parts.dtype));
@@ -153,25 +168,21 @@ Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
   return matmul_in_parts(a, b, parts) - p * column_sums - q * (row_sums - p * depth);
 }
 
-// Each group becomes several, whose results are added.
+// Here sum (x - p) w = sum xw - p sum w, once x is padded with p.
 Value integer_convolve(Value x, Value x_zero, Value weight, Value weight_zero,
                        const prims::ConvolutionGeometry& geometry, int64_t groups) {
-  const Expr channels = weight.size(1);
+  const Expr taps = product(sizes_between(weight, 2, weight.rank()));
   const ExactParts parts =
-      ExactParts::of(channels, product(sizes_between(weight, 2, weight.rank())) *
-                                   widest_offset(x_zero) * widest_offset(weight_zero));
-  x = to(x, parts.dtype) - to(x_zero, parts.dtype);
+      ExactParts::of(weight.size(1), taps * kLargestCentred * widest_offset(weight_zero));
   weight = stored_if_weight(to(weight, parts.dtype) - to(weight_zero, parts.dtype));
-  if (parts.count == 1) return to(convolve(x, weight, {}, geometry, groups), DType::i32);
-
-  require_positive({groups}, "number of groups");
-  x = movedim(conform(x, with_size(x.shape(), 1, channels * groups), "an input"), {1}, {-1});
-  x = movedim(flatten(parts.split(unflatten(x, -1, {groups, channels}), -1), -3), {-1}, {1});
-  const Expr outputs = floor_div(weight.size(0), groups);
-  weight = flatten(transpose(parts.split(unflatten(weight, 0, {groups, outputs}), 2), 1, 2), 0, 2);
-  const Value sums = movedim(convolve(x, weight, {}, geometry, groups * parts.count), {1}, {-1});
-  const Value apart = unflatten(to(sums, DType::i32), -1, {groups, parts.count, outputs});
-  return movedim(flatten(reduce(Prim::sum, apart, {-2}, false), -2), {-1}, {1});
+  x = prims::pad(centred_codes(x, parts.dtype), centred_codes(x_zero, parts.dtype),
+                 join({0, 0}, geometry.low), join({0, 0}, geometry.high));
+  const Exprs none(geometry.low.size());
+  const Value sums = convolve_in_parts(
+      x, weight, {geometry.strides, geometry.dilations, none, none}, groups, parts);
+  const Value totals =
+      reduce(Prim::sum, to(weight, DType::i32), axis_range(1, weight.rank()), false);
+  return sums - along_axis(centred_codes(x_zero, DType::i32) * totals, 1, sums.rank());
 }
 
 }  // namespace tensmith::ops

@@ -26,7 +26,7 @@ Scaling fit_scaling(Value x);
 //
 // As `matmul`, for ranks from 2. The zero points have size 1 along the axes that are summed.
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
-// As `convolve`. The zero points broadcast to x and to the weight.
+// As `convolve`. The zero point of x has rank 0, and the weight's broadcasts to it.
 Value integer_convolve(Value x, Value x_zero, Value weight, Value weight_zero,
                        const prims::ConvolutionGeometry& geometry, int64_t groups);
 

@@ -9,6 +9,8 @@ namespace {
 
 // A result may be this large whatever its operands, or else half as large again as they are.
 constexpr int64_t kSmallBytes = 256 << 10;
+// A kernel finds an element of a `sizes` node by testing each position, so a longer one is stored.
+constexpr int64_t kMaxInlinedSizes = 16;
 
 bool is_stored(Prim prim) { return prim == Prim::parameter || prim == Prim::literal; }
 bool is_lazy(Prim prim) { return has_trait(prim, trait::view) || prim == Prim::pad; }
@@ -66,6 +68,7 @@ Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
   }
   facts.elements = node.types[0].element_count().constant();
   facts.bytes = node.types[0].byte_size().constant();
+  facts.reads_stored |= node.prim == Prim::sizes && facts.elements > kMaxInlinedSizes;
   if (is_lazy(node.prim)) {
     const Facts& viewed = facts_[node.operands[0].node->id];
     facts.elements = std::min(facts.elements, viewed.elements);

@@ -55,6 +55,20 @@ Value per_block(Value factor, Value x, int64_t axis, int64_t block, std::string_
   return prims::slice_axis(repeat_interleave(factor, block, axis), axis, 0, x.size(axis));
 }
 
+// The codes are [directions, inputs, gates], with a scale for each direction, or each gate too.
+Value dequantized_gate_weights(Operation& op, size_t position) {
+  const Value codes = codes_input(op, position);
+  if (codes.rank() != 3) fail("expected a weight of rank 3, but got ", to_string(codes.type()));
+  const auto spread = [&](Value factor, std::string_view role) {
+    if (factor.rank() < 2) return per_slice(factor, codes, 0, role);
+    return unsqueeze(conform(factor, {codes.size(0), codes.size(2)}, role), 1);
+  };
+  const size_t scale = 6 + (2 * position);
+  const Scaling scaling = {spread(scale_input(op, scale), "scales"),
+                           spread(zero_point_input(op, scale + 1, codes.dtype()), "zero points")};
+  return transpose(dequantize(codes, scaling, DType::f32), 1, 2);
+}
+
 namespace {
 
 bool holds_codes(DType dtype) {

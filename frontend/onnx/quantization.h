@@ -20,4 +20,7 @@ ops::Scaling tensor_scaling(Operation& op, size_t position, DType dtype);
 Value per_slice(Value factor, Value x, int64_t axis, std::string_view role);
 Value per_block(Value factor, Value x, int64_t axis, int64_t block, std::string_view role);
 
+// Input 1 or 2 of a DynamicQuantizeLSTM, as the floats that an LSTM takes.
+Value dequantized_gate_weights(Operation& op, size_t position);
+
 }  // namespace tensmith::onnx

@@ -1,4 +1,6 @@
-"""The types of 8 bits and fewer: every code against ml_dtypes, and their way in and out."""
+"""The small types: every code against ml_dtypes, and their way in and out."""
+
+import platform
 
 import ml_dtypes
 import numpy as np
@@ -106,7 +108,7 @@ def test_narrow_tensors_are_stored_and_moved(name):
         turned = Transpose (joined)
         padded = Pad (turned, pads)
         chosen = If (c) <then_branch = a () => ({name}[] p) {{ p = Identity (x) }},
-                         else_branch = b () => ({name}[] q) {{ q = Slice (x, last, far, zero, last) }}>
+            else_branch = b () => ({name}[] q) {{ q = Slice (x, last, far, zero, last) }}>
         sizes = Shape (rows)
         """,
         25,
@@ -163,3 +165,31 @@ def test_torch_passes_float8_and_the_command_line_takes_npy_files(tmp_path, cli)
     np.save(tmp_path / "x.npy", x.float().numpy().astype(ml_dtypes.float8_e4m3fn))
     cli("run", tmp_path / "model.so", "--input", f"x={tmp_path}/x.npy", "--output", tmp_path)
     assert np.load(tmp_path / "y.npy").view(ml_dtypes.float8_e5m2).tolist() == [0.5, -3, 448]
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v2"])
+def test_float16_with_and_without_conversion_instructions(target):
+    if target != "native" and platform.machine() != "x86_64":
+        pytest.skip("needs an x86-64 processor")
+    w = np.random.default_rng(0).integers(-3, 4, (24, 20, 3, 3)).astype(np.float16)
+    model = build(
+        "float16[n] h, float[m] x, float16[1, 20, 5, 6] image",
+        """
+        wide = Cast <to = 1> (h)
+        rounded = Cast <to = 10> (x)
+        convolved = Conv <pads = [1, 1, 1, 1]> (image, w)
+        turned = Transpose <perm = [0, 1, 3, 2]> (image)
+        squared = MatMul (turned, image)
+        """,
+        w=w,
+    )
+    h = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = np.sort(h[np.isfinite(h)].astype(np.float32))
+    ties = np.append((finite[1:] + finite[:-1]) / 2, np.float32(65520))
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    inputs = {"h": h, "x": x, "image": np.resize(w, (1, 20, 5, 6))}
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected = ReferenceEvaluator(model).run(None, inputs)
+        results = tensmith.compile(model, target=target)(**inputs)
+        for got, want in zip(results, expected, strict=True):
+            assert_same(got, want)

@@ -302,6 +302,25 @@ def test_a_network_from_onnx_runtimes_quantizer(tmp_path, form):
     assert np.abs(got - want).max() <= 1.01 * numpy_helper.to_array(step)
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_quantized_lstm(tmp_path, per_channel):
+    model = build(
+        "float[length, n, 12] x",
+        'y = LSTM <hidden_size = 8, direction = "bidirectional"> (x, w, r, b)',
+        w=normal(2, 32, 12) / 3,
+        r=normal(2, 32, 8) / 3,
+        b=normal(2, 64),
+    )
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [None] * 4))
+    path = tmp_path / "model.onnx"
+    quantization.quantize_dynamic(model, path, per_channel=per_channel, reduce_range=True)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["DynamicQuantizeLSTM"]
+    x = normal(7, 3, 12)
+    (want,) = reference_session(path).run(None, {"x": x})
+    # ONNX Runtime also rounds the inputs and the states to 8 bits.
+    np.testing.assert_allclose(tensmith.compile(path)(x)[0], want, atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
