@@ -1,6 +1,7 @@
-// Matrix products, and attention.
+// Matrix products.
 
 #include <optional>
+#include <string>
 
 #include "frontend/onnx/operands.h"
 #include "ir/error.h"
@@ -10,6 +11,8 @@ namespace tensmith::onnx {
 namespace {
 
 using namespace ops;
+
+constexpr int kActivationOpset = 22;
 
 Value lower_matmul(Operation& op) {
   const Values operands = of_one_type({op.input(0), op.input(1)});
@@ -24,70 +27,57 @@ Value lower_gemm(Operation& op) {
     if (x.rank() != 2) fail("input ", position, " must be a matrix, not ", to_string(x.type()));
     return op.flag(transposed) ? transpose(x, 0, 1) : x;
   };
-  const auto factor = [&](const std::string& name) {
-    const double value = op.number(name, 1);
-    if (value == 1) return Scalar(1);
-    float_input(op);
-    return Scalar(value);
-  };
   op.ignore("broadcast");
   const Value a = matrix(0, "transA");
   const Value b = matrix(1, "transB");
-  const Scalar alpha = factor("alpha");
-  const Scalar beta = factor("beta");
-  if (const OptionalValue addend = op.optional_input(2)) return addmm(*addend, a, b, beta, alpha);
-  return alpha.equals(1) ? matmul(a, b) : matmul(a, b) * alpha;
+  const double alpha = op.number("alpha", 1);
+  const double beta = op.number("beta", 1);
+  const OptionalValue addend = op.optional_input(2);
+  if (is_float(a.dtype()) || (alpha == 1 && beta == 1)) {
+    return addmm(addend.value_or(a), a, b, addend ? beta : 0, alpha);
+  }
+  // Integers are scaled in float64, and then truncated.
+  const Value scaled = to(matmul(a, b), DType::f64) * alpha;
+  if (!addend) return to(scaled, a.dtype());
+  return to(scaled + align_to(to(*addend, DType::f64), scaled.shape()) * beta, a.dtype());
 }
 ONNX_OP(Gemm, lower_gemm);
+
+// The activation is the operator of that name, whose attributes here have a prefix.
+Data lower_fused_gemm(Operation& op) {
+  const std::string name =
+      op.choice("activation", {"Identity", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu",
+                               "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
+  captured::Call call = {.target = "onnx." + name, .version = kActivationOpset};
+  for (const std::string attribute : {"alpha", "beta", "gamma"}) {
+    const std::string prefixed = "activation_" + attribute;
+    if (op.has(prefixed)) call.keywords[attribute] = {op.number(prefixed)};
+  }
+  const auto no_subgraphs = [](const captured::Block&, const Data&) { return Data(); };
+  Operation activation(op.graph(), call, {Datum{lower_gemm(op)}}, no_subgraphs);
+  return (*find_lowering(call.target))(activation);
+}
+ONNX_EXTENSION(FusedGemm, lower_fused_gemm);
 
 ONNX_OP(Einsum,
         [](Operation& op) { return einsum(op.text("equation"), of_one_type(op.inputs())); });
 
-// [batch, length, heads * features] becomes [batch, heads, length, features].
-Value with_head_axis(Operation& op, size_t position, const std::string& heads_attribute) {
-  const Value x = float_input(op, position);
-  if (x.rank() != op.input(0).rank() || (x.rank() != 3 && x.rank() != 4)) {
-    fail("the query, key and value must all have rank 3 or all rank 4, unlike ",
-         to_string(x.type()));
-  }
-  if (x.rank() == 4) {
-    op.ignore(heads_attribute);
-    return x;
-  }
-  const int64_t heads = op.integer(heads_attribute);
-  if (heads < 1) fail(heads_attribute, " must be positive, not ", heads);
-  return transpose(unflatten(x, 2, {heads, floor_div(x.size(2), heads)}), 1, 2);
+// A `transBatch` attribute first moves axis 0 behind the other batch axes. Vectors stay as they
+// are.
+Value lower_fused_matmul(Operation& op) {
+  const auto factor = [&](size_t position, const std::string& letter) {
+    Value x = float_input(op, position);
+    if (op.flag("transBatch" + letter)) {
+      require_rank_from(x, 3);
+      x = movedim(x, {0}, {-2});
+    }
+    return op.flag("trans" + letter) && x.rank() > 1 ? transpose(x, -2, -1) : x;
+  };
+  const Values factors = of_one_type({factor(0, "A"), factor(1, "B")});
+  return addmm(factors[0], factors[0], factors[1], 0, op.number("alpha", 1));
 }
-
-// A node may give both a mask and `is_causal`, which then make one mask.
-Value attention_mask(Value mask, Value query, Value key, bool is_causal) {
-  require_rank_from(mask, 1);
-  require(mask.graph(), is_equal(mask.size(-1), key.size(2)), [&] {
-    return concat("the mask ", to_string(mask.type()), " does not cover the keys ",
-                  to_string(key.type()));
-  });
-  if (mask.dtype() != DType::boolean) mask = to(mask, query.dtype());
-  if (!is_causal) return mask;
-  const Value past = tril(ones(mask.graph(), {query.size(2), key.size(2)}, DType::boolean));
-  return mask.dtype() == DType::boolean ? mask & past : where(past, mask, lowest(mask.dtype()));
-}
-
-Value lower_attention(Operation& op) {
-  const Value query = with_head_axis(op, 0, "q_num_heads");
-  const Value key = with_head_axis(op, 1, "kv_num_heads");
-  const Value value = with_head_axis(op, 2, "kv_num_heads");
-  if (op.number("softcap", 0) != 0) fail("a softcap is not supported");
-  op.require_default("softmax_precision", 1);
-  op.ignore("qk_matmul_output_mode");
-  const bool is_causal = op.flag("is_causal");
-  OptionalValue mask = op.optional_input(3);
-  if (mask) mask = attention_mask(*mask, query, key, is_causal);
-  const Value y = attention(query, key, value, mask, is_causal && !mask,
-                            op.has("scale") ? std::optional(op.number("scale")) : std::nullopt,
-                            query.size(1) != key.size(1));
-  return op.input(0).rank() == 3 ? flatten(transpose(y, 1, 2), 2) : y;
-}
-ONNX_OP(Attention, lower_attention);
+ONNX_EXTENSION(FusedMatMul, lower_fused_matmul);
+ONNX_EXTENSION(TransposeMatMul, lower_fused_matmul);
 
 }  // namespace
 }  // namespace tensmith::onnx

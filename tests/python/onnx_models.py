@@ -24,6 +24,13 @@ def build(inputs, body, opset=18, outputs=None, **initializers):
     return model
 
 
+def extended(inputs, body, opset=18, **initializers):
+    """A model in which `ms.` names ONNX Runtime's domain."""
+    model = build(inputs, body.replace("ms.", "com.microsoft."), opset, **initializers)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
 
