@@ -178,7 +178,7 @@ def test_options_have_the_meaning_of_torch_optim(name, hyper):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "padding"), [((8, 64, 13, 10), (0, 2)), ((32, 128, 2, 2), 1)], ids=["4x4", "2x2"]
+    ("sizes", "padding"), [((8, 96, 13, 10), (0, 2)), ((64, 192, 2, 2), 1)], ids=["4x4", "2x2"]
 )
 def test_winograd_with_changing_weights_and_its_gradients(sizes, padding, tmp_path):
     def convolve(x, weight):
