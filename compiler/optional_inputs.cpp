@@ -41,6 +41,7 @@ std::vector<Candidate> candidates_by_role(const captured::Model& model) {
 }
 
 captured::Model with_arguments(captured::Model model, std::span<const Candidate> fed) {
+  model.file_name = "the model";  // an error is kept in the library, which holds no path
   absl::flat_hash_set<std::string> names;
   for (const Candidate& candidate : fed) {
     names.insert(candidate.input->name);

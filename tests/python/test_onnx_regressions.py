@@ -1,4 +1,4 @@
-"""Small models that tempt a consumer of ONNX into an unsafe rewrite, a wrong scope or a wrong opset.
+"""Small models that invite an unsafe rewrite, a wrong scope or the meaning of another opset.
 
 Each case gives a model, its inputs by name, and the outputs that the specification implies.
 """
@@ -144,7 +144,8 @@ def loops_carry_all_values_at_once_and_branches_share_names():
             is_even = Gather(evens, i)
             t = If(is_even) <
                 then_branch = p () => (float[2] r) <float[2] k = {2, 3}> { r = Mul(left, k) },
-                else_branch = q () => (float[2] r) <float[2] k = {5, 7}> { r = Sum(left, first, k) }>
+                else_branch = q () => (float[2] r) <float[2] k = {5, 7}> { r = Sum(left, first, k) }
+            >
             seen = Add(left, second)
         }>"""
     first, second = normal(2), normal(1, 2)[0]
