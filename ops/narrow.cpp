@@ -160,7 +160,7 @@ Value cast(Value x, DType dtype, const Narrowing& narrowing) {
                          narrowing.saturate);
   } else {
     const auto [low, high] = integer_range(dtype);
-    x = to(x, DType::u8) & (high - low);
+    x = to(is_float(x.dtype()) ? round(x) : x, DType::u8) & (high - low);
   }
   return prims::bitcast(to(x, DType::u8), dtype);
 }

@@ -13,6 +13,7 @@ bool is_step_function(const Node& node) {
     case Prim::round:
     case Prim::trunc:
     case Prim::fmod:
+    case Prim::bitcast:
     case Prim::lt:
     case Prim::le:
       return true;

@@ -80,6 +80,21 @@ def test_a_double_is_rounded_once_and_integers_wrap():
         assert_same(got, k.astype(dtype(name)), name)
 
 
+def test_floats_round_to_the_nearest_small_integer():
+    x = np.float32([-2.7, -1.5, -0.7, -0.5, 0.5, 0.7, 1.5, 2.5, 7.6])
+    body = " ".join(f"y_{name} = Cast <to = {number(name)}> (x)" for name in INTEGERS)
+    results = tensmith.compile(build("float[n] x", body, 25))(x)
+    for name, got in zip(INTEGERS, results, strict=True):
+        assert_same(got, np.rint(x).astype(int).astype(dtype(name)), name)
+
+
+def test_a_quotient_that_is_a_power_of_two_stays_one():
+    # 41 * (1 / 41) is below 1 in float32.
+    body = 'ratio = Div (x, k) y = Cast <to = 24, round_mode = "down"> (ratio)'
+    (y,) = tensmith.compile(build("float[n] x", body, 25, k=np.float32(41)))(np.float32([41, 82]))
+    assert y.astype(float).tolist() == [1, 2]
+
+
 def test_powers_of_two_round_in_each_direction():
     x = np.float32([1, 1.25, 1.5, 3.5, 2.0**-127, 0, 1.75 * 2.0**127, np.inf, np.nan])
     want = {
