@@ -50,15 +50,21 @@ Values lower_linear_attention(Operation& op) {
   const Shape shape = {given.size(0), heads, key.size(3), value.size(3)};
   const Value past = op.optional_input(3) ? conform(float_input(op, 3), shape, "a past state")
                                           : zeros(op.graph(), shape, given.dtype());
+  // The output is read from the old state, as a product, and this token is then added to it.
   const auto step = [&](const Values& at) {
+    const Value state = at[0];
+    const Value queries = at[1];
     const Value column = unsqueeze(at[2], 3);
-    Value state = decays ? at[0] * align_to(unsqueeze(at[4], 3), shape) : at[0];
+    const auto decayed = [&](Value x) {
+      return decays ? x * align_to(unsqueeze(at[4], 3), shape) : x;
+    };
+    const auto read = [&](Value columns) {
+      return matmul(transpose(decayed(columns), 2, 3), state);
+    };
     Value row = unsqueeze(at[3], 2);
-    if (corrects) {
-      row = (row - sum(state * column, {2}, true)) * align_to(unsqueeze(at.back(), 3), shape);
-    }
-    state = state + column * row;
-    return Values{state, sum(unsqueeze(state, 2) * unsqueeze(at[1], 4), {3})};
+    if (corrects) row = (row - read(column)) * align_to(unsqueeze(at.back(), 3), shape);
+    const Value y = read(transpose(queries, 2, 3)) + matmul(queries, column) * row;
+    return Values{decayed(state) + column * row, y};
   };
   const Values results =
       prims::scan(op.graph(), given.size(1), {to(past, query.dtype())}, stacked, step);
