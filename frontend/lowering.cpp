@@ -1,19 +1,22 @@
 #include "frontend/lowering.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
 #include <map>
 #include <span>
 
 #include "ir/builder.h"
+#include "ops/impossible_sizes.h"
 
 namespace tensmith {
 namespace {
 
 // An Error that already says where it arose.
-class LocatedError : public Error {
- public:
-  using Error::Error;
+struct Located {};
+template <class Base>
+struct LocatedError : Base, Located {
+  using Base::Base;
 };
 
 constexpr size_t kMaxListedNodes = 5;
@@ -24,16 +27,20 @@ void lower_at(Graph& graph, const captured::Model& model, const captured::Call& 
               absl::FunctionRef<void()> lower) {
   const OriginRef outer = graph.origin();
   graph.set_origin(call.origin);
+  const absl::Cleanup restore = [&] { graph.set_origin(outer); };
+  const auto located = [&](const Error& error) {
+    const std::string place = call.origin ? to_string(call.origin) : "a call to " + call.target;
+    return concat(error.what(), "\n  in ", place, " of ", model.file_name);
+  };
   try {
     lower();
-  } catch (const LocatedError&) {
+  } catch (const Located&) {
     throw;
+  } catch (const ops::ImpossibleSizes& error) {
+    throw LocatedError<ops::ImpossibleSizes>(located(error));
   } catch (const Error& error) {
-    const std::string place = call.origin ? to_string(call.origin) : "a call to " + call.target;
-    throw LocatedError(error.kind(),
-                       concat(error.what(), "\n  in ", place, " of ", model.file_name));
+    throw LocatedError<Error>(error.kind(), located(error));
   }
-  graph.set_origin(outer);
 }
 
 void require_supported(const captured::Model& model,

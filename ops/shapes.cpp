@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/impossible_sizes.h"
 
 namespace tensmith::ops {
 namespace {
@@ -93,7 +94,7 @@ void require_positive(const Ints& values, std::string_view name) {
 }
 
 void require(Graph& graph, const Expr& condition, Message message) {
-  if (condition == 0) fail(message());
+  if (condition == 0) throw ImpossibleSizes(message());
   if (!condition.is_constant()) prims::check(graph, condition, message());
 }
 

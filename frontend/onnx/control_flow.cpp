@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "frontend/onnx/graph_reader.h"
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/packed_tensors.h"
 #include "frontend/onnx/regions.h"
@@ -33,18 +34,38 @@ Data lower_if(Operation& op) {
 }
 ONNX_OP(If, lower_if);
 
-// A state is the trip's number, the condition, and the carried values.
+// After the next state, a step gives `count` tensors. Each is stacked with those of the other
+// trips.
+Data repeat_and_stack(Graph& graph, const Data& initial, size_t count, const Repetition& loop) {
+  const size_t carried = initial.size();
+  const auto step = [&](const Data& state) {
+    Data next = loop.step(part(state, 0, carried));
+    for (size_t i = carried; i < next.size(); ++i) {
+      const Sequence& earlier = sequence_of(state[i]);
+      const PackedTensors added = packed(Values{tensor_of(next[i])});
+      next[i] = {length_of(earlier) == 0 ? added : appended(packed(earlier), added)};
+    }
+    return next;
+  };
+  Data results =
+      repeat(graph, joined(initial, Data(count, {Sequence()})), {loop.proceed, step, loop.trips});
+  for (size_t i = carried; i < results.size(); ++i) {
+    results[i] = {stacked(packed(sequence_of(results[i])))};
+  }
+  return results;
+}
+
+// A state is the trip's number, the condition, and the carried values. As in ONNX Runtime, the
+// body's condition counts even if the node has none: exporters write `break` that way.
 class LoopLowering {
  public:
   explicit LoopLowering(Operation& op)
-      : op_(op), body_(op.block("body")), heeds_condition_(op.optional_input(1).has_value()) {
+      : op_(op), body_(op.block("body")), vector_inputs_(op.ints(kVectorInputs, Ints{})) {
     if (op.optional_input(0)) {
       limit_ = to(as_scalar(index_input(op, 0), "the trip count"), DType::i64);
-    } else if (!heeds_condition_) {
-      fail("the loop has neither a trip count nor a condition, so never ends");
     }
     const Value condition =
-        heeds_condition_ ? as_condition(op.input(1)) : ones(op.graph(), {}, DType::boolean);
+        op.optional_input(1) ? as_condition(op.input(1)) : ones(op.graph(), {}, DType::boolean);
     initial_ = joined(data_of({zeros(op.graph(), {}, DType::i64), condition}), op.data(2));
     if (body_.results.size() < initial_.size() - 1) {
       fail("the body gives ", body_.results.size(), " outputs, but needs ", initial_.size() - 1);
@@ -53,26 +74,31 @@ class LoopLowering {
 
   Data run() {
     std::optional<Data> results = as_scan();
-    return part(results ? *results : as_repetition(), 2);
+    if (!results) results = as_repetition();
+    if (!limit_ && !ends_early_ && !op_.optional_input(1)) {
+      fail("the loop has neither a trip count nor a condition, so never ends");
+    }
+    return part(*results, 2);
   }
 
  private:
   size_t scan_output_count() const { return body_.results.size() + 1 - initial_.size(); }
 
   // Gives the next state, and then the scan outputs.
-  Data run_trip(Data state) {
-    if (heeds_condition_) state[1] = {ones(op_.graph(), {}, DType::boolean)};
-    Data next = op_.lower(body_, state);
+  Data run_trip(const Data& state) {
+    Data arguments = state;
+    arguments[1] = {ones(op_.graph(), {}, DType::boolean)};
+    for (const int64_t i : vector_inputs_) arguments[i] = {unsqueeze(tensor_of(arguments[i]), 0)};
+    Data next = op_.lower(body_, arguments);
     const Value condition = as_condition(tensor_of(next[0]));
-    ends_early_ |= heeds_condition_ && known_truth(condition) != true;
+    ends_early_ |= known_truth(condition) != true;
     next[0] = {condition};
     return joined(Data{{tensor_of(state[0]) + 1}}, next);
   }
 
   Value proceeds(const Data& state) const {
     if (!limit_) return tensor_of(state[1]);
-    const Value has_trips = tensor_of(state[0]) < *limit_;
-    return heeds_condition_ ? has_trips & tensor_of(state[1]) : has_trips;
+    return (tensor_of(state[0]) < *limit_) & tensor_of(state[1]);
   }
 
   std::optional<Expr> trips_from(const Data& state) const {
@@ -89,37 +115,23 @@ class LoopLowering {
     const std::optional<Expr> trips = trips_from(initial_);
     if (!trips) return std::nullopt;
     const std::optional<Values> results =
-        try_scan(op_.graph(), *trips, tensors_of(initial_), [&](const Values& state) {
+        try_scan(op_.graph(), *trips, tensors_of(initial_), {}, [&](const Values& state) {
           const Data next = run_trip(data_of(state));
           return ends_early_ ? std::nullopt : std::optional(next);
         });
     return results ? std::optional(data_of(*results)) : std::nullopt;
   }
 
-  // Carries a sequence for each scan output.
   Data as_repetition() {
-    const size_t carried = initial_.size();
-    const auto step = [&](const Data& state) {
-      Data next = run_trip(part(state, 0, carried));
-      for (size_t i = carried; i < next.size(); ++i) {
-        const Sequence& earlier = sequence_of(state[i]);
-        const PackedTensors added = packed(Values{tensor_of(next[i])});
-        next[i] = {length_of(earlier) == 0 ? added : appended(packed(earlier), added)};
-      }
-      return next;
-    };
-    Data results = repeat(op_.graph(), joined(initial_, Data(scan_output_count(), {Sequence()})),
-                          {[&](const Data& state) { return proceeds(state); }, step,
-                           [&](const Data& state) { return trips_from(state); }});
-    for (size_t i = carried; i < results.size(); ++i) {
-      results[i] = {stacked(packed(sequence_of(results[i])))};
-    }
-    return results;
+    return repeat_and_stack(op_.graph(), initial_, scan_output_count(),
+                            {[&](const Data& state) { return proceeds(state); },
+                             [&](const Data& state) { return run_trip(state); },
+                             [&](const Data& state) { return trips_from(state); }});
   }
 
   Operation& op_;
   const captured::Block& body_;
-  bool heeds_condition_;
+  Ints vector_inputs_;
   OptionalValue limit_;
   Data initial_;
   bool ends_early_ = false;
@@ -154,6 +166,31 @@ Values run_scan_body(Operation& op, const Values& arguments, size_t state_count)
     next[i] = conform(next[i], arguments[i].shape(), "a state of the scan");
   }
   return next;
+}
+
+Values scan_sequences(Operation& op, const Values& states, const Values& sequences) {
+  Graph& graph = op.graph();
+  const Expr length = sequences[0].size(0);
+  const auto run_trip = [&](const Values& arguments) {
+    return data_of(run_scan_body(op, arguments, states.size()));
+  };
+  if (std::optional<Values> results = try_scan(graph, length, states, sequences, run_trip)) {
+    return *std::move(results);
+  }
+
+  // The data decides the size of a scan output. The position comes first.
+  const auto step = [&](const Data& state) {
+    const Value position = tensor_of(state[0]);
+    Values arguments = tensors_of(part(state, 1));
+    for (const Value x : sequences) arguments.push_back(take_axis(x, 0, position));
+    return joined(Data{{position + 1}}, run_trip(arguments));
+  };
+  const Data results =
+      repeat_and_stack(graph, data_of(joined(Values{zeros(graph, {}, DType::i64)}, states)),
+                       op.block("body").results.size() - states.size(),
+                       {[&](const Data& state) { return tensor_of(state[0]) < length; }, step,
+                        [](const Data&) { return std::optional<Expr>(); }});
+  return tensors_of(part(results, 1));
 }
 
 // Opset 8 has a batch axis in front of everything, and a length for each of its sequences.
@@ -210,10 +247,7 @@ Values lower_scan(Operation& op) {
     x = movedim(x, {checked_axis(input_axes[i], x.rank())}, {0});
     if (input_directions[i] == 1) x = flip(x, {0});
   }
-  sequences = agreeing_on_axis(sequences, 0);
-  Values results = prims::scan(
-      op.graph(), sequences[0].size(0), part(inputs, 0, state_count), sequences,
-      [&](const Values& arguments) { return run_scan_body(op, arguments, state_count); });
+  Values results = scan_sequences(op, part(inputs, 0, state_count), agreeing_on_axis(sequences, 0));
 
   const Ints output_axes = scan_option(op, "scan_output_axes", result_count - state_count);
   const Ints output_directions = scan_option(op, "scan_output_directions", output_axes.size());

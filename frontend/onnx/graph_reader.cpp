@@ -1,5 +1,6 @@
 #include "frontend/onnx/graph_reader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "frontend/onnx/functions.h"
@@ -53,6 +54,14 @@ Argument list_of(const Items& items) {
   Argument::List list;
   for (const auto& item : items) list.push_back({Alternative(item)});
   return {std::move(list)};
+}
+
+Argument vector_inputs_of(const ::onnx::GraphProto& body) {
+  Ints positions;
+  for (int i = 0; i < std::min(body.input_size(), 2); ++i) {
+    if (body.input(i).type().tensor_type().shape().dim_size() == 1) positions.push_back(i);
+  }
+  return list_of<Expr>(positions);
 }
 
 class GraphReader {
@@ -241,6 +250,9 @@ class GraphReader {
     const std::string name = attribute.name() == "sparse_value" ? "value" : attribute.name();
     if (!call.keywords.emplace(name, read_attribute(*bound->value, *bound->context)).second) {
       fail("it is given twice");
+    }
+    if (call.target == "onnx.Loop" && name == "body") {
+      call.keywords.emplace(kVectorInputs, vector_inputs_of(bound->value->g()));
     }
   }
 

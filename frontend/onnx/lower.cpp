@@ -1,5 +1,7 @@
 // Walks the captured graph of an ONNX model, and hands each call to its lowering.
 
+#include <absl/cleanup/cleanup.h>
+
 #include <optional>
 #include <utility>
 #include <vector>
@@ -21,6 +23,7 @@ class ModelLowering {
            arguments.size());
     }
     scopes_.open();
+    const absl::Cleanup close = [this] { scopes_.close(); };
     for (size_t i = 0; i < arguments.size(); ++i) scopes_.define(block.arguments[i], arguments[i]);
     for (const captured::Stored& stored : block.stored) {
       scopes_.define(stored.name, {lower_stored(*graph_, stored)});
@@ -32,7 +35,6 @@ class ModelLowering {
     for (const captured::Argument& result : block.results) {
       results.push_back(scopes_.find(std::get<captured::Reference>(result.value).name));
     }
-    scopes_.close();
     return results;
   }
 

@@ -3,13 +3,17 @@
 #include "frontend/onnx/regions.h"
 
 #include <algorithm>
+#include <exception>
 
+#include "frontend/onnx/broadcasting.h"
 #include "frontend/onnx/forms.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/lists.h"
 #include "ir/replay.h"
+#include "ops/impossible_sizes.h"
 #include "ops/reductions.h"
 #include "ops/shapes.h"
 
@@ -53,6 +57,48 @@ Data copy_of(Graph& graph, const Draft& draft) {
     if (datum.is_present) datum.is_present = replay(*datum.is_present);
   }
   return data;
+}
+
+struct Branch {
+  Draft draft;
+  Forms forms;
+  std::exception_ptr failure;  // if the sizes rule it out
+  std::string message;
+};
+
+Branch branch_of(Graph& graph, absl::FunctionRef<Data()> lower) {
+  Branch branch;
+  try {
+    branch.draft = draft_of(graph, lower);
+  } catch (const ops::ImpossibleSizes& error) {
+    branch.failure = std::current_exception();
+    branch.message = error.what();
+  }
+  branch.forms = forms_of(branch.draft.results, branch.draft.region);
+  return branch;
+}
+
+// Exporters fill in a constant for a value that a branch leaves undefined.
+bool differs_by_placeholders(const Branch& branch, const Branch& other) {
+  for (size_t i = 0; i < branch.forms.size(); ++i) {
+    if (!ranks_differ({branch.forms[i]}, {other.forms[i]})) continue;
+    const Value x = std::get<Value>(branch.draft.results[i].content);
+    if (!constant_data(x)) return false;
+  }
+  return true;
+}
+
+// A size that is the constant 1 in a branch still broadcasts after it.
+void keep_broadcasting(Data& results, const Forms& branch) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    auto* x = std::get_if<Value>(&results[i].content);
+    if (x == nullptr || branch[i].kind != Form::Kind::tensor) continue;
+    for (int64_t axis = 0; axis < x->rank(); ++axis) {
+      if (branch[i].tensors[0].sizes[axis] != Expr(1) || x->size(axis) == 1) continue;
+      const Value size = prims::sizes(x->graph(), DType::i64, {}, {x->size(axis)});
+      *x = ops::restate_axis(*x, axis, chosen_size(hidden(size)));
+    }
+  }
 }
 
 bool requires_equal(const Region& region, const Expr& a, const Expr& b) {
@@ -151,21 +197,31 @@ Data choose(Value condition, absl::FunctionRef<Data()> then, absl::FunctionRef<D
   if (const std::optional<bool> known = known_truth(condition))
     return *known ? then() : otherwise();
   Graph& graph = condition.graph();
-  const Draft first = draft_of(graph, then);
-  const Draft second = draft_of(graph, otherwise);
-  const Forms first_forms = forms_of(first.results, first.region);
-  const Forms second_forms = forms_of(second.results, second.region);
-  if (ranks_differ(first_forms, second_forms)) {
-    ops::require_all(condition, [] {
-      return "the condition is false, which would give a tensor of another rank than was compiled";
-    });
-    return copy_of(graph, first);
+  const Branch first = branch_of(graph, then);
+  const Branch second = branch_of(graph, otherwise);
+  const auto only = [&](bool truth, const std::string& failure) {
+    ops::require_all(truth ? condition : prims::apply(Prim::bitwise_not, {condition}),
+                     [&] { return failure; });
+    return copy_of(graph, truth ? first.draft : second.draft);
+  };
+  if (first.failure && second.failure) std::rethrow_exception(first.failure);
+  if (first.failure) return only(false, first.message);
+  if (second.failure) return only(true, second.message);
+  if (ranks_differ(first.forms, second.forms)) {
+    const bool truth =
+        !differs_by_placeholders(first, second) || differs_by_placeholders(second, first);
+    return only(truth, concat("the condition is ", truth ? "false" : "true",
+                              ", which would give a tensor of another rank than was compiled"));
   }
-  const Forms forms = widened(first_forms, second_forms);
-  return receive(prims::cond(
-                     condition, [&] { return send(graph, copy_of(graph, first), forms); },
-                     [&] { return send(graph, copy_of(graph, second), forms); }),
-                 forms);
+  const Forms forms = widened(first.forms, second.forms);
+  Data results =
+      receive(prims::cond(
+                  condition, [&] { return send(graph, copy_of(graph, first.draft), forms); },
+                  [&] { return send(graph, copy_of(graph, second.draft), forms); }),
+              forms);
+  keep_broadcasting(results, first.forms);
+  keep_broadcasting(results, second.forms);
+  return results;
 }
 
 Data repeat(Graph& graph, const Data& initial, const Repetition& loop) {
@@ -173,10 +229,12 @@ Data repeat(Graph& graph, const Data& initial, const Repetition& loop) {
 }
 
 std::optional<Values> try_scan(Graph& graph, const Expr& length, const Values& initial,
+                               const Values& scanned,
                                absl::FunctionRef<std::optional<Data>(const Values&)> step) {
   bool fits = false;
-  const auto run_trip = [&](const Values& carried) {
-    Draft trip = draft_of(graph, [&] { return step(carried).value_or(Data{}); });
+  const auto run_trip = [&](const Values& arguments) {
+    Values carried = part(arguments, 0, initial.size());
+    Draft trip = draft_of(graph, [&] { return step(arguments).value_or(Data{}); });
     if (trip.results.empty()) return carried;
     restore_sizes(graph, trip, data_of(carried));
     const Forms forms = forms_of(trip.results, trip.region);
@@ -185,7 +243,7 @@ std::optional<Values> try_scan(Graph& graph, const Expr& length, const Values& i
     return fits ? tensors_of(copy_of(graph, trip)) : carried;
   };
   const Region draft = graph.build_region(
-      {}, [&](const Values&) { return prims::scan(graph, length, initial, {}, run_trip); });
+      {}, [&](const Values&) { return prims::scan(graph, length, initial, scanned, run_trip); });
   return fits ? std::optional(Replay(graph).call(draft, {})) : std::nullopt;
 }
 

@@ -5,7 +5,8 @@
 
 namespace tensmith::onnx {
 
-// Ranks are static, so where the branches differ in one, a call fails unless it takes the first.
+// A call fails if it takes a branch that the sizes rule out. Ranks are static, so where the
+// branches differ in one, it must take the first, unless that gives only a placeholder.
 Data choose(Value condition, absl::FunctionRef<Data()> then, absl::FunctionRef<Data()> otherwise);
 
 struct Repetition {
@@ -20,6 +21,7 @@ Data repeat(Graph& graph, const Data& initial, const Repetition& loop);
 // A `scan`, unless `step` gives nothing, changes a carried type, or gives a slice whose size
 // depends on the trip. Then nothing is emitted.
 std::optional<Values> try_scan(Graph& graph, const Expr& length, const Values& initial,
+                               const Values& scanned,
                                absl::FunctionRef<std::optional<Data>(const Values&)> step);
 
 }  // namespace tensmith::onnx

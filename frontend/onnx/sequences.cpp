@@ -56,6 +56,7 @@ ONNX_OP(SequenceLength, [](Operation& op) {
 Value lower_sequence_at(Operation& op) {
   const Sequence sequence = sequence_of(op.datum(0));
   const Expr length = length_of(sequence);
+  require(op.graph(), is_less(0, length), [] { return "the sequence is empty"; });
   const Value position = sequence_position(op, 1, length, length);
   if (const std::optional<size_t> listed = listed_position(sequence, position, length)) {
     return std::get<Values>(sequence)[*listed];

@@ -210,3 +210,64 @@ def test_optionals():
 def test_a_sequence_is_no_output():
     with pytest.raises(tensmith.Error, match=r"output 's' .* only inside a graph"):
         tensmith.compile(build("float[2] x", "s = SequenceConstruct(x)"))
+
+
+@pytest.mark.parametrize("limit", ["n", '""'])
+def test_the_body_ends_a_loop_without_a_condition(limit):
+    body = "b = Add(a, a) seen = Neg(b) top = ReduceMax<keepdims = 0>(b) again = Less(top, bound)"
+    body = loop("y, trail", f'{limit}, "", x', ", a", "b, seen", body)
+    model = build("int64 n, float[2] x", body, bound=f32(100))
+    check(model, [20, f32([1, 2])], [2, f32([1, 2])])
+
+
+def test_a_loop_that_nothing_ends_is_refused():
+    body = loop("y", '"", "", x', ", a", "b", "b = Neg(a)")
+    with pytest.raises(tensmith.Error, match="never ends"):
+        tensmith.compile(build("float[2] x", body))
+
+
+def test_the_trip_number_may_be_a_vector():
+    body = """y = Loop(n, yes) <body = step (int64[1] i, bool go) => (bool again, row) {
+        again = Identity(go) row = Gather(x, i)
+    }>"""
+    check(build("int64 n, float[4, 2] x", body, **NUMBERS), [3, normal(4, 2)])
+
+
+def test_a_branch_that_the_sizes_rule_out_fails_only_when_taken():
+    body = "s = Shape(w)" + branch("y", "c", "p = Reshape(x, s)", "p = Neg(x)")
+    compiled = check(build("bool c, float[3] x, float[4] w", body), [False, normal(3), normal(4)])
+    with pytest.raises(tensmith.Error, match=r"cannot reshape .*\n  in node 'p'"):
+        compiled(np.array(True), normal(3), normal(4))
+    body = branch("y", "c", "p = Neg<unknown = 1>(x)", "p = Neg(x)")
+    with pytest.raises(tensmith.Error, match="'unknown'"):
+        tensmith.compile(build("bool c, float[3] x", body))
+
+
+def test_a_branch_reads_a_sequence_that_starts_empty():
+    inner = "c = Greater(i, zero)"
+    inner += branch("v", "c", "last = SequenceAt(s, minus_one) p = Add(last, x)", "p = Neg(x)")
+    inner += "t = SequenceInsert(s, v)"
+    body = "empty = SequenceEmpty()" + loop("parts", "n, yes, empty", ", s", "t", inner)
+    body += "y = ConcatFromSequence<axis = 0>(parts)"
+    check(build("int64 n, float[2] x", body, minus_one=-1, **NUMBERS), [4, normal(2)])
+
+
+def test_a_size_of_1_from_a_branch_broadcasts():
+    body = branch("m", "c", "p = ReduceMax(x, front)", "p = Abs(x)") + "y = Add(x, m)"
+    model = build("bool c, float[n, 3] x", body, **NUMBERS)
+    check(model, *[[c, normal(n, 3)] for c in (True, False) for n in (1, 4)])
+
+
+def test_a_placeholder_does_not_decide_the_rank():
+    body = branch("m", "c", "p = Constant<value = float {0}>()", "p = Neg(x)") + "y = Abs(m)"
+    compiled = check(build("bool c, float[n, 3] x", body), [False, normal(4, 3)])
+    with pytest.raises(tensmith.Error, match=r"condition is true.*another rank"):
+        compiled(np.array(True), normal(4, 3))
+
+
+def test_the_data_decides_the_size_of_a_scan_output():
+    body = """total, y = Scan(front, k) <num_scan_inputs = 1,
+        body = step (int64[1] s, int64[1] a) => (int64[1] t, float[2] r) {
+            t = Add(s, a) end = Add(a, two) r = Slice(x, a, end)
+        }>"""
+    check(build("float[5] x, int64[n, 1] k", body, **NUMBERS), [normal(5), [[0], [3], [1]]])
