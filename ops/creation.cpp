@@ -186,9 +186,7 @@ Value arange(Graph& graph, const Scalar& start, const Scalar& end, const Scalar&
              OptionalDType dtype) {
   if (step.equals(0)) fail("the step of a range cannot be 0");
   DType result = dtype.value_or(result_type({start, end, step, 0}));
-  // An i64 range truncates its bounds and its step before it counts.
-  if (result == DType::i64 || (is_whole(start) && is_whole(end) && is_whole(step))) {
-    if (step.integer() == 0) fail("the step of a range of integers cannot be ", step.number());
+  if (is_whole(start) && is_whole(end) && is_whole(step)) {
     Value i =
         prims::iota(graph, count_integers(graph, start.integer(), end.integer(), step.integer()));
     if (step.integer() != 1) i = i * step.integer();

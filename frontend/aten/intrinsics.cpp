@@ -85,6 +85,17 @@ void BlockLowering::lower_stride(const Call& call) {
 void BlockLowering::lower_offset(const Call& call) {
   const Argument& self = argument(call, 0, "self");
   const Value x = tensors_.read(tensor(self));
+  // An offset that depends on data is unknown here. Export only asserts that it is not negative.
+  const auto asserts_sign = [&](const Call& user) {
+    const auto* name = std::get_if<captured::Reference>(&argument(user, 0).value);
+    const auto* bound = std::get_if<Expr>(&argument(user, 1).value);
+    return user.target == "_operator.ge" && name != nullptr && name->name == call.results.at(0) &&
+           bound != nullptr && *bound == 0;
+  };
+  const auto reads = reads_.find(call.results.at(0));
+  if (reads == reads_.end() || reads->second == std::ranges::count_if(block_.calls, asserts_sign)) {
+    return define_results(call, {Number(Expr(0))});
+  }
   define_results(call, {Number(in_actual_sizes(layout(self).offset, layout(self), x.shape()))});
 }
 

@@ -23,6 +23,11 @@ def stacking_and_splitting(x, v):
     yield aten._chunk_cat([x.detach(), x.detach()[:, 0]], 0, 3), torch.linalg.diagonal(x)
 
 
+@family(randn(3, 5), torch.tensor([1, 4]))
+def sizes_from_fractions_and_data(x, cuts):
+    yield x.tensor_split(cuts, 1), torch.arange(0.5, 5.2, 1.5, dtype=torch.int64)
+
+
 @family(randn(3, 4), randn(4), gradients=True)
 def copies_of_views(x, v):
     yield torch.expand_copy(v, (2, 4)), torch.permute_copy(x, (1, 0)), torch.t_copy(x)
