@@ -29,9 +29,10 @@ C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
 # clang-tidy spends most of its time on the headers that these share, so it reads each list as one
 # file. The names that are private to each must therefore differ.
 MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
-# The first gives its flags to all.
+# The first of a list gives its flags to all.
 OPERATOR_FILES = ops/schema.cpp $(filter-out ops/schema.cpp,$(call files,'ops/*.cpp'))
-OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES),$(call files,'*.cpp'))
+ONNX_FILES = frontend/onnx/lower.cpp $(call files,'frontend/onnx/operators/*.cpp')
+OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES) $(ONNX_FILES),$(call files,'*.cpp'))
 AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
@@ -67,8 +68,8 @@ lint: setup-lint build demo-library
 	$(PYTHON) -m mypy
 	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO)
 	@echo clang-tidy && { echo $(call AS_ONE_FILE,$(OPERATOR_FILES)); \
-	  echo $(call AS_ONE_FILE,$(MLIR_FILES)); ls -S $(OTHER_CXX_FILES); } | \
-	  xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
+	  echo $(call AS_ONE_FILE,$(ONNX_FILES)); echo $(call AS_ONE_FILE,$(MLIR_FILES)); \
+	  ls -S $(OTHER_CXX_FILES); } | xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
 
 format: setup-lint
 	@echo clang-format && clang-format-22 -i $(C_AND_CXX_FILES)

@@ -60,8 +60,9 @@ std::string describe_model(const Json& report, const std::string& prefix) {
                             enumerate(entry.at("inputs"), prefix + "_INPUT"),
                             enumerate(entry.at("outputs"), prefix + "_OUTPUT"), "\n");
   if (const Json optional = report.value("optional_inputs", Json::array()); !optional.empty()) {
-    text += concat("/* These may follow the inputs. One whose dtype is 0 has its default. */\n",
-                   enumerate(optional, prefix + "_OPTIONAL_INPUT", entry.at("inputs").size()), "\n");
+    text +=
+        concat("/* These may follow the inputs. One whose dtype is 0 has its default. */\n",
+               enumerate(optional, prefix + "_OPTIONAL_INPUT", entry.at("inputs").size()), "\n");
   }
   for (const Json& symbol : entry.at("symbols")) {
     const Json& high = symbol.at("max");

@@ -32,9 +32,10 @@
 namespace tensmith {
 namespace {
 
-constexpr std::array kGraphPasses = {
-    "expand_composites", "lower_random", "lower_scan",      "lower_complex", "lower_narrow", "fold_constants",
-    "simplify",          "layout",       "fold_batch_norm", "simplify",      "split_reductions"};
+constexpr std::array kGraphPasses = {"expand_composites", "lower_random",    "lower_scan",
+                                     "lower_complex",     "lower_narrow",    "fold_constants",
+                                     "simplify",          "layout",          "fold_batch_norm",
+                                     "simplify",          "split_reductions"};
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
   log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
@@ -153,7 +154,8 @@ void write_library(const Program& program, const Provenance& provenance, const T
 
   log.start("host");
   const cpu::WeightLayout layout = lay_out_weights(program);
-  const std::string report = make_report(program, names, layout, target, provenance.format, provenance.constant_inputs);
+  const std::string report =
+      make_report(program, names, layout, target, provenance.format, provenance.constant_inputs);
   objects.push_back(cpu::compile_host(program, interfaces, layout, report, target, options));
 
   log.start("link");

@@ -64,8 +64,7 @@ Json describe_entry(const Function& entry) {
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     const Output& output = signature.outputs[i];
     if (!output.updates_input) {
-      outputs.push_back(
-          describe_tensor(output.name, outer_type_of(output, entry.output_types[i])));
+      outputs.push_back(describe_tensor(output.name, outer_type_of(output, entry.output_types[i])));
     }
   }
   const std::vector<bool> mutated = mutated_inputs(entry);
@@ -73,8 +72,7 @@ Json describe_entry(const Function& entry) {
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     const Input& input = signature.inputs[i];
     if (input.initial_state) continue;
-    inputs.push_back(
-        describe_tensor(input.name, outer_type_of(input, entry.input_types[i])));
+    inputs.push_back(describe_tensor(input.name, outer_type_of(input, entry.input_types[i])));
     inputs.back()["mutated"] = mutated[i];
   }
   int64_t launches = 0;

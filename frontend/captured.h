@@ -113,6 +113,8 @@ struct Model {
   std::vector<OptionalInput> optional_inputs;
   // The arguments whose rank the file leaves open, until `choose_sizes` gives them one.
   std::vector<std::string> unranked_inputs;
+  // The sizes that the file names by a word for "unknown". An option with that name chooses all.
+  std::multimap<std::string, Expr> unknown_sizes;
 };
 
 // The bytes of a model file, and where it lies.

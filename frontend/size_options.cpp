@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "frontend/import.h"
@@ -173,7 +174,14 @@ void choose_sizes(captured::Model& model, const SizeOptions& options) {
   choose_ranks(model, options.shapes);
   std::vector<Request> requests;
   requests.reserve(options.dims.size());
-  for (const std::string& option : options.dims) requests.push_back(parse_dim(model, option));
+  for (const std::string& option : options.dims) {
+    const size_t equals = std::min(option.rfind('='), option.size());
+    const auto [first, last] = model.unknown_sizes.equal_range(option.substr(0, equals));
+    if (first == last) requests.push_back(parse_dim(model, option));
+    for (const auto& [word, size] : std::ranges::subrange(first, last)) {
+      requests.push_back(parse_dim(model, size.name() + option.substr(equals)));
+    }
+  }
   for (const std::string& option : options.shapes) parse_shape(model, option, requests);
 
   // A size such as `past + length` can be solved once the simpler ones are known.

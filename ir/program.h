@@ -21,6 +21,7 @@ struct Buffer {
     temporary,  // not yet placed; the memory plan turns each into one of the two below
     workspace,  // at byte `offset` of the workspace
     arena,      // block number `slot`, which is sized at run time since its size depends on data
+    fetched,    // where its `Fetch` finds it; read-only
   };
 
   Type type;
@@ -52,7 +53,8 @@ struct Copy {
 };
 
 // Copies a buffer into an arena block of this step's own, after the bytes that it keeps of what an
-// earlier handle names. The block's number is the new handle.
+// earlier handle names. The block's number is the new handle. The step owns the next block too, in
+// which what it held before stays readable until it runs once more.
 struct Hold {
   int from = 0;
   int handle = 0;  // a buffer of one f32, like the next
@@ -61,7 +63,7 @@ struct Hold {
   int block = 0;  // set by the memory plan
 };
 
-// Copies what a handle names. The call fails unless it fills the buffer exactly.
+// Gives a buffer the memory that a handle names. The call fails unless that is of its size.
 struct Fetch {
   int handle = 0;
   int to = 0;
@@ -113,7 +115,7 @@ struct Stored {
   enum class Kind : uint8_t { literal, parameter, prepared };
 
   Kind kind = Kind::literal;
-  std::string name;  // of a parameter
+  std::string name;  // of a parameter, or of the default of an optional input
   TensorData data;   // a prepared tensor has a type but no bytes
 };
 

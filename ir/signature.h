@@ -19,7 +19,7 @@ struct Input {
   bool holds_pairs = false;
   // Set by `lower_narrow`: the caller sees this type, whose bits the graph takes as u8.
   std::optional<DType> narrow_type;
-  // The caller may leave it out, and the parameter of the same name then stands in.
+  // The caller may leave it out, and the stored tensor of the same name then stands in.
   bool is_optional = false;
 };
 

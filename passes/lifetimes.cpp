@@ -66,10 +66,7 @@ class Walker {
     if (hold.earlier) use(*hold.earlier);
   }
 
-  void visit(const Fetch& fetch) {
-    use(fetch.handle);
-    use(fetch.to);
-  }
+  void visit(const Fetch& fetch) { use(fetch.handle); }
 
   void visit(const Bind& bind) {
     bound_.insert(bind.symbol);

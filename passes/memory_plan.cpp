@@ -236,7 +236,7 @@ class Planner {
   void add_held_blocks(Steps& steps) {
     for (Step& step : steps) {
       if (auto* hold = std::get_if<Hold>(&step.action)) {
-        hold->block = function_.arena_blocks++;
+        hold->block = std::exchange(function_.arena_blocks, function_.arena_blocks + 2);
       } else if (auto* branch = std::get_if<Branch>(&step.action)) {
         add_held_blocks(branch->then);
         add_held_blocks(branch->otherwise);

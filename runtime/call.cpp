@@ -23,7 +23,7 @@ const Block* named_block(Call& call, float handle, int64_t least, int64_t most) 
   const Temporaries& temporaries = *call.temporaries;
   if (handle >= 0 && handle < static_cast<float>(temporaries.arena_blocks)) {
     const Block& block = temporaries.arena[static_cast<int64_t>(handle)];
-    if (least >= 0 && least <= block.held && block.held <= most) return &block;
+    if (block.data && least >= 0 && least <= block.held && block.held <= most) return &block;
   }
   call.status = Failure(call.error) << "a handle names a tensor of another size";
   return nullptr;
@@ -225,28 +225,25 @@ int64_t tensmith_host_hold(Frame* frame, int64_t block, float* handle, const flo
   Block& own = call.temporaries->arena[block];
   const Block* source = earlier ? named_block(call, *earlier, kept_bytes, INT64_MAX) : &own;
   if (!source) return call.status;
-  // A block that grows by half each time makes a run of appends linear.
   const int64_t total = kept_bytes + bytes;
-  const bool fits = own.data && total <= own.capacity;
-  Block target = fits ? own : Block{};
-  if (!fits && !reserve(call, target, total + own.capacity / 2)) return call.status;
-  if (kept_bytes > 0 && source->data != target.data) {
-    __builtin_memcpy(target.data, source->data, kept_bytes);
+  if (source != &own || kept_bytes == 0 || kept_bytes != own.held || total > own.capacity) {
+    // Room for half as much again makes a run of appends linear.
+    Block& spare = call.temporaries->arena[block + 1];
+    if (!reserve(call, spare, total + kept_bytes / 2)) return call.status;
+    if (kept_bytes > 0) __builtin_memcpy(spare.data, source->data, kept_bytes);
+    const Block earlier_contents = own;
+    own = spare;
+    spare = earlier_contents;
   }
-  if (bytes > 0) __builtin_memcpy(target.data + kept_bytes, from, bytes);
-  if (!fits) own.clear();
-  own = target;
+  if (bytes > 0) __builtin_memcpy(own.data + kept_bytes, from, bytes);
   own.held = total;
   *handle = static_cast<float>(block);
   return TENSMITH_OK;
 }
 
-int64_t tensmith_host_fetch(Frame* frame, const float* handle, void* to, int64_t bytes) {
-  Call& call = as_call(frame);
-  const Block* block = named_block(call, *handle, bytes, bytes);
-  if (!block) return call.status;
-  if (bytes > 0) __builtin_memcpy(to, block->data, bytes);
-  return TENSMITH_OK;
+void* tensmith_host_fetch(Frame* frame, const float* handle, int64_t bytes) {
+  const Block* block = named_block(as_call(frame), *handle, bytes, bytes);
+  return block ? block->data : nullptr;
 }
 
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes) {

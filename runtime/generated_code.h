@@ -103,10 +103,11 @@ void* tensmith_host_workspace(Frame* frame, int64_t bytes);
 void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes);
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes);
 
-// The steps `Hold` and `Fetch` of ir/program.h. `earlier` may be null. Both return 0 on success.
+// The steps `Hold` and `Fetch` of ir/program.h. `earlier` may be null. After a failure, the first
+// returns other than 0, and the second null.
 int64_t tensmith_host_hold(Frame* frame, int64_t block, float* handle, const float* earlier,
                            int64_t kept_bytes, const void* from, int64_t bytes);
-int64_t tensmith_host_fetch(Frame* frame, const float* handle, void* to, int64_t bytes);
+void* tensmith_host_fetch(Frame* frame, const float* handle, int64_t bytes);
 
 // Runs all tasks of a kernel, and returns 0 on success. `flops` and `bytes` are for an observer.
 // With `joins_next`, the launch may wait, and run together with the next one.

@@ -78,8 +78,9 @@ enum { TENSMITH_PROVIDED = 1 /* the library filled this struct in; see `tensmith
 
 /* A view of memory. Fields left at zero mean a dense tensor on the CPU. This struct never grows. */
 typedef struct TensmithTensor {
-  void*
-      data; /* the first element, aligned to its size (complex: to a part); null is fine if none */
+  /* The first element, aligned to its size, or if complex to a part; may be null if there is none.
+   */
+  void* data;
   int32_t dtype;
   int32_t rank;
   const int64_t* sizes;

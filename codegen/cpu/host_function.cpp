@@ -342,10 +342,9 @@ class FunctionEmitter {
   }
 
   void emit(const Fetch& fetch) {
-    return_if(
-        ir_.CreateIsNotNull(call_runtime("tensmith_host_fetch", ir_.getInt64Ty(),
-                                         {address(fetch.handle), address(fetch.to),
-                                          size(function_.buffers[fetch.to].type.byte_size())})));
+    allocated_[fetch.to] =
+        get_memory("tensmith_host_fetch",
+                   {address(fetch.handle), size(function_.buffers[fetch.to].type.byte_size())});
   }
 
   void emit(const Bind& bind) {

@@ -25,58 +25,8 @@ target_link_libraries(tensmith_onnx_schema PUBLIC protobuf::libprotobuf-lite)
 
 target_link_libraries(tensmith_frontend PUBLIC tensmith_ops PRIVATE tensmith_onnx_schema)
 target_sources(tensmith_frontend PRIVATE
-  activations.cpp
-  attention.cpp
-  broadcasting.cpp
-  control_flow.cpp
-  creation.cpp
-  datum.cpp
-  detection.cpp
-  elementwise.cpp
-  experimental.cpp
-  external_data.cpp
-  forms.cpp
-  functions.cpp
-  fused_layers.cpp
-  graph_reader.cpp
-  grid_sampling.cpp
-  group_query_attention.cpp
-  heads.cpp
-  indexing.cpp
-  interface.cpp
-  linear_attention.cpp
-  lower.cpp
-  movement.cpp
-  multi_head_attention.cpp
-  names.cpp
-  ngrams.cpp
-  node_order.cpp
-  normalization.cpp
-  operands.cpp
-  operation.cpp
-  packed_tensors.cpp
-  padding.cpp
-  pooling.cpp
-  products.cpp
-  quantization.cpp
-  quantized_products.cpp
-  quantized_weights.cpp
-  reader.cpp
-  recurrent.cpp
-  reductions.cpp
-  regions.cpp
-  resize.cpp
-  rotary.cpp
-  run_time_axes.cpp
-  sampling.cpp
-  selection.cpp
-  sequences.cpp
-  signals.cpp
-  size_arithmetic.cpp
-  slices.cpp
-  sparse.cpp
-  tensors.cpp
-  views.cpp
-  windows.cpp
-  wire.cpp
-)
+  broadcasting.cpp datum.cpp external_data.cpp forms.cpp functions.cpp graph_reader.cpp
+  interface.cpp lower.cpp names.cpp node_order.cpp operands.cpp operation.cpp packed_tensors.cpp
+  reader.cpp regions.cpp run_time_axes.cpp size_arithmetic.cpp sparse.cpp tensors.cpp wire.cpp)
+
+add_subdirectory(operators)

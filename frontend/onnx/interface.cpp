@@ -134,6 +134,11 @@ void read_interface(const ::onnx::ModelProto& proto, captured::Model& model) {
     } catch (const Error& error) {
       fail(input_kind(graph, *input), " '", name, "': ", error.what());
     }
+    int axis = 0;
+    for (const Expr& size : model.input_types.back().shape) {
+      const std::string& text = input->type().tensor_type().shape().dim(axis++).dim_param();
+      if (!text.empty() && !is_size_name(text)) model.unknown_sizes.emplace(text, size);
+    }
     if (!input->type().tensor_type().has_shape()) model.unranked_inputs.push_back(name);
   }
   for (const auto& output : graph.output()) model.output_names.push_back(as_text(output.name()));

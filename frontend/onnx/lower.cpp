@@ -13,6 +13,9 @@
 namespace tensmith::onnx {
 namespace {
 
+// A loop whose shapes change lowers its body a few times, and nesting multiplies that.
+constexpr int kMaxLoweringsOfBlock = 4096;
+
 class ModelLowering {
  public:
   ModelLowering(Graph& graph, const captured::Model& model) : graph_(&graph), model_(&model) {}
@@ -21,6 +24,9 @@ class ModelLowering {
     if (arguments.size() != block.arguments.size()) {
       fail("the subgraph takes ", block.arguments.size(), " inputs, but is given ",
            arguments.size());
+    }
+    if (++lowerings_[&block] > kMaxLoweringsOfBlock) {
+      fail("loops whose shapes change are nested too deeply");
     }
     scopes_.open();
     const absl::Cleanup close = [this] { scopes_.close(); };
@@ -62,6 +68,7 @@ class ModelLowering {
   Graph* graph_;
   const captured::Model* model_;
   Scopes<Datum> scopes_;
+  absl::flat_hash_map<const captured::Block*, int> lowerings_;
 };
 
 }  // namespace

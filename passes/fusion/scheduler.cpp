@@ -191,10 +191,8 @@ class Scheduler {
         return schedule_routine(node);
       case Prim::hold:
         return schedule_hold(node);
-      case Prim::fetch: {
-        const int to = allocate_results(node)[0];
-        return add(Fetch{shared_buffer_of(node.operands[0]), to});
-      }
+      case Prim::fetch:
+        return schedule_fetch(node);
       case Prim::scan:
       case Prim::composite:
         if (is_tile_transform(node)) return schedule_root(node);
@@ -255,6 +253,13 @@ class Scheduler {
     if (node.operands.size() > 1) hold.earlier = shared_buffer_of(node.operands[1]);
     hold.kept_bytes = Type{node.operands[0].dtype(), {node.attributes.expr("kept")}}.byte_size();
     add(std::move(hold));
+  }
+
+  void schedule_fetch(const Node& node) {
+    place_all(held_.release_all());
+    close_group();
+    const int to = buffers_[node.result()] = add_buffer(node.types[0], Buffer::Home::fetched);
+    add(Fetch{shared_buffer_of(node.operands[0]), to});
   }
 
   void schedule_routine(const Node& node) {

@@ -76,9 +76,10 @@ class FunctionSimulator {
   }
 
   void operator()(const Fetch& fetch) {
-    const std::vector<std::byte>& bytes = named_by(fetch.handle);
-    if (bytes.size() != memory(fetch.to).size()) fail("a handle names a tensor of another size");
-    std::ranges::copy(bytes, memory(fetch.to).begin());
+    const std::vector<std::byte>& bytes = fetched_[fetch.to] = named_by(fetch.handle);
+    if (std::ssize(bytes) != value_of(function_.buffers[fetch.to].type.byte_size())) {
+      fail("a handle names a tensor of another size");
+    }
   }
 
   void operator()(const Bind& bind) {
@@ -142,6 +143,8 @@ class FunctionSimulator {
         return part_of(workspace_, value_of(buffer.offset));
       case Buffer::Home::arena:
         return part_of(arena_[buffer.slot], 0);
+      case Buffer::Home::fetched:
+        return fetched_.at(number);
       default:
         bug("buffer ", number, " was never placed");
     }
@@ -155,6 +158,7 @@ class FunctionSimulator {
   Substitution sizes_;
   std::vector<std::byte> workspace_;
   std::map<int, std::vector<std::byte>> arena_;
+  std::map<int, std::vector<std::byte>> fetched_;  // by buffer
 };
 
 }  // namespace

@@ -95,21 +95,21 @@ def test_nested_loops_grow_and_shrink():
 
 
 def test_appending_is_linear():
-    body = "empty = SequenceEmpty()"
+    body = "first = SequenceConstruct(x)"
     body += loop(
         "grown, parts",
-        "n, yes, x, empty",
+        "n, yes, x, first",
         ", a, s",
         "b, t",
-        "b = Concat<axis = 0>(a, x) t = SequenceInsert(s, x)",
+        "b = Concat<axis = 0>(a, x) last = SequenceAt(s, i) t = SequenceInsert(s, last)",
     )
     body += "joined = ConcatFromSequence<axis = 0>(parts)"
     model = tensmith.compile(build("int64 n, float[256] x", body, **NUMBERS))
     start = time.process_time()
     grown, joined = model(np.array(40_000), normal(256))
     assert time.process_time() - start < 10  # copying all of it on each trip would move 3 TB
-    np.testing.assert_array_equal(joined, np.tile(normal(256), 40_000))
-    np.testing.assert_array_equal(grown[256:], joined)
+    np.testing.assert_array_equal(joined, np.tile(normal(256), 40_001))
+    np.testing.assert_array_equal(grown, joined)
 
 
 def test_sizes_that_checks_make_equal_keep_their_gradient():

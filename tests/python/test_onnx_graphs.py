@@ -191,6 +191,7 @@ def test_size_names_that_look_like_something_else():
         for size, name in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
             size.dim_param = name
     check(model, [normal(1, 3, 4), normal(5, 3, 4)])
+    assert tensmith.compile(model, dim={"None": 4}).inputs[1].shape[1:] == (4, 4)
 
 
 def test_strings_and_the_ml_domain_name_their_node():

@@ -1,12 +1,12 @@
 // Between floats and codes, and ONNX Runtime's operators that do one step on the floats between.
 
-#include "frontend/onnx/quantization.h"
+#include "frontend/onnx/operators/quantization.h"
 
 #include <algorithm>
 
 #include "frontend/onnx/element_type.h"
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/windows.h"
+#include "frontend/onnx/operators/windows.h"
 #include "ir/error.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"

@@ -1,4 +1,4 @@
-#include "frontend/onnx/heads.h"
+#include "frontend/onnx/operators/heads.h"
 
 #include "frontend/onnx/operands.h"
 #include "ir/builder.h"

@@ -1,7 +1,7 @@
 // Pooling, its inverses, and the normalization over neighbouring channels.
 
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/windows.h"
+#include "frontend/onnx/operators/windows.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "frontend/onnx/element_type.h"
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/heads.h"
 #include "ir/error.h"
 #include "ops/ops.h"
 

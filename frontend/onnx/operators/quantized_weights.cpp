@@ -5,7 +5,7 @@
 #include <string>
 
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/quantization.h"
+#include "frontend/onnx/operators/quantization.h"
 #include "ir/error.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"

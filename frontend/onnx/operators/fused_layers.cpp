@@ -1,8 +1,8 @@
 // ONNX Runtime's operators that join a normalization or an activation with the sums before it. They
 // are taken apart again, and round once.
 
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/heads.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"

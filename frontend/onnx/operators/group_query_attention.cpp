@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/rotary.h"
+#include "frontend/onnx/operators/heads.h"
+#include "frontend/onnx/operators/rotary.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -100,7 +100,7 @@ Value take_rows(Value x, Value rows) {
 }
 
 // `count` rows: the first `kept` of the past, then the fresh ones, then zeros.
-Value appended(Value past, Value kept, Value fresh, const Expr& count) {
+Value cache_with(Value past, Value kept, Value fresh, const Expr& count) {
   past = conform(past, with_size(fresh.shape(), 2, past.size(2)), "a past");
   of_one_type({past, fresh});
   const Value rows = counting_along(past.graph(), count, 2);
@@ -175,8 +175,8 @@ Cache update_cache(Operation& op, Heads& heads, const Lengths& lengths, const Ex
     require_all(lengths.cached <= capacity,
                 [] { return std::string("seqlens_k counts more tokens than the past holds"); });
     const Expr rows = max(capacity, longest);
-    const Value key = appended(past_key, lengths.cached, heads.key, rows);
-    const Value value = appended(past_value, lengths.cached, heads.value, rows);
+    const Value key = cache_with(past_key, lengths.cached, heads.key, rows);
+    const Value value = cache_with(past_value, lengths.cached, heads.value, rows);
     heads.key = prims::slice_axis(key, 2, 0, longest);
     heads.value = prims::slice_axis(value, 2, 0, longest);
     return {key, value, full_like(lengths.total, 0)};
@@ -187,8 +187,8 @@ Cache update_cache(Operation& op, Heads& heads, const Lengths& lengths, const Ex
   });
   const Value origin = dropped_rows(lengths.cached, capacity, window);
   const Expr rows = capacity + heads.key.size(2);
-  heads.key = appended(past_key, lengths.cached - origin, heads.key, rows);
-  heads.value = appended(past_value, lengths.cached - origin, heads.value, rows);
+  heads.key = cache_with(past_key, lengths.cached - origin, heads.key, rows);
+  heads.value = cache_with(past_value, lengths.cached - origin, heads.value, rows);
   const Value resident =
       dropped_rows(lengths.total, capacity, window) + counting_along(graph, capacity, 2);
   const Value sources = where(resident < lengths.total, resident - origin, rows);

@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/quantization.h"
-#include "frontend/onnx/windows.h"
+#include "frontend/onnx/operators/quantization.h"
+#include "frontend/onnx/operators/windows.h"
 #include "ir/error.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"

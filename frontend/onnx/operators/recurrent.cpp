@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/quantization.h"
+#include "frontend/onnx/operators/quantization.h"
 #include "ir/error.h"
 #include "ops/ops.h"
 

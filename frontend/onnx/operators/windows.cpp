@@ -1,4 +1,4 @@
-#include "frontend/onnx/windows.h"
+#include "frontend/onnx/operators/windows.h"
 
 #include <string>
 

@@ -1,7 +1,7 @@
-#include "frontend/onnx/rotary.h"
+#include "frontend/onnx/operators/rotary.h"
 
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/heads.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"

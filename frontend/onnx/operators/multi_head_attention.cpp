@@ -4,9 +4,9 @@
 #include <limits>
 #include <optional>
 
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
-#include "frontend/onnx/quantization.h"
+#include "frontend/onnx/operators/heads.h"
+#include "frontend/onnx/operators/quantization.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "frontend/onnx/heads.h"
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/heads.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
