@@ -19,6 +19,11 @@ using Names = std::map<std::string, Overloads>;
 std::map<std::string, Names> operators_by_namespace() {
   std::map<std::string, Names> spaces;
   for (const std::string& target : supported_operators()) {
+    // An ONNX operator has no overloads, and its domain may hold dots.
+    if (const size_t dot = target.rfind('.'); target.starts_with("onnx.")) {
+      spaces[target.substr(0, dot)].try_emplace(target.substr(dot + 1));
+      continue;
+    }
     const std::vector<std::string> parts = absl::StrSplit(target, absl::MaxSplits('.', 2));
     Overloads& overloads = spaces[parts[0]][parts[1]];
     if (parts.size() > 2) overloads.push_back(parts[2]);
