@@ -135,7 +135,7 @@ DERIVATIVE(
 
 // I and K
 
-enum class Scaling : uint8_t { plain, exponential };
+enum class BesselScale : uint8_t { plain, exponential };
 
 // exp(-x) I(x) is the mean of exp(-2x sin^2(t / 2)) cos(order t) around a circle.
 Precise precise_scaled_bessel_i(int order, Precise x) {
@@ -150,7 +150,7 @@ Precise precise_scaled_bessel_i(int order, Precise x) {
   return total / points;
 }
 
-template <int order, Scaling scaling>
+template <int order, BesselScale scaling>
 Value bessel_i_formula(Value x) {
   constexpr double kFar = 8;
   const Value size = abs(x);
@@ -160,19 +160,21 @@ Value bessel_i_formula(Value x) {
       fitted(1 / size, 0, 1 / kFar,
              [](Precise w) { return precise_scaled_bessel_i(order, 1 / w) / std::sqrt(w); }) /
       sqrt(size);
-  const Value value = scaling == Scaling::plain ? where(size < kFar, near, exp(size) * far)
-                                                : where(size < kFar, exp(-size) * near, far);
+  const Value value = scaling == BesselScale::plain ? where(size < kFar, near, exp(size) * far)
+                                                    : where(size < kFar, exp(-size) * near, far);
   return order == 0 ? value : copysign(value, x);
 }
 
-Value i0(Value x) { return real_function("i0", x, bessel_i_formula<0, Scaling::plain>); }
+Value i0(Value x) { return real_function("i0", x, bessel_i_formula<0, BesselScale::plain>); }
 ATEN_OP(i0, "i0(Tensor self)", "special_i0(Tensor self)",
         "special_modified_bessel_i0(Tensor self)");
 
-Value i1(Value x) { return real_function("i1", x, bessel_i_formula<1, Scaling::plain>); }
+Value i1(Value x) { return real_function("i1", x, bessel_i_formula<1, BesselScale::plain>); }
 ATEN_OP(i1, "special_i1(Tensor self)", "special_modified_bessel_i1(Tensor self)");
 
-Value i1e(Value x) { return real_function("i1e", x, bessel_i_formula<1, Scaling::exponential>); }
+Value i1e(Value x) {
+  return real_function("i1e", x, bessel_i_formula<1, BesselScale::exponential>);
+}
 ATEN_OP(i1e, "special_i1e(Tensor self)");
 
 DERIVATIVE("i0", by_slope<[](Value x, Value) { return i1(x); }>);
@@ -182,7 +184,7 @@ DERIVATIVE("i1e", by_slope<[](Value x, Value y) {
              return first_order_slope(x, y, [&](Value x) { return i0e(x) - sign(x) * y; });
            }>);
 
-template <int order, Scaling scaling>
+template <int order, BesselScale scaling>
 Value bessel_k_formula(Value x) {
   constexpr double kFar = 1.25;  // beyond, the two series would cancel
   const auto series = [&](Coefficient coefficient) {
@@ -194,14 +196,14 @@ Value bessel_k_formula(Value x) {
   const Value far =
       decaying_amplitude(order, x, kFar) * (std::sqrt(std::numbers::pi / 2) / sqrt(x));
   return where(eq(x, 0), infinity,
-               scaling == Scaling::plain ? where(x < kFar, near, exp(-x) * far)
-                                         : where(x < kFar, exp(x) * near, far));
+               scaling == BesselScale::plain ? where(x < kFar, near, exp(-x) * far)
+                                             : where(x < kFar, exp(x) * near, far));
 }
 
-Value k0(Value x) { return real_function("k0", x, bessel_k_formula<0, Scaling::plain>); }
+Value k0(Value x) { return real_function("k0", x, bessel_k_formula<0, BesselScale::plain>); }
 ATEN_OP(k0, "special_modified_bessel_k0(Tensor self)");
 
-Value k1(Value x) { return real_function("k1", x, bessel_k_formula<1, Scaling::plain>); }
+Value k1(Value x) { return real_function("k1", x, bessel_k_formula<1, BesselScale::plain>); }
 ATEN_OP(k1, "special_modified_bessel_k1(Tensor self)");
 
 DERIVATIVE("k0", by_slope<[](Value x, Value) { return -k1(x); }>);
@@ -214,9 +216,9 @@ Value without_derivative(Value x) {
   require_real(x, "take a Bessel function of");
   return in_float(detach(x), formula);
 }
-ATEN_OP(without_derivative<bessel_k_formula<0, Scaling::exponential>>,
+ATEN_OP(without_derivative<bessel_k_formula<0, BesselScale::exponential>>,
         "special_scaled_modified_bessel_k0(Tensor x)");
-ATEN_OP(without_derivative<bessel_k_formula<1, Scaling::exponential>>,
+ATEN_OP(without_derivative<bessel_k_formula<1, BesselScale::exponential>>,
         "special_scaled_modified_bessel_k1(Tensor x)");
 
 Value spherical_bessel_j0(Value x) { return where(isinf(x), 0, where(eq(x, 0), 1, sin(x) / x)); }
@@ -253,7 +255,9 @@ ATEN_OP(without_derivative<airy_ai>, "special_airy_ai(Tensor x)");
 
 }  // namespace
 
-Value i0e(Value x) { return real_function("i0e", x, bessel_i_formula<0, Scaling::exponential>); }
+Value i0e(Value x) {
+  return real_function("i0e", x, bessel_i_formula<0, BesselScale::exponential>);
+}
 ATEN_OP(i0e, "special_i0e(Tensor self)");
 
 }  // namespace tensmith::ops

@@ -437,8 +437,10 @@ void BlockLowering::define_aliases(const Call& call, const ops::Operator& op,
     const bool is_lazy = tensors_.is_lazy(parent);
     if (is_lazy && resolves(op.schema, results[i].dtype())) {
       define_tensor(name, results[i]);
-    } else if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
-                                              is_reshaped_view(layout(source), layout(name)))) {
+      continue;
+    }
+    if (aliasing == Aliasing::view || (aliasing == Aliasing::view_if_strides_allow &&
+                                       is_reshaped_view(layout(source), layout(name)))) {
       View view = operator_view(op, arguments, position, i);
       view.is_lazy = is_lazy_view(op.schema, results[i].dtype(), is_lazy);
       define(name, tensors_.add_view(parent, std::move(view), results[i]));

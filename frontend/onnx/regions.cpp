@@ -224,7 +224,7 @@ Data choose(Value condition, absl::FunctionRef<Data()> then, absl::FunctionRef<D
   return results;
 }
 
-Data repeat(Graph& graph, const Data& initial, const Repetition& loop) {
+Data run_loop(Graph& graph, const Data& initial, const Repetition& loop) {
   return repeat_from(graph, initial, loop, true);
 }
 

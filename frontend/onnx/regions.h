@@ -16,7 +16,7 @@ struct Repetition {
   // becomes a scan, which has a gradient.
   absl::FunctionRef<std::optional<Expr>(const Data&)> trips;
 };
-Data repeat(Graph& graph, const Data& initial, const Repetition& loop);
+Data run_loop(Graph& graph, const Data& initial, const Repetition& loop);
 
 // A `scan`, unless `step` gives nothing, changes a carried type, or gives a slice whose size
 // depends on the trip. Then nothing is emitted.

@@ -1,5 +1,6 @@
 """Fourier transforms, spectrograms and windows, against eager PyTorch."""
 
+import numpy as np
 import pytest
 import torch
 from torch import fft
@@ -106,8 +107,11 @@ def test_every_length_in_one_library(dtype, limit):
     shapes = [(rows, length) for length in lengths for rows in (1, 11) if rows != length]
     for shape in [*shapes, (103, 9), (5000, 3), (1, 65537)]:
         x, y = randn(*shape).to(dtype), randn(*shape, seed=1).to(dtype)
-        for got, want in zip(model(x, y), function(x.double(), y.double()), strict=True):
-            assert_relative_error(got, want, limit)
+        # In long double, since on some CPUs eager's own float64 errs by over 3e-14.
+        z = torch.complex(x, y).numpy().astype(np.clongdouble)
+        wanted = np.fft.fft(z), np.fft.ifft(z, axis=0), np.fft.rfft(z.real)
+        for got, want in zip(model(x, y), [*wanted, np.fft.irfft(z, shape[1])], strict=True):
+            assert_relative_error(got, torch.from_numpy(want.astype(np.complex128)), limit)
     with pytest.raises(tensmith.Error, match="invalid number of data points"):
         model(*[torch.zeros(0, 4, dtype=dtype)] * 2)
 

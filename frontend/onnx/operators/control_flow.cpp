@@ -48,7 +48,7 @@ Data repeat_and_stack(Graph& graph, const Data& initial, size_t count, const Rep
     return next;
   };
   Data results =
-      repeat(graph, joined(initial, Data(count, {Sequence()})), {loop.proceed, step, loop.trips});
+      run_loop(graph, joined(initial, Data(count, {Sequence()})), {loop.proceed, step, loop.trips});
   for (size_t i = carried; i < results.size(); ++i) {
     results[i] = {stacked(packed(sequence_of(results[i])))};
   }

@@ -74,7 +74,8 @@ Data lower_sequence_insert(Operation& op) {
   if (length == 0) return giving(Values{x});
   if (const std::optional<size_t> listed = listed_position(sequence, position, length + 1)) {
     const auto& list = std::get<Values>(sequence);
-    return giving(of_one_type(joined(joined(part(list, 0, *listed), {x}), part(list, *listed))));
+    const size_t at = *listed;
+    return giving(of_one_type(joined(joined(part(list, 0, at), {x}), part(list, at))));
   }
   const PackedTensors all = packed(sequence);
   return giving(appended(appended(tensors_before(all, position), packed(Values{x})),
@@ -90,7 +91,8 @@ Data lower_sequence_erase(Operation& op) {
                                               : full(op.graph(), {}, length - 1);
   if (const std::optional<size_t> listed = listed_position(sequence, position, length)) {
     const auto& list = std::get<Values>(sequence);
-    return giving(joined(part(list, 0, *listed), part(list, *listed + 1)));
+    const size_t at = *listed;
+    return giving(joined(part(list, 0, at), part(list, at + 1)));
   }
   const PackedTensors all = packed(sequence);
   return giving(appended(tensors_before(all, position), tensors_from(all, position + 1)));
@@ -186,9 +188,9 @@ Data lower_sequence_map(Operation& op) {
     next.back() = {position + 1};
     return next;
   };
-  results = repeat(graph, joined(results, {{zeros(graph, {}, DType::i64)}}),
-                   {[&](const Data& state) { return tensor_of(state.back()) < length; }, step,
-                    [](const Data&) { return std::optional<Expr>(); }});
+  results = run_loop(graph, joined(results, {{zeros(graph, {}, DType::i64)}}),
+                     {[&](const Data& state) { return tensor_of(state.back()) < length; }, step,
+                      [](const Data&) { return std::optional<Expr>(); }});
   results.pop_back();
   return results;
 }
