@@ -1,4 +1,4 @@
-"""A pretrained sentence encoder, from its published ONNX file, against ONNX Runtime."""
+"""Pretrained models, from their published ONNX files, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -87,3 +87,19 @@ def test_smaller_forms(form, tmp_path):
             got, want = (got * mask).sum(1), (want * mask).sum(1)
         lengths = np.linalg.norm(got, axis=-1) * np.linalg.norm(want, axis=-1)
         assert ((got * want).sum(-1) / lengths).min() > 0.99
+
+
+@pytest.mark.slow
+def test_a_voice_whose_length_depends_on_data():
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hf_hub_download("rhasspy/piper-voices", voice)
+    model, session = tensmith.compile(path), reference_session(path)
+    for batch, length in [(1, 3), (1, 41), (2, 17)]:
+        inputs = {
+            "input": np.random.default_rng(length).integers(14, 70, (batch, length)),
+            "input_lengths": length - 4 * np.arange(batch),
+            "scales": np.float32([0, 1, 0]),  # no noise, and the natural pace
+        }
+        (got,), (want,) = model(**inputs), session.run(None, inputs)
+        assert got.shape == want.shape
+        assert np.abs(got - want).max() <= 1e-3 * np.abs(want).max()
