@@ -72,22 +72,10 @@ Positions merge_sources(Program& program, const Program& other) {
   return positions;
 }
 
-void renumber_kernels(Steps& steps, const Positions& kernels) {
-  for (Step& step : steps) {
-    if (auto* launch = std::get_if<Launch>(&step.action)) {
-      launch->kernel = kernels[launch->kernel];
-    } else if (auto* branch = std::get_if<Branch>(&step.action)) {
-      renumber_kernels(branch->then, kernels);
-      renumber_kernels(branch->otherwise, kernels);
-    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-      renumber_kernels(loop->test, kernels);
-      renumber_kernels(loop->body, kernels);
-    }
-  }
-}
-
 void renumber(Function& function, const Positions& kernels, const Positions& stored) {
-  renumber_kernels(function.steps, kernels);
+  edit_each_step(function.steps, [&](Step& step) {
+    if (auto* launch = std::get_if<Launch>(&step.action)) launch->kernel = kernels[launch->kernel];
+  });
   for (Buffer& buffer : function.buffers) {
     if (buffer.home == Buffer::Home::stored) buffer.slot = stored[buffer.slot];
   }

@@ -2,18 +2,28 @@
 
 namespace tensmith {
 
-void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit) {
-  for (const Step& step : steps) {
+namespace {
+
+void walk(auto& steps, const auto& visit) {
+  for (auto& step : steps) {
     visit(step);
-    if (const auto* branch = std::get_if<Branch>(&step.action)) {
-      for_each_step(branch->then, visit);
-      for_each_step(branch->otherwise, visit);
-    } else if (const auto* loop = std::get_if<Loop>(&step.action)) {
-      for_each_step(loop->test, visit);
-      for_each_step(loop->body, visit);
+    if (auto* branch = std::get_if<Branch>(&step.action)) {
+      walk(branch->then, visit);
+      walk(branch->otherwise, visit);
+    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
+      walk(loop->test, visit);
+      walk(loop->body, visit);
     }
   }
 }
+
+}  // namespace
+
+void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit) {
+  walk(steps, visit);
+}
+
+void edit_each_step(Steps& steps, absl::FunctionRef<void(Step&)> edit) { walk(steps, edit); }
 
 std::vector<bool> mutated_inputs(const Function& function) {
   std::vector<bool> mutated(function.signature.inputs.size());

@@ -135,6 +135,7 @@ struct Program {
 
 // Visits nested steps too.
 void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit);
+void edit_each_step(Steps& steps, absl::FunctionRef<void(Step&)> edit);
 
 // For each input of the signature, whether an output updates it.
 std::vector<bool> mutated_inputs(const Function& function);

@@ -229,24 +229,14 @@ class Planner {
     }
     function_.workspace_bytes = offsets.back();
     function_.arena_blocks = blocks_.count();
-    add_held_blocks(function_.steps);
+    edit_each_step(function_.steps, [&](Step& step) {
+      if (auto* hold = std::get_if<Hold>(&step.action)) {
+        hold->block = std::exchange(function_.arena_blocks, function_.arena_blocks + 2);
+      }
+    });
   }
 
  private:
-  void add_held_blocks(Steps& steps) {
-    for (Step& step : steps) {
-      if (auto* hold = std::get_if<Hold>(&step.action)) {
-        hold->block = std::exchange(function_.arena_blocks, function_.arena_blocks + 2);
-      } else if (auto* branch = std::get_if<Branch>(&step.action)) {
-        add_held_blocks(branch->then);
-        add_held_blocks(branch->otherwise);
-      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-        add_held_blocks(loop->test);
-        add_held_blocks(loop->body);
-      }
-    }
-  }
-
   Function& function_;
   Exprs sizes_;
   Heap heap_;

@@ -103,7 +103,7 @@ class LoopLowering {
 
   std::optional<Expr> trips_from(const Data& state) const {
     if (!limit_ || ends_early_) return std::nullopt;
-    return integers(where(proceeds(state), *limit_ - tensor_of(state[0]), 0), 0, "the trips")[0];
+    return single_integer(where(proceeds(state), *limit_ - tensor_of(state[0]), 0), 0, "the trips");
   }
 
   // Writes the scan outputs in place, and has a gradient.

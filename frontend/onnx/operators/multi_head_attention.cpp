@@ -184,8 +184,7 @@ Values lower_multi_head_attention(Operation& op) {
   std::array pasts = {op.optional_input(6), op.optional_input(7)};
   Values buffers;
   if (op.optional_input(8)) {
-    const Value stated = as_scalar(index_input(op, 8), "past_sequence_length");
-    const Expr filled = integers(stated, 0, "past_sequence_length")[0];
+    const Expr filled = single_integer(index_input(op, 8), 0, "past_sequence_length");
     for (const size_t i : {0, 1}) {
       const Value buffer = ranked_input(op, 6 + i, 4);
       const Value fresh = i == 0 ? heads.key : heads.value;

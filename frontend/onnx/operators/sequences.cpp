@@ -126,7 +126,7 @@ Data lower_split_to_sequence(Operation& op) {
   const Value split = to(index_input(op, 1), DType::i64);
   if (split.rank() > 1) fail("the split must be a number or a list, not ", to_string(split.type()));
   if (split.rank() == 1) return giving(split_by_lengths(x, axis, split));
-  const Expr length = min(integers(split, 1, "the split")[0], kFar);
+  const Expr length = min(single_integer(split, 1, "the split"), kFar);
   const Value starts = prims::iota(op.graph(), ceil_div(size, length)) * length;
   return giving(split_by_lengths(x, axis, minimum(size - starts, length)));
 }
