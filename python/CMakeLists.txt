@@ -15,13 +15,18 @@ target_link_options(tensmith_python PRIVATE LINKER:--disable-new-dtags LINKER:--
 set_target_properties(tensmith_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
-set(python_files __init__.py __main__.py _compile.py _model.py _native.pyi _session.py
-    _session_options.py _tensors.py onnx_backend.py py.typed)
 file(MAKE_DIRECTORY ${package}/bin)
-foreach(name IN LISTS python_files)
+file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensmith
+     tensmith/*.py tensmith/*.pyi)
+foreach(name IN LISTS python_files ITEMS _torch py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensmith/${name} ${package}/${name} SYMBOLIC)
-  install(FILES tensmith/${name} DESTINATION tensmith COMPONENT python)
 endforeach()
+install(DIRECTORY tensmith DESTINATION . COMPONENT python PATTERN __pycache__ EXCLUDE)
+# PyTorch finds the back end by this entry point, which pyproject.toml states for a wheel.
+set(metadata ${package}-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: tensmith\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt
+     "[torch_dynamo_backends]\ntensmith = tensmith._torch.backend:compile_graph\n")
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/tools/tensmith ${package}/bin/tensmith SYMBOLIC)
 
 # An installed package holds the command line and the compiler, with its abseil and Protocol Buffers.

@@ -1,0 +1,1 @@
+"""What needs PyTorch: the back end of `torch.compile`, and the tracer of `tensmith.jit`."""
