@@ -38,7 +38,7 @@ target_include_directories(tensmith INTERFACE
   $<TARGET_PROPERTY:tensmith_compiler,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_options(tensmith PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-Bsymbolic-functions
-  LINKER:--gc-sections LINKER:--as-needed)
+  LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   target_link_options(tensmith PRIVATE LINKER:--no-undefined)
 endif()

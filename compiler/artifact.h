@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,6 +17,8 @@ class Artifact {
   // Checks that the file is a whole library made by tensmith, for any target, without loading it.
   // Replacing or removing the file afterwards does not affect the artifact.
   static Artifact open(const std::filesystem::path& library);
+  // The same for a copy of these bytes.
+  static Artifact from_bytes(std::string_view library);
 
   // `source` is the model's file, if it has one.
   explicit Artifact(File library, const std::filesystem::path& source = {});
@@ -28,6 +31,12 @@ class Artifact {
   // cannot mistake it for a library that it has loaded before. A loaded library outlives the
   // artifact.
   std::string path() const;
+
+  // The same library, held by a mapping, since a process has few descriptors. It has no `path`.
+  Artifact without_descriptor() const;
+
+  // Lends the contents of the library's file.
+  void with_bytes(const std::function<void(std::string_view)>& use) const;
 
   // JSON, as docs/artifact.md describes it.
   const std::string& report() const;

@@ -144,14 +144,20 @@ void File::reserve(int64_t bytes) const {
   if (code != 0) fail_to("write", name_, code);
 }
 
-// One large write needs no zeroed pages first, and leaves huge pages in the page cache.
-void File::copy_from(const File& source) const {
-  const int64_t bytes = source.size();
-  reserve(bytes);
-  void* address = mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, source.descriptor_, 0);
-  if (address == MAP_FAILED) fail_to("read", source.name_);
-  const absl::Cleanup unmap = [&] { munmap(address, bytes); };
-  write(0, {static_cast<const char*>(address), static_cast<size_t>(bytes)});
+ReadableMapping::ReadableMapping(const File& file) {
+  const auto size = static_cast<size_t>(file.size());
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (address == MAP_FAILED) fail_to("read", file.name());
+  bytes_ = {static_cast<char*>(address), size};
+}
+
+ReadableMapping::~ReadableMapping() { munmap(bytes_.data(), bytes_.size()); }
+
+void ReadableMapping::lend(const std::function<void(std::string_view)>& use) const {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
+  madvise(bytes_.data(), bytes_.size(), kPopulateRead);  // faster than a fault for each page
+  const absl::Cleanup forget = [&] { madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED); };
+  use({bytes_.data(), bytes_.size()});
 }
 
 WritableMapping::WritableMapping(const File& file) : file_(file) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,11 +39,25 @@ class File {
   // Extends the file with zeros and claims the space, so that a full disk is an error here rather
   // than a signal in a mapping.
   void reserve(int64_t bytes) const;
-  void copy_from(const File& source) const;
 
  private:
   int descriptor_;
   std::string name_;
+};
+
+// The whole of a file, mapped for reading. It outlives the descriptor.
+class ReadableMapping {
+ public:
+  explicit ReadableMapping(const File& file);
+  ReadableMapping(const ReadableMapping&) = delete;
+  ReadableMapping& operator=(const ReadableMapping&) = delete;
+  ~ReadableMapping();
+
+  // The pages are resident only meanwhile.
+  void lend(const std::function<void(std::string_view)>& use) const;
+
+ private:
+  std::span<char> bytes_;
 };
 
 // The whole of a file, mapped for writing.
