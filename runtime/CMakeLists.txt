@@ -1,7 +1,7 @@
 # The sources that are compiled for each architecture and linked into every artifact.
-set(shared_sources memory.cpp pool.cpp thread_count.cpp)
+set(shared_sources memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
 set(artifact_sources ${shared_sources} api.cpp call.cpp checkpoint.cpp cpu_features.cpp entry.cpp
-                     instance.cpp model.cpp safetensors.cpp status.cpp tensor.cpp)
+                     instance.cpp model.cpp safetensors.cpp)
 # A routine is linked only into the artifacts that call it.
 list(APPEND artifact_sources
   routines/complex_product.cpp

@@ -160,6 +160,7 @@ TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& re
     }
     __builtin_memcpy(&resolved, given, without_observer);
     if (given->size >= without_observer + sizeof(void*)) resolved.observer = given->observer;
+    if (given->size >= offsetof(TensmithContext, poll) + sizeof(void*)) resolved.poll = given->poll;
   }
   if (!resolved.pool) resolved.pool = shared_pool();
   const TensmithPool& pool = *resolved.pool;
@@ -174,6 +175,10 @@ TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& re
   const TensmithObserver* observer = resolved.observer;
   if (observer && (observer->size < sizeof *observer || !observer->begin || !observer->end)) {
     return Failure(error) << "the context's observer needs its `size`, `begin` and `end`";
+  }
+  const TensmithPoll* poll = resolved.poll;
+  if (poll && (poll->size < sizeof *poll || !poll->should_stop)) {
+    return Failure(error) << "the context's poll needs its `size` and `should_stop`";
   }
   if (reinterpret_cast<uintptr_t>(resolved.workspace) % block_alignment != 0) {
     return Failure(error) << "the context's workspace is not aligned to 64 bytes";
@@ -193,6 +198,7 @@ TensmithStatus run_preparation(const PreparationDescriptor& preparation, void* c
   if (TensmithStatus status = resolve_context(context, call.context, error)) return status;
   call.context.workspace = nullptr;
   call.context.observer = nullptr;
+  call.context.poll = nullptr;
   if (!temporaries.reserve_arena(preparation.arena_blocks)) {
     return out_of_memory(error, sizeof(Block));
   }
@@ -251,12 +257,23 @@ void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const 
   return call.provide_output(call, position_among_returned, sizes);
 }
 
+int64_t tensmith_host_poll(Frame* frame) {
+  Call& call = as_call(frame);
+  const TensmithPoll* poll = call.context.poll;
+  if (!poll || poll->should_stop(poll->self) == 0) return TENSMITH_OK;
+  call.status = Failure(call.error, TENSMITH_INTERRUPTED) << "the call was interrupted";
+  return call.status;
+}
+
+void tensmith_host_commit(Frame* frame) { as_call(frame).context.poll = nullptr; }
+
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
                              int64_t tasks, int64_t scratch_bytes, int64_t cycles,
                              const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes,
                              int64_t joins_next) {
   Call& call = as_call(frame);
   if (tasks <= 0) return joins_next != 0 ? TENSMITH_OK : run_batch(call);
+  if (tensmith_host_poll(frame)) return call.status;
   bool solitary = cycles >= solitary_cycles;
   if (solitary && run_batch(call)) return call.status;
   if (add_to_batch(call, {kernel, arguments, tasks, cycles, descriptor}, scratch_bytes)) {

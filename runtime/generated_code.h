@@ -116,6 +116,11 @@ int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t*
                              const LaunchDescriptor* descriptor, int64_t flops, int64_t bytes,
                              int64_t joins_next);
 
+// Returns other than 0 if the host wants the call to stop. A launch asks too.
+int64_t tensmith_host_poll(Frame* frame);
+// Precedes a write to an input or to state, after which the call must not be stopped.
+void tensmith_host_commit(Frame* frame);
+
 // Fails the call with a `TensmithStatus`.
 void tensmith_host_fail(Frame* frame, int64_t status, const char* message, const int64_t* numbers,
                         int64_t number_count);

@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define TENSMITH_ABI_VERSION 3
+#define TENSMITH_ABI_VERSION 4
 
 typedef int32_t TensmithStatus;
 enum {
@@ -33,7 +33,8 @@ enum {
   TENSMITH_CHECK_FAILED = 3,       /* a condition that the model itself states */
   TENSMITH_OUT_OF_MEMORY = 4,
   TENSMITH_UNSUPPORTED_MACHINE = 5, /* the processor lacks instructions that the code uses */
-  TENSMITH_FILE_ERROR = 6           /* a file cannot be opened, read or written */
+  TENSMITH_FILE_ERROR = 6,          /* a file cannot be opened, read or written */
+  TENSMITH_INTERRUPTED = 7          /* the context's poll asked to stop */
 };
 
 typedef struct TensmithError {
@@ -154,6 +155,16 @@ typedef struct TensmithObserver {
   void (*end)(void* self, const TensmithLaunchInfo* launch);
 } TensmithObserver;
 
+/* Is asked before each kernel and each turn of a loop, until the call begins to update its inputs
+ * or state. An answer other than 0 fails the call. It may grow: set `size` to its sizeof. Runs on
+ * the calling thread, and may read the instance's state but not otherwise use the instance. A
+ * library whose version is below 4 never asks. */
+typedef struct TensmithPoll {
+  size_t size;
+  void* self;
+  int32_t (*should_stop)(void* self);
+} TensmithPoll;
+
 /* Optional resources for one call. It may grow: zero it, and set `size` to its sizeof. */
 typedef struct TensmithContext {
   size_t size;
@@ -163,6 +174,7 @@ typedef struct TensmithContext {
   size_t workspace_bytes;
   void* stream;                     /* the queue of a device; code for a CPU ignores it */
   const TensmithObserver* observer; /* null: none */
+  const TensmithPoll* poll;         /* null: none */
 } TensmithContext;
 
 typedef struct TensmithApi TensmithApi;

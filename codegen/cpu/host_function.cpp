@@ -282,7 +282,29 @@ class FunctionEmitter {
          constants_.table({nodes.begin(), nodes.end()}), constants_.table(faults)});
   }
 
+  bool is_input(int buffer) const { return function_.buffers[buffer].home == Buffer::Home::input; }
+
+  bool writes_input(const Launch& launch) const {
+    const Kernel& kernel = program_.kernels[launch.kernel];
+    bool found = false;
+    const auto write = [&](size_t buffer) {
+      found = found || (buffer < launch.buffers.size() && is_input(launch.buffers[buffer]));
+    };
+    for (size_t i = kernel.routine_operands; kernel.routine && i < launch.buffers.size(); ++i) {
+      write(i);
+    }
+    for (const Stage& stage : kernel.stages) {
+      for_each_op(stage, [&](const Op& op) {
+        if (op.kind == Op::Kind::store) write(op.buffer);
+      });
+    }
+    return found;
+  }
+
+  void commit() { call_runtime("tensmith_host_commit", ir_.getVoidTy(), {}); }
+
   void emit(const Launch& launch) {
+    if (writes_input(launch)) commit();
     const KernelInterface& kernel = kernels_[launch.kernel];
     Operands arguments;
     for (const int buffer : launch.buffers) arguments.push_back(address(buffer));
@@ -326,6 +348,7 @@ class FunctionEmitter {
   }
 
   void emit(const Copy& copy) {
+    if (is_input(copy.to)) commit();
     llvm::Value* to = address(copy.to);
     llvm::Value* from = address(copy.from);
     llvm::Value* bytes = size(function_.buffers[copy.from].type.byte_size());
@@ -387,6 +410,8 @@ class FunctionEmitter {
     });
     ir_.SetInsertPoint(body);
     sizes_.in_scope([&] { emit(loop.body); });
+    // A turn need not launch anything.
+    return_if(ir_.CreateIsNotNull(call_runtime("tensmith_host_poll", ir_.getInt64Ty(), {})));
     ir_.CreateBr(test);
     ir_.SetInsertPoint(after);
   }

@@ -26,7 +26,7 @@ void run_main(Frame* frame) {
   if (!tensmith_host_workspace(frame, 64 * n)) return;
   auto* reversed = static_cast<float*>(tensmith_host_output(frame, 0, &n));
   auto* scaled = reversed ? static_cast<float*>(tensmith_host_output(frame, 1, &n)) : nullptr;
-  if (!scaled) return;
+  if (!scaled || tensmith_host_poll(frame)) return;
   if (n == 7) {
     tensmith_host_fail(frame, TENSMITH_CHECK_FAILED, "n is \x1f", &n, 1);
     return;
@@ -34,7 +34,9 @@ void run_main(Frame* frame) {
   const auto* x = static_cast<const float*>(frame->inputs[1]);
   for (int64_t i = 0; i < n; ++i) reversed[i] = x[n - 1 - i];
   for (int64_t i = 0; i < n; ++i) scaled[i] = x[i] * *static_cast<float*>(frame->stored[2]);
+  tensmith_host_commit(frame);
   *static_cast<int64_t*>(frame->inputs[0]) += n;
+  if (tensmith_host_poll(frame)) return;
   for (int i = 0; i < 2; ++i) ++static_cast<int64_t*>(frame->inputs[2])[i];
 }
 
@@ -225,6 +227,23 @@ TEST_F(Abi, ChecksTheCallersWorkspace) {
   EXPECT_THAT(refusal(), HasSubstr("needs a workspace of 192 bytes"));
   EXPECT_EQ(tensmith_workspace_needed(instance), 192);
   n = 2;
+  EXPECT_EQ(call(), TENSMITH_OK);
+}
+
+TEST_F(Abi, APollStopsACallUntilItWrites) {
+  int patience = 0;
+  TensmithPoll poll = {sizeof poll, &patience,
+                       [](void* self) { return (*static_cast<int*>(self))-- <= 0 ? 1 : 0; }};
+  context.poll = &poll;
+  EXPECT_EQ(call(), TENSMITH_INTERRUPTED);
+  EXPECT_STREQ(error.message, "the call was interrupted");
+  EXPECT_EQ(total(), 0);
+  patience = 1;
+  EXPECT_EQ(call(), TENSMITH_OK);
+  EXPECT_THAT(count, ElementsAre(11, 21, 30));
+  poll.should_stop = nullptr;
+  EXPECT_THAT(refusal(), HasSubstr("poll needs"));
+  context.size = offsetof(TensmithContext, poll);  // as an older program has it
   EXPECT_EQ(call(), TENSMITH_OK);
 }
 
