@@ -12,6 +12,13 @@ target_link_libraries(tensmith_compiler
   PUBLIC ${layers}
   PRIVATE tensmith_lld nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
+# lld_driver.cpp has the replacement.
+set(remove_file_on_signal
+    _ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+target_link_options(tensmith_compiler INTERFACE LINKER:--wrap=${remove_file_on_signal})
+set_property(SOURCE lld_driver.cpp PROPERTY COMPILE_DEFINITIONS
+  TENSMITH_WRAPPED_SYMBOL="__wrap_${remove_file_on_signal}")
+
 tensmith_runtime_archive(x86_64 runtime_x86_64)
 tensmith_runtime_archive(aarch64 runtime_aarch64)
 set(abi_header ${PROJECT_SOURCE_DIR}/runtime/tensmith_model.h)

@@ -3,17 +3,23 @@
 #include <absl/strings/str_format.h>
 #include <lld/Common/Driver.h>
 #include <llvm/Support/CrashRecoveryContext.h>
-#include <llvm/Support/Signals.h>
 
 #include <array>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
 
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace tensmith {
+
+// The build puts this in place of llvm::sys::RemoveFileOnSignal. For LLD's output, that would take
+// over SIGINT, SIGTERM and SIGUSR1 from the host, and leak on every link.
+bool leave_signals_alone(llvm::StringRef file, std::string* error) asm(TENSMITH_WRAPPED_SYMBOL);
+bool leave_signals_alone(llvm::StringRef /*file*/, std::string* /*error*/) { return false; }
+
 namespace {
 
 // LLD insists on a real folder for its output.
@@ -77,12 +83,18 @@ std::string LinkCommand::run() const {
   static bool can_run = true;
   const std::scoped_lock lock(mutex);
   if (!can_run) bug("the linker has crashed before in this process");
-  // Without crash recovery a fatal error would end the process. LLD and the recovery both install
-  // signal handlers, which the host must not be left with.
+  // Without crash recovery a fatal error would end the process. It installs signal handlers, which
+  // the host must not be left with.
   llvm::CrashRecoveryContext::Enable();
-  const lld::Result result =
-      lld::lldMain(arguments, error_stream, error_stream, {{lld::Gnu, &lld::elf::link}});
-  llvm::sys::unregisterHandlers();
+  lld::Result result{};
+  const auto link = [&] {
+    result = lld::lldMain(arguments, error_stream, error_stream, {{lld::Gnu, &lld::elf::link}});
+  };
+  try {
+    std::thread(link).join();  // LLD frees its sections, about 100 KB, only when their thread ends
+  } catch (const std::system_error&) {
+    link();
+  }
   llvm::CrashRecoveryContext::Disable();
   can_run = result.canRunAgain;
   if (result.retCode != 0 && errors.find(folder.path().string()) != std::string::npos) {
