@@ -1,8 +1,10 @@
 #include "python/loaded_model.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <link.h>
 
 #include <algorithm>
+#include <chrono>
 #include <span>
 #include <utility>
 
@@ -11,6 +13,7 @@
 #include "python/limited_pool.h"
 #include "python/output_memory.h"
 #include "python/released_gil.h"
+#include "python/signal_poll.h"
 #include "runtime/pool.h"
 
 namespace nb = nanobind;
@@ -47,7 +50,8 @@ uint64_t file_offset(const void* address) {
 }  // namespace
 
 LoadedModel::LoadedModel(const std::string& path)
-    : library_(std::make_shared<runtime::Library>(path.c_str())), model_(library_->model()) {
+    : library_(std::make_shared<runtime::Library>(path.c_str())),
+      model_(library_->model(), tensmith_model_release) {
   if (!model_) fail("cannot load the model: ", library_->error());
   inspect();
 }
@@ -66,7 +70,7 @@ void LoadedModel::inspect() {
   for (int64_t i = 0; i < entry.input_count; ++i) {
     if (tensmith_input(model_.get(), 0, i)->mutated != 0) mutated_inputs_.push_back(i);
   }
-  if (tensmith_state(model_.get(), 0)) stateful_ = create_instance();
+  if (tensmith_state(model_.get(), 0)) turn_ = std::make_shared<Turn>();
 }
 
 LoadedModel::Instance LoadedModel::create_instance() const {
@@ -77,20 +81,48 @@ LoadedModel::Instance LoadedModel::create_instance() const {
 }
 
 template <class Action>
-void LoadedModel::with_instance(Action action) {
+TensmithStatus LoadedModel::in_turn(Use use, Action action, TensmithError& error) {
+  if (!stateful_) stateful_ = create_instance();
+  if (turn_->fork_generation != fork_generation()) {
+    // Its holder may be a thread that this process lacks, stopped where the instance is sound.
+    turn_ = std::make_shared<Turn>();
+    turn_->fork_generation = fork_generation();
+  }
+  const std::shared_ptr<Turn> turn = turn_;
+  if (turn->holder == std::this_thread::get_id()) {
+    // The call that a handler interrupts has not changed the state yet.
+    if (use == Use::reads_state) return action(stateful_.get(), nullptr, &error);
+    fail(
+        "a signal handler can read or save the state of a model that it interrupts, but can "
+        "neither call the model nor change the state");
+  }
+  ReleasedGil released;
+  std::unique_lock lock(turn->mutex, std::try_to_lock);
+  while (!lock && !lock.try_lock_for(std::chrono::milliseconds(100))) released.check_signals();
+  turn->holder = std::this_thread::get_id();
+  const absl::Cleanup give_up = [&] { turn->holder = std::thread::id(); };
+  const ForkGuard guard;
+  SignalPoll poll(released, &guard);
+  const TensmithStatus status = action(stateful_.get(), &poll, &error);
+  poll.rethrow();
+  return status;
+}
+
+template <class Action>
+void LoadedModel::with_instance(Use use, Action action) {
   TensmithError error;
   TensmithStatus status = TENSMITH_OK;
-  if (stateful_) {
-    const ReleasedGil released;
-    std::scoped_lock lock(stateful_mutex_);
-    status = action(stateful_.get(), &error);
+  if (turn_) {
+    status = in_turn(use, action, error);
   } else {
     if (idle_.empty()) idle_.push_back(create_instance());
     Instance instance = std::move(idle_.back());
     idle_.pop_back();
     {
-      const ReleasedGil released;
-      status = action(instance.get(), &error);
+      ReleasedGil released;
+      SignalPoll poll(released);
+      status = action(instance.get(), &poll, &error);
+      poll.rethrow();
     }
     idle_.push_back(std::move(instance));
   }
@@ -126,10 +158,11 @@ nb::object LoadedModel::run(const nb::tuple& arrays, std::span<const TensmithTen
   }
   absl::InlinedVector<TensmithTensor, 8> outputs(output_count_);
   absl::InlinedVector<int64_t, 32> sizes(output_axes_);
-  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+  with_instance(Use::changes_state, [&](auto* instance, const TensmithPoll* poll, auto* error) {
     TensmithContext context = shared_context();
-    const TensmithPool limited = limited_pool(thread_limit_);
-    if (thread_limit_ > 0) context.pool = &limited;
+    context.poll = poll;
+    const TensmithPool limited = limited_pool(thread_limit);
+    if (thread_limit > 0) context.pool = &limited;
     TensmithStatus status = tensmith_call(instance, 0, inputs.data(), std::ssize(inputs),
                                           outputs.data(), output_count_, &context, error);
     if (status != TENSMITH_OK) return status;
@@ -175,7 +208,14 @@ std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>&
       fail(error.message);
     }
   }
-  return std::unique_ptr<LoadedModel>(new LoadedModel(library_, Model(derived)));
+  return std::unique_ptr<LoadedModel>(
+      new LoadedModel(library_, Model(derived, tensmith_model_release)));
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::with_fresh_state() const {
+  std::unique_ptr<LoadedModel> fresh(new LoadedModel(library_, model_));
+  fresh->thread_limit = thread_limit;
+  return fresh;
 }
 
 nb::list LoadedModel::replaced_weights() const {
@@ -192,36 +232,42 @@ nb::list LoadedModel::replaced_weights() const {
   }
 }
 
-void LoadedModel::read_state(const std::string& name, nb::handle array) {
+template <class Copy>
+void LoadedModel::copy_state(Use use, const std::vector<std::string>& names,
+                             const nb::tuple& arrays, Copy copy) {
   TensorViews views;
-  TensmithTensor value = *view(views, nb::make_tuple(array)).data();
-  with_instance([&](TensmithInstance* instance, TensmithError* error) {
-    return tensmith_state_read(instance, name.c_str(), &value, error);
+  if (view(views, arrays).size() != std::ssize(names)) bug("a state has no array");
+  with_instance(use, [&](auto* instance, auto, auto* error) -> TensmithStatus {
+    for (size_t i = 0; i < names.size(); ++i) {
+      TensmithTensor value = views.data()[i];
+      if (TensmithStatus status = copy(instance, names[i].c_str(), &value, error)) return status;
+    }
+    return TENSMITH_OK;
   });
 }
 
-void LoadedModel::write_state(const std::string& name, nb::handle array) {
-  TensorViews views;
-  view(views, nb::make_tuple(array));
-  with_instance([&](TensmithInstance* instance, TensmithError* error) {
-    return tensmith_state_write(instance, name.c_str(), views.data(), error);
-  });
+void LoadedModel::read_state(const std::vector<std::string>& names, const nb::tuple& arrays) {
+  copy_state(Use::reads_state, names, arrays, tensmith_state_read);
+}
+
+void LoadedModel::write_state(const std::vector<std::string>& names, const nb::tuple& arrays) {
+  copy_state(Use::changes_state, names, arrays, tensmith_state_write);
 }
 
 void LoadedModel::save_state(const std::filesystem::path& path) {
-  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+  with_instance(Use::reads_state, [&](auto* instance, auto, auto* error) {
     return tensmith_state_save(instance, path.c_str(), error);
   });
 }
 
 void LoadedModel::load_state(const std::filesystem::path& path) {
-  with_instance([&](TensmithInstance* instance, TensmithError* error) {
+  with_instance(Use::changes_state, [&](auto* instance, auto, auto* error) {
     return tensmith_state_load(instance, path.c_str(), error);
   });
 }
 
 void LoadedModel::reset_state() {
-  with_instance([](TensmithInstance* instance, TensmithError*) {
+  with_instance(Use::changes_state, [](auto* instance, auto, auto*) {
     tensmith_state_reset(instance);
     return TENSMITH_OK;
   });

@@ -3,11 +3,13 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "runtime/library.h"
@@ -24,27 +26,36 @@ class LoadedModel {
   // The last arrays are the optional inputs at these positions.
   nanobind::object call_with_optional(const std::vector<size_t>& positions,
                                       const nanobind::tuple& arrays);
-  // Call it before the first call.
-  void limit_threads(int32_t count) { thread_limit_ = count; }
 
   std::unique_ptr<LoadedModel> derive(const std::vector<std::string>& names,
                                       const nanobind::tuple& arrays) const;
+  std::unique_ptr<LoadedModel> with_fresh_state() const;
   // Pairs of an offset in the library's file and the bytes that this model has there instead.
   nanobind::list replaced_weights() const;
 
-  void read_state(const std::string& name, nanobind::handle array);
-  void write_state(const std::string& name, nanobind::handle array);
+  // Until this is true, the state has its initial values.
+  bool has_used_state() const { return stateful_ != nullptr; }
+  // No call comes between two of the arrays.
+  void read_state(const std::vector<std::string>& names, const nanobind::tuple& arrays);
+  void write_state(const std::vector<std::string>& names, const nanobind::tuple& arrays);
   void save_state(const std::filesystem::path& path);
   void load_state(const std::filesystem::path& path);
   void reset_state();
 
+  int32_t thread_limit = 0;  // 0 for none; set it before the first call
+
  private:
   struct Release {
-    void operator()(const TensmithModel* model) const { tensmith_model_release(model); }
     void operator()(TensmithInstance* instance) const { tensmith_instance_destroy(instance); }
   };
-  using Model = std::unique_ptr<const TensmithModel, Release>;
+  using Model = std::shared_ptr<const TensmithModel>;
   using Instance = std::unique_ptr<TensmithInstance, Release>;
+  enum class Use : uint8_t { reads_state, changes_state };
+  struct Turn {
+    int fork_generation = 0;
+    std::timed_mutex mutex;
+    std::atomic<std::thread::id> holder;
+  };
 
   LoadedModel(std::shared_ptr<runtime::Library> library, Model model);
   void inspect();
@@ -52,18 +63,22 @@ class LoadedModel {
   Instance create_instance() const;
   // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
   template <class Action>
-  void with_instance(Action action);
+  void with_instance(Use use, Action action);
+  template <class Action>
+  TensmithStatus in_turn(Use use, Action action, TensmithError& error);
+  template <class Copy>
+  void copy_state(Use use, const std::vector<std::string>& names, const nanobind::tuple& arrays,
+                  Copy copy);
 
   std::shared_ptr<runtime::Library> library_;
   Model model_;
-  int32_t thread_limit_ = 0;  // 0 for none
   int64_t output_count_ = 0;
   int64_t output_axes_ = 0;
   std::vector<int64_t> mutated_inputs_;
   // A model with state has one instance, and calls take turns. Any other has one per thread that is
   // calling it, and the GIL guards the idle ones.
   Instance stateful_;
-  std::mutex stateful_mutex_;
+  std::shared_ptr<Turn> turn_;  // null without state
   std::vector<Instance> idle_;
 };
 

@@ -8,8 +8,11 @@
 #include "compiler/compile.h"
 #include "ir/error.h"
 #include "python/arrays.h"
+#include "python/build_identity.h"
+#include "python/fork_guard.h"
 #include "python/loaded_model.h"
 #include "python/released_gil.h"
+#include "python/torch_library.h"
 #include "runtime/dtypes.h"
 
 namespace nb = nanobind;
@@ -49,7 +52,11 @@ void define_errors(nb::module_& module) {
 template <class Source>
 Artifact compile_interruptibly(const Source& source, CompileOptions options) {
   ReleasedGil released;
-  options.progress = [&](const Progress&) { released.check_signals(); };
+  const ForkGuard guard;
+  options.progress = [&](const Progress& progress) {
+    if (progress.total == 0) guard.allow_fork();  // within a stage, other threads may be at work
+    released.check_signals();
+  };
   return compile(source, options);
 }
 
@@ -62,6 +69,22 @@ ModelBytes borrow(const nb::bytes& contents) {
 
 Artifact compile_bytes(const nb::bytes& contents, const CompileOptions& options) {
   return compile_interruptibly(borrow(contents), options);
+}
+
+Artifact artifact_from(const nb::bytes& library) {
+  const std::string_view bytes(library.c_str(), library.size());
+  const ReleasedGil released;
+  const ForkGuard guard;
+  return Artifact::from_bytes(bytes);
+}
+
+nb::object contents_of(const Artifact& artifact) {
+  nb::object copy;
+  artifact.with_bytes([&](std::string_view bytes) {
+    copy = nb::steal(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+  });
+  if (!copy) throw nb::python_error();
+  return copy;
 }
 
 void define_compiler(nb::module_& module) {
@@ -79,11 +102,19 @@ void define_compiler(nb::module_& module) {
       .def_rw("dump", &CompileOptions::dump);
   nb::class_<Artifact>(module, "Artifact")
       .def_static("open", &Artifact::open)
-      .def("save", &Artifact::save, nb::call_guard<ReleasedGil>())
+      .def_static("from_bytes", artifact_from)
+      .def("contents", contents_of)
+      .def("without_descriptor", &Artifact::without_descriptor)
+      .def("save", &Artifact::save, nb::call_guard<ReleasedGil, ForkGuard>())
       .def_prop_ro("path", &Artifact::path)
       .def_prop_ro("report", &Artifact::report);
+  module.def("build_id", build_id);
+  module.def("native_target", describe_native_target);
   module.def("compile_file", compile_interruptibly<std::filesystem::path>);
   module.def("compile_bytes", compile_bytes);
+  module.def("compile_traced", [](const std::string& text, const CompileOptions& options) {
+    return compile_interruptibly(TracedText{text}, options);
+  });
   module.def("describe_file", nb::overload_cast<const std::filesystem::path&>(describe_onnx));
   module.def("describe_bytes", [](const nb::bytes& model) { return describe_onnx(borrow(model)); });
 }
@@ -99,8 +130,10 @@ void define_runtime(nb::module_& module) {
       .def(nb::init<const std::string&>())
       .def("call", &LoadedModel::call)
       .def("call_with_optional", &LoadedModel::call_with_optional)
-      .def("limit_threads", &LoadedModel::limit_threads)
+      .def_rw("thread_limit", &LoadedModel::thread_limit)
+      .def_prop_ro("has_used_state", &LoadedModel::has_used_state)
       .def("derive", &LoadedModel::derive)
+      .def("with_fresh_state", &LoadedModel::with_fresh_state)
       .def("replaced_weights", &LoadedModel::replaced_weights)
       .def("read_state", &LoadedModel::read_state)
       .def("write_state", &LoadedModel::write_state)
@@ -115,7 +148,9 @@ void define_runtime(nb::module_& module) {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // models held by globals or daemon threads are no leak
   module.attr("version") = TENSMITH_VERSION;
+  tensmith::python::register_fork_hooks();
   tensmith::python::define_errors(module);
   tensmith::python::define_compiler(module);
   tensmith::python::define_runtime(module);
+  tensmith::python::define_torch_library(module);
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensmith import _native
-from tensmith._model import Model
+from tensmith._model import Model, from_memory
 from tensmith._native import Error
 from tensmith._tensors import is_torch
 
@@ -70,8 +70,8 @@ def compile(
     if dump is not None:
         options.dump = dump
     if isinstance(source, str | os.PathLike):
-        return Model(_native.compile_file(source, options))
-    return Model(_native.compile_bytes(serialize(source), options))
+        return from_memory(_native.compile_file(source, options))
+    return from_memory(_native.compile_bytes(serialize(source), options))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

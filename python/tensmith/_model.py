@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import json
 import os
 import platform
-import shutil
 import sys
-import tempfile
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from tensmith import _native
+from tensmith._lock import ProcessLock
 from tensmith._native import Error
 from tensmith._tensors import (
     Array,
@@ -75,15 +73,17 @@ def _convert_named(
 class Model:
     """Native code with its weights, made by `tensmith.compile` or `tensmith.load`.
 
-    Threads may share a model. Calls run side by side, unless the model has state.
+    Threads may share a model. Calls run side by side, unless the model has state. A pickle or a
+    deep copy has the model's parameters and its present state.
     """
 
     def __init__(self, artifact: _native.Artifact, derived: _native.LoadedModel | None = None):
         self._artifact = artifact
         self._derived = derived is not None
-        # Loading waits for the first call, so that a model for another machine can be saved.
+        # Loading can wait for the first call, so that a model for another machine can be saved.
         self._loaded = derived
-        self._loading = threading.Lock()
+        self._loading = ProcessLock()
+        self._listed: dict[str, tuple[TensorInfo, ...]] = {}
         try:
             self._report = json.loads(artifact.report)
             entry = self._report["entries"][0]
@@ -96,15 +96,15 @@ class Model:
         self._mutated = [position for position, info in enumerate(self.inputs) if info.mutated]
         self._has_carried_output = any(info.dtype in _native.carriers for info in self.outputs)
 
-    @cached_property
+    @property
     def parameters(self) -> tuple[TensorInfo, ...]:
         """What `with_parameters` can replace."""
-        return _infos(self._report["parameters"])
+        return self._list("parameters")
 
-    @cached_property
+    @property
     def state(self) -> tuple[TensorInfo, ...]:
         """The buffers that keep their values from call to call."""
-        return _infos(self._report["state"])
+        return self._list("state")
 
     @property
     def report(self) -> dict[str, Any]:
@@ -115,6 +115,23 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, infos)) for infos in (self.inputs, self.outputs))
         return f"<tensmith.Model ({inputs}) -> ({outputs})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        thread_limit = self._loaded.thread_limit if self._loaded else 0
+        return _unpickle, (self._contents(), self._used_state(), thread_limit)
+
+    def __copy__(self) -> Model:
+        shallow = object.__new__(type(self))
+        vars(shallow).update(vars(self))
+        return shallow
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        # Code and weights never change, so only the state is copied.
+        copy = self.__copy__()
+        if copy._loaded and self.state:
+            copy._loaded = copy._loaded.with_fresh_state()
+            copy._restore(self._used_state())
+        return copy
 
     def __call__(self, /, *tensors: Any, **by_name: Any) -> tuple[Any, ...]:
         """Runs the model, and returns new tensors: torch's if an input is one, else NumPy's."""
@@ -131,19 +148,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the library, and its C header beside it. State is saved as it was compiled."""
-        if not self._derived:
+        if self._derived:
+            _native.Artifact.from_bytes(self._contents()).save(path)
+        else:
             self._artifact.save(path)
-            return
-        try:
-            with tempfile.NamedTemporaryFile(suffix=".so") as patched:
-                shutil.copyfile(self._artifact.path, patched.name)
-                for offset, contents in self._load().replaced_weights():
-                    patched.seek(offset)
-                    patched.write(contents)
-                patched.flush()
-                _native.Artifact.open(patched.name).save(path)
-        except OSError as error:
-            raise Error(f"cannot write a temporary copy of the model: {error}") from error
 
     def with_parameters(self, values: Mapping[str, Any]) -> Model:
         """Returns a model with copies of these parameters, without compiling again.
@@ -152,16 +160,12 @@ class Model:
         merged must be replaced together; the error names the missing ones.
         """
         arrays = _convert_named("parameter", self.parameters, values)
-        return Model(self._artifact, self._load().derive(list(values), arrays))
+        derived = self._load().derive(list(values), arrays)
+        return Model(self._artifact, derived)
 
     def read_state(self) -> dict[str, Array]:
         """Returns NumPy copies of the state."""
-        copies = {}
-        for info in self.state:
-            array = np.empty([int(size) for size in info.shape], native_dtype(info.dtype))
-            self._load().read_state(info.name, array)
-            copies[info.name] = to_numpy(array)
-        return copies
+        return {name: to_numpy(array) for name, array in self._native_state().items()}
 
     def write_state(self, values: Mapping[str, Any]) -> None:
         """Sets the named state. After an error, none of it has changed."""
@@ -177,8 +181,8 @@ class Model:
                 f"state '{info.name}' must be {info.dtype}{list(info.shape)}, but got "
                 f"{array.dtype}{list(array.shape)}"
             )
-        for name, array in arrays.items():
-            self._load().write_state(name, array)
+        if arrays:
+            self._load().write_state(list(arrays), tuple(arrays.values()))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes all state to a safetensors file, which appears whole or not at all."""
@@ -199,8 +203,49 @@ class Model:
         if any(info.name == _RANDOM_STATE for info in self.state):
             self.write_state({_RANDOM_STATE: np.array([seed, counter], np.uint64).view(np.int64)})
 
+    def _list(self, section: str) -> tuple[TensorInfo, ...]:
+        # functools.cached_property has a lock, which a fork could leave shut.
+        if section not in self._listed:
+            self._listed[section] = _infos(self._report[section])
+        return self._listed[section]
+
+    def _contents(self) -> bytes:
+        """The library's file, with this model's parameters."""
+        contents = self._artifact.contents()
+        if not self._derived:
+            return contents
+        pieces: list[bytes | memoryview] = []
+        end = 0
+        for offset, weights in sorted(self._load().replaced_weights()):
+            pieces += [memoryview(contents)[end:offset], weights]
+            end = offset + len(weights)
+        return b"".join([*pieces, memoryview(contents)[end:]])
+
+    def _native_state(self) -> dict[str, Array]:
+        arrays = {
+            info.name: np.empty([int(size) for size in info.shape], native_dtype(info.dtype))
+            for info in self.state
+        }
+        if arrays:
+            self._load().read_state(list(arrays), tuple(arrays.values()))
+        return arrays
+
+    def _used_state(self) -> list[bytes]:
+        """Nothing while the state is as it was compiled."""
+        if self._loaded is None or not self._loaded.has_used_state:
+            return []
+        return [array.tobytes() for array in self._native_state().values()]
+
+    def _restore(self, state: list[bytes]) -> None:
+        if state:
+            arrays = tuple(
+                np.frombuffer(data, native_dtype(info.dtype)).reshape([*map(int, info.shape)])
+                for data, info in zip(state, self.state, strict=True)
+            )
+            self._load().write_state([info.name for info in self.state], arrays)
+
     def _load(self) -> _native.LoadedModel:
-        with self._loading:
+        with self._loading.here():
             if self._loaded is None:
                 if self._report["architecture"] != platform.machine():
                     raise Error(
@@ -208,6 +253,7 @@ class Model:
                         f"this {platform.machine()} machine"
                     )
                 self._loaded = _native.LoadedModel(self._artifact.path)
+                self._artifact = self._artifact.without_descriptor()
             return self._loaded
 
     def _bind(self, tensors: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
@@ -274,3 +320,20 @@ class Model:
             return False
         importlib.import_module("torch")
         return True
+
+
+def from_memory(artifact: _native.Artifact) -> Model:
+    """Loads the model at once if it can, which frees its file descriptor."""
+    model = Model(artifact)
+    with contextlib.suppress(Error):  # a call reports it
+        model._load()
+    return model
+
+
+# Pickles hold this function's name and arguments.
+def _unpickle(library: bytes, state: list[bytes], thread_limit: int) -> Model:
+    model = from_memory(_native.Artifact.from_bytes(library))
+    model._restore(state)
+    if model._loaded:
+        model._loaded.thread_limit = thread_limit
+    return model

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 
 from tensmith import _native
 from tensmith._compile import compile
+from tensmith._lock import ProcessLock
 from tensmith._model import Model, TensorInfo
 from tensmith._native import Error, InternalError
 from tensmith._session_options import (
@@ -94,7 +94,7 @@ class InferenceSession:
 
         self._unranked = [value["name"] for value in inputs if value["shape"] is None]
         self._models: dict[_Shapes, Model | None] = {}
-        self._compiling = threading.Lock()
+        self._compiling = ProcessLock()
         self._model = None if self._unranked else self._compile(source, ())
         self._source: str | bytes = b""
         if self._unranked:
@@ -169,7 +169,7 @@ class InferenceSession:
         shape = dict(zip(self._unranked, shapes, strict=True))
         model = compile(source, dim=self._sizes, shape=shape)
         if self._threads > 0:
-            model._load().limit_threads(self._threads)
+            model._load().thread_limit = self._threads
         return model
 
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
@@ -178,7 +178,7 @@ class InferenceSession:
             raise Error(f"missing input {', '.join(map(repr, missing))}")
         exact: _Shapes = tuple(tuple(np.shape(feed[name])) for name in self._unranked)
         general = tuple(tuple(1 if size == 1 else None for size in shape) for shape in exact)
-        with self._compiling:
+        with self._compiling.here():
             if general not in self._models:
                 try:
                     self._models[general] = self._compile(self._source, general)
