@@ -2,6 +2,7 @@
 #
 #   make demo        compiles the model in models/ and runs it from a C program
 #   make build       builds everything; PRESET names a preset of CMakePresets.json
+#   make wheel       builds the Python package's wheel, in dist/
 #   make test        runs the C++ and Python tests, except the slow ones
 #   make test-full   runs all tests, and the C++ tests again under sanitizers
 #   make bench       times models beside other engines, and rewrites docs/performance.md
@@ -36,7 +37,7 @@ OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES) $(ONNX_FILES),$(c
 AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
-.PHONY: build demo test test-full test-cpp bench lint format configure demo-library
+.PHONY: build demo wheel test test-full test-cpp bench lint format configure demo-library
 .NOTPARALLEL:
 
 build: configure
@@ -45,6 +46,9 @@ build: configure
 demo: demo-library
 	$(CC) -I$(DEMO) models/demo.c $(DEMO)/model.so -lm -Wl,-rpath,'$$ORIGIN' -o $(DEMO)/demo
 	$(DEMO)/demo models/shapes.txt
+
+wheel: setup-build
+	.venv/bin/uv build --wheel --python $(PYTHON) --out-dir dist
 
 test: setup-test test-cpp
 	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -m "not slow"

@@ -6,12 +6,15 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensmith)
 nanobind_add_module(tensmith_python NB_DOMAIN tensmith NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cpp limited_pool.cpp loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp)
+  arrays.cpp build_identity.cpp fork_guard.cpp limited_pool.cpp loaded_model.cpp module.cpp
+  output_memory.cpp released_gil.cpp signal_poll.cpp
+  torch_library.cpp torch_tensors.cpp torch_threads.cpp)
 tensmith_expose_folder(tensmith_python)
 target_link_libraries(tensmith_python PRIVATE tensmith Python::NumPy)
 target_compile_definitions(tensmith_python PRIVATE TENSMITH_VERSION="${PROJECT_VERSION}")
 # Under conda, a RUNPATH here can break a later `import torch`.
-target_link_options(tensmith_python PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed)
+target_link_options(tensmith_python PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed
+                                            LINKER:--build-id)
 set_target_properties(tensmith_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
@@ -29,20 +32,45 @@ file(WRITE ${metadata}/entry_points.txt
      "[torch_dynamo_backends]\ntensmith = tensmith._torch.backend:compile_graph\n")
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/tools/tensmith ${package}/bin/tensmith SYMBOLIC)
 
-# An installed package holds the command line and the compiler, with its abseil and Protocol Buffers.
-# The module and the program have an RPATH, which also serves the libraries that they load.
+# For C and C++ programs. The build folder's package has links in place of copies.
+block()
+  set(CMAKE_INSTALL_LIBDIR lib)
+  set(CMAKE_INSTALL_INCLUDEDIR include)
+  configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/tensmithConfig.cmake.in
+    ${package}/lib/cmake/tensmith/tensmithConfig.cmake
+    INSTALL_DESTINATION lib/cmake/tensmith PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
+endblock()
+write_basic_package_version_file(${package}/lib/cmake/tensmith/tensmithConfigVersion.cmake
+                                 COMPATIBILITY AnyNewerVersion)
+install(DIRECTORY ${package}/lib/cmake DESTINATION tensmith/lib COMPONENT python)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/compiler/libtensmith.so ${package}/lib/libtensmith.so SYMBOLIC)
+
+set(abi_header ${PROJECT_SOURCE_DIR}/runtime/tensmith_model.h)
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tensmith/*)
+get_directory_property(generated DIRECTORY ${PROJECT_SOURCE_DIR}/api DEFINITION generated_headers)
+file(MAKE_DIRECTORY ${package}/include/tensmith)
+file(CREATE_LINK ${abi_header} ${package}/include/tensmith_model.h SYMBOLIC)
+foreach(header IN LISTS headers generated)
+  cmake_path(GET header FILENAME name)
+  file(CREATE_LINK ${header} ${package}/include/tensmith/${name} SYMBOLIC)
+endforeach()
+install(FILES ${abi_header} DESTINATION tensmith/include COMPONENT python)
+install(FILES ${headers} ${generated} DESTINATION tensmith/include/tensmith COMPONENT python)
+
+# An installed package holds the command line, the compiler, and the libraries that they load.
 install(TARGETS tensmith_python LIBRARY DESTINATION tensmith COMPONENT python)
 install(TARGETS tensmith_cli RUNTIME DESTINATION tensmith/bin COMPONENT python)
 install(TARGETS tensmith LIBRARY DESTINATION tensmith/lib COMPONENT python)
-install(CODE [[
-  file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR libraries
-    LIBRARIES $<TARGET_FILE:tensmith> MODULES $<TARGET_FILE:tensmith_python>
-    EXECUTABLES $<TARGET_FILE:tensmith_cli>
-    PRE_INCLUDE_REGEXES "^libabsl_" "^libprotobuf" PRE_EXCLUDE_REGEXES ".")
-  # A wheel cannot hold links, so each file gets the name that the loader asks for.
-  foreach(library IN LISTS libraries)
-    get_filename_component(name ${library} NAME)
-    file(REAL_PATH ${library} contents)
-    file(INSTALL DESTINATION "${CMAKE_INSTALL_PREFIX}/tensmith/lib" TYPE FILE RENAME ${name}
-         FILES ${contents})
-  endforeach()]] COMPONENT python)
+find_program(TENSMITH_PATCHELF patchelf)
+if(SKBUILD AND NOT TENSMITH_PATCHELF)
+  message(FATAL_ERROR "A wheel needs the program patchelf; `scripts/setup build` installs it.")
+endif()
+install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
+  [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_SOURCE_DIR}/bundle.py]]
+  \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/tensmith\" --patchelf [[${TENSMITH_PATCHELF}]]
+  --built [[$<TARGET_FILE:tensmith>]] [[$<TARGET_FILE:tensmith_python>]]
+          [[$<TARGET_FILE:tensmith_cli>]]
+  --inside [[${LLVM_DIR}/LLVMConfig.cmake]] [[${MLIR_DIR}/MLIRConfig.cmake]]
+           [[${LLD_DIR}/LLDConfig.cmake]] [[${CLI11_DIR}/CLI11Config.cmake]]
+           [[${nlohmann_json_DIR}/nlohmann_jsonConfig.cmake]] [[${TENSMITH_EIGEN}/eigen3/Eigen/Core]])"
+  COMPONENT python)

@@ -9,6 +9,7 @@ import importlib
 from types import ModuleType
 
 from tensmith._compile import compile, load
+from tensmith._folders import get_cmake_dir, get_include
 from tensmith._model import Model, TensorInfo
 from tensmith._native import Error, InternalError
 from tensmith._native import version as __version__
@@ -38,7 +39,9 @@ __all__ = [
     "__version__",
     "compile",
     "get_available_providers",
+    "get_cmake_dir",
     "get_device",
+    "get_include",
     "load",
     "set_default_logger_severity",
 ]

@@ -5,8 +5,14 @@ import signal
 import sys
 from pathlib import Path
 
+from tensmith._folders import get_cmake_dir, get_include
+
 
 def main() -> None:
+    for flag, find in (("--include-dir", get_include), ("--cmake-dir", get_cmake_dir)):
+        if sys.argv[1:] == [flag]:
+            print(find())
+            return
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "bin" / "tensmith", ["tensmith", *sys.argv[1:]])
