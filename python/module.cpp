@@ -81,7 +81,8 @@ Artifact artifact_from(const nb::bytes& library) {
 nb::object contents_of(const Artifact& artifact) {
   nb::object copy;
   artifact.with_bytes([&](std::string_view bytes) {
-    copy = nb::steal(PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)));
+    copy =
+        nb::steal(PyBytes_FromStringAndSize(bytes.data(), static_cast<Py_ssize_t>(bytes.size())));
   });
   if (!copy) throw nb::python_error();
   return copy;

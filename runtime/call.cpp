@@ -64,6 +64,20 @@ class DefaultFloatMode {
 // A launch this long gains nothing from company.
 constexpr int64_t solitary_cycles = 2'000'000;
 
+// A poll takes up to 100 cycles. Estimates can be far too low, so launches are counted too.
+constexpr int64_t cycles_per_poll = 200'000;
+constexpr int64_t most_launches_per_poll = 16;
+
+bool is_poll_due(Call& call, int64_t cycles) {
+  constexpr int64_t least = cycles_per_poll / most_launches_per_poll;
+  if (cycles < cycles_per_poll) {
+    call.cycles_since_poll += cycles > least ? cycles : least;
+    if (call.cycles_since_poll < cycles_per_poll) return false;
+  }
+  call.cycles_since_poll = 0;
+  return true;
+}
+
 // The pool counts a batch in equal parts of its cycles. Gives the launch's task at such a position.
 int64_t task_at(const Batch& batch, const Batch::Launch& launch, int64_t cycles_before,
                 int64_t position) {
@@ -273,7 +287,7 @@ int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t*
                              int64_t joins_next) {
   Call& call = as_call(frame);
   if (tasks <= 0) return joins_next != 0 ? TENSMITH_OK : run_batch(call);
-  if (tensmith_host_poll(frame)) return call.status;
+  if (is_poll_due(call, cycles) && tensmith_host_poll(frame)) return call.status;
   bool solitary = cycles >= solitary_cycles;
   if (solitary && run_batch(call)) return call.status;
   if (add_to_batch(call, {kernel, arguments, tasks, cycles, descriptor}, scratch_bytes)) {

@@ -46,6 +46,7 @@ struct Call : Frame {
   TensmithContext context;  // with a pool
   TensmithError* error;
   TensmithStatus status;
+  int64_t cycles_since_poll;
   // Gives the memory of an output, or sets `status` and gives null.
   void* (*provide_output)(Call& call, int64_t position, const int64_t* sizes);
   void* owner;  // for `provide_output`

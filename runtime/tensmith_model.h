@@ -155,10 +155,10 @@ typedef struct TensmithObserver {
   void (*end)(void* self, const TensmithLaunchInfo* launch);
 } TensmithObserver;
 
-/* Is asked before each kernel and each turn of a loop, until the call begins to update its inputs
- * or state. An answer other than 0 fails the call. It may grow: set `size` to its sizeof. Runs on
- * the calling thread, and may read the instance's state but not otherwise use the instance. A
- * library whose version is below 4 never asks. */
+/* Is asked between kernels, many times a millisecond if they are small, until the call begins to
+ * update its inputs or state. An answer other than 0 fails the call. It may grow: set `size` to its
+ * sizeof. Runs on the calling thread, and may read the instance's state but not otherwise use the
+ * instance. A library whose version is below 4 never asks. */
 typedef struct TensmithPoll {
   size_t size;
   void* self;

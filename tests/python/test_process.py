@@ -175,30 +175,36 @@ def test_a_call_stops_whole_or_not_at_all(library, run_c, tmp_path):
 
 static int32_t tire(void* patience) { return (*(int*)patience)-- == 0; }
 
-int main(void) {
+/* Prints the status, and how many of the four updated tensors have changed. */
+static TensmithStatus attempt(TensmithInstance* instance, int64_t limit, int patience) {
   const char* names[] = {"small", "large", "halves"};
+  const int64_t size = 4;
+  float x[4] = {0};
+  TensmithTensor inputs[] = {{&limit, TENSMITH_I64}, {x, TENSMITH_F32, 1, &size}}, output = {0};
+  TensmithPoll poll = {sizeof poll, &patience, tire};
+  TensmithContext context = {.size = sizeof context, .poll = &poll};
+  tensmith_state_reset(instance);
+  TensmithStatus status = tensmith_call(instance, 0, inputs, 2, &output, 1, &context, NULL);
+  int changed = x[0] != 0;
+  for (int i = 0; i < 3; ++i) {
+    TensmithTensor state = {0};
+    tensmith_state_read(instance, names[i], &state, NULL);
+    changed += *(int32_t*)state.data != 0;
+  }
+  printf("%d:%d\\n", status, changed);
+  return status;
+}
+
+int main(void) {
   TensmithInstance* instance = NULL;
-  TensmithStatus status = tensmith_instance_create(tensmith_model(), &instance, NULL);
-  for (int answers = 0; answers == 0 || status == TENSMITH_INTERRUPTED; ++answers) {
-    int64_t limit = 3, size = 4;
-    float x[4] = {0};
-    TensmithTensor inputs[] = {{&limit, TENSMITH_I64}, {x, TENSMITH_F32, 1, &size}}, output = {0};
-    int patience = answers;
-    TensmithPoll poll = {sizeof poll, &patience, tire};
-    TensmithContext context = {.size = sizeof context, .poll = &poll};
-    status = tensmith_call(instance, 0, inputs, 2, &output, 1, &context, NULL);
-    int changed = x[0] != 0;
-    for (int i = 0; i < 3; ++i) {
-      TensmithTensor state = {0};
-      tensmith_state_read(instance, names[i], &state, NULL);
-      changed += *(int32_t*)state.data != 0;
-    }
-    printf("%d:%d\\n", status, changed);
+  tensmith_instance_create(tensmith_model(), &instance, NULL);
+  /* The length of the loop decides at which later kernel a question falls due. */
+  for (int limit = 1; limit <= 32; ++limit) {
+    for (int patience = 0; attempt(instance, limit, patience) == TENSMITH_INTERRUPTED;) ++patience;
   }
   return 0;
 }""")
-    *stopped, finished = run_c(tmp_path / "stop.c", library).split()
-    assert len(stopped) > 6 and set(stopped) == {"7:0"} and finished == "0:4"
+    assert set(run_c(tmp_path / "stop.c", library).split()) == {"7:0", "0:4"}
 
 
 # Forks

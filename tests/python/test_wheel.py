@@ -85,8 +85,8 @@ def test_the_package_needs_only_the_runtimes_of_c_and_cxx(package, repository, t
 @pytest.mark.skipif(not shutil.which("dpkg-query"), reason="notices come from Debian's packages")
 def test_the_package_has_the_notices_of_what_it_holds(package):
     owners = " ".join(path.parent.name for path in package.glob("licenses/*/*"))
-    for name in "absl protobuf zip zlib zstd llvm mlir lld eigen cli11 json nanobind onnx".split():
-        assert name in owners
+    expected = "absl protobuf zip zlib zstd llvm mlir lld eigen cli11 json nanobind onnx"
+    assert [name for name in expected.split() if name not in owners] == []
 
 
 @pytest.mark.parametrize(
