@@ -16,7 +16,9 @@
 #include "compiler/stage_log.h"
 #include "compiler/training.h"
 #include "compiler/weights.h"
+#include "frontend/aten/lower.h"
 #include "frontend/import.h"
+#include "frontend/pt2/traced.h"
 #include "ir/error.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -69,6 +71,9 @@ struct Imported {
   Graph graph;
   Provenance provenance;
 };
+
+using tensmith::read_model;
+captured::Model read_model(const TracedText& traced) { return pt2::read_traced(traced.text); }
 
 Imported import_model(const auto& source, const CompileOptions& options, StageLog& log) {
   const std::optional<TrainingStep> training = TrainingStep::requested_by(options);
@@ -126,6 +131,7 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     log.start("winograd");
     graph = use_winograd(graph, target);
     finish_graph_stage(graph, log);
+    graph = run_pass(find_pass("order_columns"), graph, log);
     log.start("pack_weights");
     graph = pack_weights(graph, target);
     finish_graph_stage(graph, log);
@@ -219,6 +225,14 @@ Artifact compile_in_memory(const Graph& graph, Provenance provenance, const Targ
   return Artifact(std::move(library), source);
 }
 
+Artifact compile_model(const auto& source, const CompileOptions& options,
+                       const std::filesystem::path& file = {}) {
+  const Target target = find_target(options.target);
+  StageLog log(options);
+  auto [graph, provenance] = import_model(source, options, log);
+  return compile_in_memory(graph, std::move(provenance), target, log, file);
+}
+
 captured::Source source_of(const ModelBytes& model) {
   return {.bytes = model.bytes, .size = model.size, .name = model.name};
 }
@@ -234,18 +248,18 @@ bool is_text(const File& file) {
 
 }  // namespace
 
+bool supports_aten_operator(const std::string& target) { return aten::is_supported(target); }
+
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options) {
-  const Target target = find_target(options.target);
-  StageLog log(options);
-  auto [graph, provenance] = import_model(model, options, log);
-  return compile_in_memory(graph, std::move(provenance), target, log, model);
+  return compile_model(model, options, model);
 }
 
 Artifact compile(const ModelBytes& model, const CompileOptions& options) {
-  const Target target = find_target(options.target);
-  StageLog log(options);
-  auto [graph, provenance] = import_model(source_of(model), options, log);
-  return compile_in_memory(graph, std::move(provenance), target, log);
+  return compile_model(source_of(model), options);
+}
+
+Artifact compile(const TracedText& traced, const CompileOptions& options) {
+  return compile_model(traced, options);
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {

@@ -50,9 +50,19 @@ struct ModelBytes {
   std::string name = "model";  // for messages
 };
 
+// A graph that the Python package has traced: see frontend/pt2/traced.h. If it has parameters, only
+// a model that is derived with all of them may be called.
+struct TracedText {
+  std::string_view text;
+};
+
+// Takes a name such as "aten.add.Tensor".
+bool supports_aten_operator(const std::string& target);
+
 // The artifact lives in memory, and refers to nothing of its source.
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options = {});
 Artifact compile(const ModelBytes& model, const CompileOptions& options = {});
+Artifact compile(const TracedText& traced, const CompileOptions& options = {});
 Artifact compile(const Graph& graph, const CompileOptions& options = {});
 // For a target that has no name; that of the options is ignored.
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options);

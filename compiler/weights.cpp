@@ -45,6 +45,21 @@ std::vector<bool> held_tensors(const Program& program) {
   return held;
 }
 
+// The parameters that came without data, and all that is prepared from them.
+std::vector<bool> absent_tensors(const Program& program) {
+  std::vector<bool> absent;
+  absent.reserve(program.stored.size());
+  for (const Stored& tensor : program.stored) {
+    absent.push_back(tensor.kind == Stored::Kind::parameter && tensor.data.bytes == nullptr &&
+                     tensor.data.byte_size() > 0);
+  }
+  for (const Preparation& preparation : program.preparations) {
+    absent[preparation.stored] = std::ranges::any_of(
+        cpu::stored_sources(preparation.function), [&](int64_t source) { return absent[source]; });
+  }
+  return absent;
+}
+
 bool is_all_zeros(const TensorData& data) {
   const std::byte* bytes = data.bytes.get();
   const int64_t size = data.byte_size();
@@ -74,8 +89,10 @@ cpu::WeightLayout lay_out_weights(const Program& program) {
     return offset;
   };
   const std::vector<bool> held = held_tensors(program);
+  const std::vector<bool> absent = absent_tensors(program);
   for (size_t i = 0; i < held.size(); ++i) {
-    layout.stored.push_back(held[i] ? place(program.stored[i].data) : -1);
+    // An absent tensor takes no room. Any offset but -1 makes a derived model keep its own.
+    layout.stored.push_back(held[i] ? (absent[i] ? 0 : place(program.stored[i].data)) : -1);
   }
   for (const Function& entry : program.entries) {
     for (const Input& input : entry.signature.inputs) {
@@ -93,7 +110,7 @@ cpu::WeightLayout lay_out_weights(const Program& program) {
 void copy_weights(const Program& program, const cpu::WeightLayout& layout, std::byte* weights) {
   for (size_t i = 0; i < program.stored.size(); ++i) {
     const Stored& tensor = program.stored[i];
-    if (layout.stored[i] >= 0 && tensor.kind != Stored::Kind::prepared) {
+    if (layout.stored[i] >= 0 && tensor.kind != Stored::Kind::prepared && tensor.data.bytes) {
       copy_bytes(tensor.data, weights + layout.stored[i]);
     }
   }
@@ -115,9 +132,11 @@ void prepare_weights(const Program& program, const cpu::WeightLayout& layout,
 
   std::vector<void*> addresses(program.stored.size());
   std::vector<std::vector<std::byte>> copies;  // kept, so that their pages fault only once
+  const std::vector<bool> absent = absent_tensors(program);
   for (size_t i = 0; i < program.preparations.size(); ++i) {
     progress(i, program.preparations.size());
     const Preparation& preparation = program.preparations[i];
+    if (absent[preparation.stored]) continue;
     const Ints sources = cpu::stored_sources(preparation.function);
     copies.resize(std::max(copies.size(), sources.size()));
     for (size_t k = 0; k < sources.size(); ++k) {

@@ -110,6 +110,10 @@ class ModelLowering {
 
 std::vector<std::string> supported_targets() { return BlockLowering::supported_targets(); }
 
+bool is_supported(const std::string& target) {
+  return BlockLowering::is_supported({.target = target});
+}
+
 Graph lower(const captured::Model& model) {
   require_supported(model, [&](const captured::Call& call) {
     return model.user_functions.contains(call.target) || BlockLowering::is_supported(call);

@@ -12,5 +12,7 @@ Graph lower(const captured::Model& model);
 
 // Such as "aten.add.Tensor". The in-place, out= and _foreach_ forms are not listed.
 std::vector<std::string> supported_targets();
+// The in-place forms count too.
+bool is_supported(const std::string& target);
 
 }  // namespace tensmith::aten

@@ -1,0 +1,108 @@
+"""Has AOTAutograd turn Dynamo's graph into ATen graphs, forward and backward, and compiles those."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._functorch import config
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch.fx import GraphModule
+
+from tensmith import _native
+from tensmith._torch.plan import Plan, Program
+from tensmith._torch.program import Options, make_plan
+from tensmith._torch.saved_values import partition
+from tensmith._torch.settings import Compiled, Settings
+
+
+def compile_with_autograd(
+    module: GraphModule, inputs: Sequence[Any], settings: Settings
+) -> Compiled:
+    compilers = _Compilers(settings)
+    # No buffer is overwritten by the backward pass, so it may run twice.
+    with config.patch(donated_buffer=False):
+        function = aot_module_simplified(
+            module,
+            inputs,
+            fw_compiler=compilers.forward,
+            bw_compiler=torch._dynamo.disable(compilers.backward),
+            inference_compiler=compilers.inference,
+            partition_fn=partition,
+            decompositions=_decompositions(),
+            keep_inference_input_mutations=True,
+        )
+    facts = compilers.facts
+    own = len([*module.parameters(), *module.buffers()])
+    mutated = [i - own for i, info in enumerate(facts.input_info) if _is_mutated(info)]
+    # AOTAutograd replaces inputs that overlap by their base, if one of them is written to.
+    if len(facts.input_info) != own + len(inputs):
+        return Compiled(function, list(range(len(inputs))), assumes_aliasing=bool(mutated))
+    mutated = [position for position in mutated if position >= 0]
+    if own or compilers.inference_plan is None or not _needs_no_wrapper(facts):
+        return Compiled(function, mutated)
+    outputs = enumerate(facts.output_info)
+    dynamic = [(i, sorted(info.dynamic_dims)) for i, info in outputs if info.dynamic_dims]
+    return Compiled(function, mutated, plan=compilers.inference_plan, dynamic_axes=dynamic)
+
+
+class _Compilers:
+    def __init__(self, settings: Settings):
+        self._settings = settings
+        self.facts: Any = None
+        self.inference_plan: Plan | None = None
+
+    def forward(self, module: GraphModule, _: object) -> Program:
+        self.facts = torch._guards.TracingContext.get().fw_metadata
+        return self._plan(module).load()
+
+    def backward(self, module: GraphModule, _: object) -> Program:
+        program: Program = torch._dynamo.disable(self._plan(module).load())
+        return program
+
+    def inference(self, module: GraphModule, _: object) -> Program:
+        self.facts = torch._guards.TracingContext.get().fw_metadata
+        # Tokens come before the inputs, and subclasses are several.
+        is_aligned = len(module.graph.find_nodes(op="placeholder")) == len(self.facts.input_info)
+        frozen = self.facts.static_input_indices if self._settings.freezing and is_aligned else ()
+        self.inference_plan = self._plan(module, frozen)
+        return self.inference_plan.load()
+
+    def _plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
+        options = Options(self._settings.strict, frozen, True, self._settings.dump)
+        plan = make_plan(module, options)
+        for operator, reason in plan.left_to_torch.items():
+            self._settings.report(operator, reason)
+        return plan
+
+
+def _is_mutated(info: Any) -> bool:
+    return bool(info.mutates_data or info.mutates_metadata)
+
+
+def _needs_no_wrapper(facts: Any) -> bool:
+    tensors = (*facts.subclass_inp_meta, *facts.subclass_fw_graph_out_meta)
+    return (
+        not facts.mutated_inp_runtime_indices
+        and not any(info.mutates_storage_metadata for info in facts.input_info)
+        and not facts.num_intermediate_bases
+        and not facts.tokens
+        and facts.grad_enabled_mutation is None
+        and all(type(tensor).__name__ == "PlainTensorMeta" for tensor in tensors)
+    )
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own, for the operators that the compiler lacks."""
+    return {
+        operator: function
+        for operator, function in decomposition_table.items()
+        if isinstance(operator, torch._ops.OpOverload)
+        and operator.namespace == "aten"
+        and not operator._schema.is_mutable
+        and not _native.supports_operator(str(operator))
+    }

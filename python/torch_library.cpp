@@ -1,0 +1,202 @@
+#include "python/torch_library.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+
+#include "compiler/compile.h"
+#include "ir/error.h"
+#include "python/arrays.h"
+#include "python/output_memory.h"
+#include "python/released_gil.h"
+#include "python/signal_poll.h"
+#include "python/torch_tensors.h"
+#include "python/torch_threads.h"
+#include "runtime/library.h"
+#include "runtime/memory.h"
+
+namespace nb = nanobind;
+
+namespace tensmith::python {
+namespace {
+
+// Lends an idle item to one call, or else a new one. The GIL guards the idle ones.
+template <class Item>
+class Loan {
+ public:
+  explicit Loan(std::vector<Item>& idle) : idle_(idle) {
+    if (idle.empty()) return;
+    item_ = std::move(idle.back());
+    idle.pop_back();
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() { idle_.push_back(std::move(item_)); }
+
+  Item& item() { return item_; }
+
+ private:
+  std::vector<Item>& idle_;
+  Item item_;
+};
+
+struct Workspace {
+  int64_t bytes = 0;
+  std::shared_ptr<void> memory;
+
+  // With room to spare, for sizes that grow from call to call.
+  bool grow_to(int64_t needed) {
+    *this = {};
+    const int64_t wanted = needed + (std::min(needed, INT64_MAX - needed) / 8);
+    void* data = runtime::allocate(wanted);
+    if (data == nullptr) return false;
+    *this = {wanted, {data, [wanted](void* block) { runtime::release(block, wanted); }}};
+    return true;
+  }
+};
+
+// All libraries share these, so a model of many graphs holds the memory of its largest alone.
+std::vector<Workspace>& idle_workspaces() {
+  static auto* idle = new std::vector<Workspace>;  // a daemon thread may outlive static objects
+  return *idle;
+}
+
+// Unlike a LoadedModel it has no state: each call states its seed, so all run side by side.
+class TorchLibrary {
+ public:
+  // There is an order for each input, and then for each output.
+  TorchLibrary(const std::string& path, std::vector<AxisOrder> orders)
+      : library_(std::make_shared<runtime::Library>(path.c_str())),
+        model_(library_->model(), tensmith_model_release),
+        orders_(std::move(orders)) {
+    if (!model_) fail("cannot load the compiled graph: ", library_->error());
+    const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
+    input_count_ = entry.input_count;
+    for (int64_t i = 0; i < entry.input_count + entry.output_count; ++i) {
+      infos_.push_back(i < input_count_ ? tensmith_input(model_.get(), 0, i)
+                                        : tensmith_output(model_.get(), 0, i - input_count_));
+      axes_ += infos_.back()->rank;
+    }
+    const auto fits = [](const AxisOrder& order, const TensmithTensorInfo* info) {
+      return order.empty() || std::ssize(order) == info->rank;
+    };
+    if (!std::ranges::equal(orders_, infos_, fits)) bug("a library differs from its traced graph");
+  }
+
+  bool draws() const { return tensmith_state(model_.get(), 0) != nullptr; }
+
+  std::vector<size_t> mutated() const {
+    std::vector<size_t> positions;
+    for (int64_t i = 0; i < input_count_; ++i) {
+      if (infos_[i]->mutated != 0) positions.push_back(i);
+    }
+    return positions;
+  }
+
+  std::unique_ptr<TorchLibrary> with_parameters(const nb::dict& values, int32_t threads) const {
+    std::vector<const TensmithTensorInfo*> infos;
+    size_t axes = 0;
+    while (const TensmithTensorInfo* info = tensmith_parameter(model_.get(), std::ssize(infos))) {
+      infos.push_back(info);
+      axes += info->rank;
+    }
+    TorchViews views(infos.size(), axes);
+    std::vector<const char*> names;
+    for (const TensmithTensorInfo* info : infos) {
+      views.append(values[names.emplace_back(info->name)], *info);
+    }
+    const TensmithModel* derived = nullptr;
+    {
+      const ReleasedGil released;
+      const TensmithPool pool = torch_pool(threads);
+      const TensmithContext context = {sizeof context, &pool};
+      TensmithError error;
+      if (tensmith_model_derive(model_.get(), names.data(), views.data(), std::ssize(names),
+                                &context, &derived, &error)) {
+        fail(error.message);
+      }
+    }
+    auto result = std::make_unique<TorchLibrary>(*this);
+    result->model_ = {derived, tensmith_model_release};
+    result->idle_.clear();
+    return result;
+  }
+
+  // `values` has the inputs and then the outputs. Gives the status, and after it the message of a
+  // failure, or an array for each output that is None.
+  nb::tuple call(const nb::tuple& values, int32_t threads, uint64_t seed) {
+    if (values.size() != infos_.size()) bug("a compiled graph got the wrong number of values");
+    TorchViews views(infos_.size(), axes_);
+    for (size_t i = 0; i < infos_.size(); ++i) views.append(values[i], *infos_[i], orders_[i]);
+
+    TensmithError error;
+    Loan instance(idle_);
+    if (!instance.item()) {
+      TensmithInstance* made = nullptr;
+      if (tensmith_instance_create(model_.get(), &made, &error)) fail(error.message);
+      instance.item() = {made, tensmith_instance_destroy};
+    }
+    tensmith_seed(instance.item().get(), seed, 0);
+    if (const TensmithStatus status = run(instance.item().get(), views.data(), threads, error)) {
+      return nb::make_tuple(status, nb::bytes(error.message));
+    }
+    nb::list provided;
+    for (size_t i = input_count_; i < infos_.size(); ++i) {
+      if (values[i].is_none()) provided.append(adopt_output(views.data()[i]));
+    }
+    return nb::make_tuple(0, provided);
+  }
+
+ private:
+  TensmithStatus run(TensmithInstance* instance, TensmithTensor* tensors, int32_t threads,
+                     TensmithError& error) const {
+    Loan loan(idle_workspaces());
+    Workspace& workspace = loan.item();
+    const TensmithPool pool = torch_pool(threads);
+    ReleasedGil released;
+    SignalPoll poll(released);
+    if (!workspace.memory) workspace.grow_to(runtime::block_alignment);
+    while (true) {
+      TensmithContext context = {sizeof context, &pool, output_allocator(), workspace.memory.get(),
+                                 static_cast<size_t>(workspace.bytes)};
+      context.poll = &poll;
+      const TensmithStatus status =
+          tensmith_call(instance, 0, tensors, input_count_, tensors + input_count_,
+                        std::ssize(infos_) - input_count_, &context, &error);
+      poll.rethrow();
+      const int64_t needed = tensmith_workspace_needed(instance);
+      if (status == TENSMITH_OK || !workspace.memory || needed <= workspace.bytes) return status;
+      workspace.grow_to(needed);  // if that fails, the instance tries, and words the error
+    }
+  }
+
+  std::shared_ptr<runtime::Library> library_;
+  std::shared_ptr<const TensmithModel> model_;
+  std::vector<AxisOrder> orders_;
+  std::vector<const TensmithTensorInfo*> infos_;
+  int64_t input_count_ = 0;
+  size_t axes_ = 0;
+  std::vector<std::shared_ptr<TensmithInstance>> idle_;
+};
+
+}  // namespace
+
+void define_torch_library(nb::module_& module) {
+  module.def("load_torch", [](nb::handle tensor_type, const std::string& library) {
+    load_tensor_exchange(tensor_type);
+    find_openmp(library);
+  });
+  module.def("supports_operator", supports_aten_operator);
+  module.def("any_overlap", any_overlap);
+  nb::class_<TorchLibrary>(module, "TorchLibrary")
+      .def(nb::init<const std::string&, std::vector<AxisOrder>>())
+      .def_prop_ro("draws", &TorchLibrary::draws)
+      .def_prop_ro("mutated", &TorchLibrary::mutated)
+      .def("with_parameters", &TorchLibrary::with_parameters)
+      .def("call", &TorchLibrary::call);
+}
+
+}  // namespace tensmith::python

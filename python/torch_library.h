@@ -1,0 +1,10 @@
+// The part of the extension module that compiles traced graphs and runs them on PyTorch's tensors.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tensmith::python {
+
+void define_torch_library(nanobind::module_& module);
+
+}  // namespace tensmith::python
