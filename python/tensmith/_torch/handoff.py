@@ -1,4 +1,4 @@
-"""Has AOTAutograd turn Dynamo's graph into ATen graphs, forward and backward, and compiles those."""
+"""Has AOTAutograd turn Dynamo's graph into forward and backward ATen graphs, and compiles them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tensmith._torch.plan import Plan, Program
 from tensmith._torch.program import Options, make_plan
 from tensmith._torch.saved_values import partition
 from tensmith._torch.settings import Compiled, Settings
+from tensmith._torch.whole_operators import keep_operators_whole
 
 
 def compile_with_autograd(
@@ -24,7 +25,7 @@ def compile_with_autograd(
 ) -> Compiled:
     compilers = _Compilers(settings)
     # No buffer is overwritten by the backward pass, so it may run twice.
-    with config.patch(donated_buffer=False):
+    with config.patch(donated_buffer=False), keep_operators_whole():
         function = aot_module_simplified(
             module,
             inputs,

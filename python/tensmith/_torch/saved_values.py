@@ -1,4 +1,4 @@
-"""Splits a joint graph into forward and backward, and chooses how the saved tensors lie in memory."""
+"""Splits a joint graph into forward and backward, and chooses what is saved and how."""
 
 from __future__ import annotations
 
@@ -63,12 +63,11 @@ def _recompute_attention_results(backward: GraphModule) -> None:
 
 
 def _keep_channels_last(forward: GraphModule, backward: GraphModule, visible: int) -> None:
-    """That is how convolutions compute, so neither pass has to turn what only the two of them see."""
+    """Convolutions compute that way, so neither pass has to turn what only the two of them see."""
     images: set[Node] = set()
     for node in forward.graph.nodes:
-        if node.target is aten.convolution.default:
-            images.add(node)
-        elif images.intersection(node.all_input_nodes) and _keeps_axes(node):
+        follows_image = images.intersection(node.all_input_nodes) and _keeps_axes(node)
+        if follows_image or node.target is aten.convolution.default:
             images.add(node)
     outputs = forward.graph.output_node().args[0]
     private = set(outputs[visible:]) - set(outputs[:visible])

@@ -24,7 +24,7 @@ class Compiled:
     mutated: list[int]
     """The positions of the inputs that it may write to."""
     assumes_aliasing: bool = False
-    """Whether it was traced for inputs that share memory, and holds only for ones that lie alike."""
+    """Whether it was traced for inputs that share memory, and holds only for ones like them."""
     plan: Plan | None = None
     """Present if the plan alone does the graph's work, without AOTAutograd's wrappers."""
     dynamic_axes: list[tuple[int, list[int]]] = field(default_factory=list)
