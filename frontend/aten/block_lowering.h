@@ -1,5 +1,6 @@
 // Lowers the calls of one block. Calls to registered operators are in block_lowering.cpp; the calls
-// that the front end itself gives meaning to, are in intrinsics.cpp and higher_order.cpp.
+// that the front end itself gives meaning to, are in intrinsics.cpp, higher_order.cpp and
+// transforms.cpp.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -15,6 +16,7 @@
 #include "frontend/aten/tensors.h"
 #include "frontend/aten/variants.h"
 #include "frontend/lowering.h"
+#include "passes/autodiff/autodiff.h"
 
 namespace tensmith::aten {
 
@@ -106,6 +108,15 @@ class BlockLowering {
   void lower_grad_mode(const Call& call);
   void lower_autocast(const Call& call);
 
+  class Transformed;
+  void lower_vjp(const Call& call);
+  void lower_pullback(const Call& call);
+  void lower_jvp(const Call& call);
+  void lower_batch(const Call& call);
+  void lower_rule(const Call& call);
+
+  static const captured::Block& block_of(const Argument& argument, size_t argument_count);
+  static Expr agree_on_length(Values& stacked);  // gives them one length along their first axis
   // Lowers the block at that position in place, on those arguments.
   void inline_block(const Call& call, size_t position, const Argument::List& given);
   // The arguments of a control-flow region, which it may not write to.
@@ -126,6 +137,7 @@ class BlockLowering {
   Scopes<Meaning> names_;
   Reads reads_;
   std::optional<DType> autocast_;  // the lower precision, inside an enabled autocast region
+  std::map<int64_t, autodiff::Pullback> pullbacks_;  // of the vjp calls in reach, by number
 };
 
 }  // namespace tensmith::aten

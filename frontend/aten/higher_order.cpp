@@ -13,15 +13,6 @@
 namespace tensmith::aten {
 namespace {
 
-const captured::Block& block_of(const captured::Argument& argument, size_t argument_count) {
-  const auto* block = std::get_if<std::shared_ptr<const captured::Block>>(&argument.value);
-  if (block == nullptr) fail("expected a graph");
-  if ((*block)->arguments.size() != argument_count) {
-    fail("a graph of ", (*block)->arguments.size(), " arguments is given ", argument_count);
-  }
-  return **block;
-}
-
 // Restates the leading values under the sizes of `types`, which they are checked to have.
 Values conform(Values values, const std::vector<Type>& types) {
   if (values.size() < types.size())
@@ -46,18 +37,6 @@ captured::Argument::List arguments_from(const captured::Call& call, size_t first
   return part(call.arguments, std::min(first, call.arguments.size()));
 }
 
-// Gives the tensors one length along their first axis.
-Expr agree_on_length(Values& stacked) {
-  if (stacked.empty()) fail("a scan or a map needs a tensor to run along");
-  const Expr length = stacked.front().size(ops::existing_axis(stacked.front(), 0));
-  for (Value& x : stacked) {
-    ops::agree(x.graph(), x.size(ops::existing_axis(x, 0)), length,
-               [] { return "the tensors of a scan or a map differ in length"; });
-    x = ops::restate_axis(x, 0, length);
-  }
-  return length;
-}
-
 // PyTorch names a size that depends on data u0, u1 and so on.
 bool has_size_from_data(const captured::Layout& layout) {
   return std::ranges::any_of(layout.sizes, [](const Expr& size) {
@@ -67,6 +46,26 @@ bool has_size_from_data(const captured::Layout& layout) {
 }
 
 }  // namespace
+
+const captured::Block& BlockLowering::block_of(const Argument& argument, size_t argument_count) {
+  const auto* block = std::get_if<std::shared_ptr<const captured::Block>>(&argument.value);
+  if (block == nullptr) fail("expected a graph");
+  if ((*block)->arguments.size() != argument_count) {
+    fail("a graph of ", (*block)->arguments.size(), " arguments is given ", argument_count);
+  }
+  return **block;
+}
+
+Expr BlockLowering::agree_on_length(Values& stacked) {
+  if (stacked.empty()) fail("a scan or a map needs a tensor to run along");
+  const Expr length = stacked.front().size(ops::existing_axis(stacked.front(), 0));
+  for (Value& x : stacked) {
+    ops::agree(x.graph(), x.size(ops::existing_axis(x, 0)), length,
+               [] { return "the tensors of a scan or a map differ in length"; });
+    x = ops::restate_axis(x, 0, length);
+  }
+  return length;
+}
 
 // Where the branches differ in their sizes, a cond of its own first finds those of the one that
 // runs. Otherwise this gives nothing.

@@ -59,6 +59,11 @@ const std::map<std::string, BlockLowering::Intrinsic>& BlockLowering::intrinsics
       {"higher_order.scan", &Self::lower_scan},
       {"higher_order.wrap_with_set_grad_enabled", &Self::lower_grad_mode},
       {"higher_order.wrap_with_autocast", &Self::lower_autocast},
+      {"higher_order.tensmith_vjp", &Self::lower_vjp},
+      {"higher_order.tensmith_pullback", &Self::lower_pullback},
+      {"higher_order.tensmith_jvp", &Self::lower_jvp},
+      {"higher_order.tensmith_vmap", &Self::lower_batch},
+      {"higher_order.tensmith_rule", &Self::lower_rule},
   };
   return table;
 }
@@ -108,8 +113,21 @@ void BlockLowering::lower_contiguity(const Call& call) {
 
 void BlockLowering::lower_item(const Call& call) {
   const auto range = block_.ranges.find(call.results.empty() ? "" : call.results.front());
-  define_results(call, {item(ops::detach(tensors_.read(tensor(argument(call, 0, "self")))),
-                             range == block_.ranges.end() ? Bounds{} : range->second)});
+  const Bounds bounds = range == block_.ranges.end() ? Bounds{} : range->second;
+  const Value x = ops::detach(tensors_.read(tensor(argument(call, 0, "self"))));
+  define_results(call, {item(x, bounds)});
+  if (bounds == Bounds{} || is_inexact(x.dtype())) return;
+  // The bounds make assertions about the number fold away, and go unchecked if nothing else uses
+  // it.
+  const Expr value = prims::bind(x, {});
+  if (bounds.low != Bounds{}.low) {
+    prims::check(graph_, ops::is_at_most(bounds.low, value),
+                 concat("a number read from a tensor must be at least ", bounds.low));
+  }
+  if (bounds.high != Bounds{}.high) {
+    prims::check(graph_, ops::is_at_most(value, bounds.high),
+                 concat("a number read from a tensor must be at most ", bounds.high));
+  }
 }
 
 void BlockLowering::lower_assertion(const Call& call) {

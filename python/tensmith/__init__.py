@@ -10,6 +10,7 @@ from types import ModuleType
 
 from tensmith._compile import compile, load
 from tensmith._folders import get_cmake_dir, get_include
+from tensmith._jit import grad, jit, jvp, value_and_grad, vjp, vmap
 from tensmith._model import Model, TensorInfo
 from tensmith._native import Error, InternalError
 from tensmith._native import version as __version__
@@ -42,8 +43,14 @@ __all__ = [
     "get_cmake_dir",
     "get_device",
     "get_include",
+    "grad",
+    "jit",
+    "jvp",
     "load",
     "set_default_logger_severity",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 
 

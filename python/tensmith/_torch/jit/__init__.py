@@ -1,0 +1,1 @@
+"""`tensmith.jit` and the transforms: tracing a Python function, and calling what that gives."""
