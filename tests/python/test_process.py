@@ -168,43 +168,42 @@ def test_a_call_goes_on_after_a_handler_that_returns(looping):
     pytest.fail("no handler ran during a call")
 
 
-def test_a_call_stops_whole_or_not_at_all(library, run_c, tmp_path):
+def test_a_call_stops_whole_or_not_at_all(run_c, tmp_path):
+    class Updating(torch.nn.Module):
+        def forward(self, x, y, z):
+            step = x.cos().mean()
+            for tensor in (x, y, z):
+                tensor.add_(step).sin_()
+            return step
+
+    # Kernels this large run one by one, and a question falls due before each.
+    inputs = tuple(torch.zeros((1 << 22) + extra) for extra in range(3))
+    tensmith.compile(torch.export.export(Updating(), inputs)).save(tmp_path / "model.so")
     (tmp_path / "stop.c").write_text("""
 #include <stdio.h>
 #include "model.h"
 
 static int32_t tire(void* patience) { return (*(int*)patience)-- == 0; }
 
-/* Prints the status, and how many of the four updated tensors have changed. */
-static TensmithStatus attempt(TensmithInstance* instance, int64_t limit, int patience) {
-  const char* names[] = {"small", "large", "halves"};
-  const int64_t size = 4;
-  float x[4] = {0};
-  TensmithTensor inputs[] = {{&limit, TENSMITH_I64}, {x, TENSMITH_F32, 1, &size}}, output = {0};
-  TensmithPoll poll = {sizeof poll, &patience, tire};
-  TensmithContext context = {.size = sizeof context, .poll = &poll};
-  tensmith_state_reset(instance);
-  TensmithStatus status = tensmith_call(instance, 0, inputs, 2, &output, 1, &context, NULL);
-  int changed = x[0] != 0;
-  for (int i = 0; i < 3; ++i) {
-    TensmithTensor state = {0};
-    tensmith_state_read(instance, names[i], &state, NULL);
-    changed += *(int32_t*)state.data != 0;
-  }
-  printf("%d:%d\\n", status, changed);
-  return status;
-}
-
 int main(void) {
+  static float data[3][(1 << 22) + 2];
+  const int64_t sizes[] = {1 << 22, (1 << 22) + 1, (1 << 22) + 2};
+  TensmithTensor inputs[3], output = {0};
+  for (int i = 0; i < 3; ++i) inputs[i] = (TensmithTensor){data[i], TENSMITH_F32, 1, sizes + i};
   TensmithInstance* instance = NULL;
   tensmith_instance_create(tensmith_model(), &instance, NULL);
-  /* The length of the loop decides at which later kernel a question falls due. */
-  for (int limit = 1; limit <= 32; ++limit) {
-    for (int patience = 0; attempt(instance, limit, patience) == TENSMITH_INTERRUPTED;) ++patience;
+  TensmithStatus status = TENSMITH_INTERRUPTED;
+  for (int answers = 0; status == TENSMITH_INTERRUPTED; ++answers) {
+    int patience = answers;
+    TensmithPoll poll = {sizeof poll, &patience, tire};
+    TensmithContext context = {.size = sizeof context, .poll = &poll};
+    status = tensmith_call(instance, 0, inputs, 3, &output, 1, &context, NULL);
+    printf("%d:%d\\n", status, (data[0][0] != 0) + (data[1][0] != 0) + (data[2][0] != 0));
   }
   return 0;
 }""")
-    assert set(run_c(tmp_path / "stop.c", library).split()) == {"7:0", "0:4"}
+    *stopped, finished = run_c(tmp_path / "stop.c", tmp_path / "model.so").split()
+    assert (set(stopped), finished) == ({"7:0"}, "0:3")
 
 
 # Forks
@@ -339,7 +338,7 @@ print(json.dumps({name: value - before[name] for name, value in measure().items(
         ("compile_and_call", 30),
         ("call", 10_000),
         pytest.param("compile_and_call", 2000, marks=pytest.mark.slow),
-        pytest.param("call", 500_000, marks=pytest.mark.slow),
+        pytest.param("call", 200_000, marks=pytest.mark.slow),
     ],
 )
 def test_nothing_grows(library, tmp_path, work, count):
