@@ -14,6 +14,12 @@ sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
 )
+os.environ["TENSMITH_STRICT"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TENSMITH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

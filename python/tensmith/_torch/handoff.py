@@ -10,6 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._functorch import config
 from torch._functorch.aot_autograd import aot_module_simplified
+from torch._inductor import inductor_prims
 from torch.fx import GraphModule
 
 from tensmith import _native
@@ -34,6 +35,7 @@ def compile_with_autograd(
             inference_compiler=compilers.inference,
             partition_fn=partition,
             decompositions=_decompositions(),
+            ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
             keep_inference_input_mutations=True,
         )
     facts = compilers.facts
@@ -98,8 +100,8 @@ def _needs_no_wrapper(facts: Any) -> bool:
 
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own, for the operators that the compiler lacks."""
-    return {
+    """For the operators that the compiler lacks. Dynamo writes some in-place sums with `fma`."""
+    return {inductor_prims.fma: lambda a, b, addend: a * b + addend} | {
         operator: function
         for operator, function in decomposition_table.items()
         if isinstance(operator, torch._ops.OpOverload)

@@ -30,11 +30,8 @@ def written_by(node: Node) -> Node | None:
 
 def parent_of(node: Node) -> Node | None:
     """What the node is a view of, or the same tensor as. A list of views is a view too."""
-    if node.target is operator.getitem:
-        source = node.args[0]
-        if isinstance(source, Node) and isinstance(source.meta.get("val"), list | tuple):
-            if _aliased_argument(source)[0] is not None and len(source.target._schema.returns) == 1:
-                return source
+    if node.target is operator.getitem and _aliased_argument(node.args[0])[0] is not None:
+        return node.args[0]
     return _aliased_argument(node)[0]
 
 

@@ -162,10 +162,10 @@ class _Cutter:
             root = layouts.root_of(node)
             if isinstance(node.meta.get("val"), list | tuple | None):
                 continue
-            if root in nodes and roots[root] == 1:
-                if node is root or layouts.fills(node.meta["val"], root.meta["val"]):
-                    outputs[node] = False
-                    continue
+            is_alone = root in nodes and roots[root] == 1
+            if is_alone and (node is root or layouts.fills(node.meta["val"], root.meta["val"])):
+                outputs[node] = False
+                continue
             while (parent := layouts.parent_of(node)) is not None and node in nodes:
                 # The arguments of a view may be numbers that the part computes.
                 if layouts.written_by(node) is None:
