@@ -88,8 +88,11 @@ def _is_mutated(info: Any) -> bool:
 
 def _needs_no_wrapper(facts: Any) -> bool:
     tensors = (*facts.subclass_inp_meta, *facts.subclass_fw_graph_out_meta)
+    # The graph gives a view of what it writes to an input, and the wrapper one of that input.
+    viewed = (x.base_idx for x in facts.output_info if x.output_type.name == "alias_of_input")
     return (
         not facts.mutated_inp_runtime_indices
+        and not any(facts.input_info[position].mutates_data for position in viewed)
         and not any(info.mutates_storage_metadata for info in facts.input_info)
         and not facts.num_intermediate_bases
         and not facts.tokens

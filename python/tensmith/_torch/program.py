@@ -27,6 +27,7 @@ aten = torch.ops.aten
 
 # These are no arithmetic on tensors, so PyTorch may run them without a word.
 _SERVICES = {"_c10d_functional", "c10d", "profiler"}
+_REPORTS = (aten._linalg_check_errors.default, aten._print.default)
 _ABOUT_SIZES = {
     aten.sym_size.int,
     aten.sym_numel.default,
@@ -93,7 +94,9 @@ def _is_free(node: Node) -> bool:
     """Whether PyTorch would compute no element of a tensor for it."""
     is_view = layouts.parent_of(node) is not None and layouts.written_by(node) is None
     operators = (node.target, *node.args[:2])
-    is_service = any(getattr(each, "namespace", "") in _SERVICES for each in operators)
+    is_service = any(
+        getattr(each, "namespace", "") in _SERVICES or each in _REPORTS for each in operators
+    )
     return is_view or is_service or _is_about_numbers(node)
 
 
