@@ -33,6 +33,7 @@ class BlockLowering::Transformed {
     inner.pullbacks_ = outer_.pullbacks_;
     // Each tensor of the caller's, with the one that stands for it in the block.
     std::vector<std::pair<Tensor, Tensor>> shared;
+    shared.reserve(given_.size() + closure_.size());
     for (size_t i = 0; i < given_.size(); ++i) {
       shared.emplace_back(std::get<Tensor>(given_[i]),
                           inner.define_tensor(block_.arguments[i], arguments[i]));

@@ -1,4 +1,4 @@
-"""`jit` and the transforms, for Python functions of torch tensors. They import torch on first use."""
+"""`jit` and the transforms, for functions of torch tensors. They import torch on first use."""
 
 from __future__ import annotations
 

@@ -16,8 +16,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from tensmith._native import Error
 
 ESCAPED = (
-    "a tracer has escaped: this tensor was made while tensmith traced a function, was stored outside "
-    "it, and holds no data; return it from the function, or copy_ it into a tensor that exists"
+    "a tracer has escaped: this tensor was made while tensmith traced a function, was stored "
+    "outside it, and holds no data; return it, or copy_ it into a tensor that exists"
 )
 _DATA_DEPENDENT = (
     "the function's Python code depends on the data in a tensor, which a trace does not have; "

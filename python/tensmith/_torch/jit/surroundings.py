@@ -123,10 +123,9 @@ class Surroundings:
         for reader, holder, key, value in self._identical:
             if not (value is None or isinstance(value, torch.Tensor | tuple)):
                 continue
-            if reader is dict.get and holder.get(key) is not value:
-                holder[key] = value
-            elif reader is operator.getitem and key < len(holder) and holder[key] is not value:
-                holder[key] = value
+            if reader is dict.get or (reader is operator.getitem and key < len(holder)):
+                if reader(holder, key) is not value:
+                    holder[key] = value
             elif reader is _slot and _slot(holder, key) is not value:
                 key.__set__(holder, value)
 
@@ -281,7 +280,7 @@ def _globals_in(code: types.CodeType) -> tuple[str, ...]:
 
 
 class _Readings:
-    """Places and what they held, in columns for each reader, so that checking them runs no Python."""
+    """Places and what they held, in columns for each reader, so that a check runs no Python."""
 
     def __init__(self) -> None:
         self._columns: dict[Reader, tuple[list[Any], list[Any], list[Any]]] = (

@@ -1,4 +1,4 @@
-"""One trace of a function: its graph, and the conditions under which that stands for the function."""
+"""One trace of a function: its graph, and the conditions under which that is valid."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ class Trace:
             if not held <= set(map(id, tracers.values())):
                 raise Error(
                     "the function stores a new tensor in a list, dict or dataclass that it was "
-                    "given, which its caller would not see; return it, or update the old one in place"
+                    "given, which its caller would not see; return it, or use copy_"
                 )
             self._give(tracer, results)
             self.written = [

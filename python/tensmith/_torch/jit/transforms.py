@@ -1,4 +1,4 @@
-"""Records grad, vjp, jvp and vmap in the active trace, as frontend/aten/transforms.cpp reads them."""
+"""Records grad, vjp, jvp and vmap in the active trace, for frontend/aten/transforms.cpp."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def vjp(function: Function, has_aux: bool, /, *primals: Any) -> tuple[Any, ...]:
     def pullback(cotangents: Any) -> Any:
         seeds = conform(cotangents, output, "cotangent", "output")
         gradients = [current().new(*example) for example in examples]
-        # The result keeps the two calls together, and tells if this one is out of the other's reach.
+        # Reading a result of the vjp keeps that call alive, and fails where it is out of reach.
         gradients = current().emit(_PULLBACK, (tape, body.outputs[0], seeds), gradients)
         return trees.unflatten(structure, replace_tensors(leaves, gradients))
 
