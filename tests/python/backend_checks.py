@@ -1,34 +1,11 @@
 """Runs functions under torch.compile's back end, and compares them with eager PyTorch."""
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves
-
-from tensmith import _native
 
 
 def compiled(function, **options):
     return torch.compile(function, backend="tensmith", **{"fullgraph": True, **options})
-
-
-@pytest.fixture(autouse=True)
-def fresh_dynamo():
-    torch.compiler.reset()
-
-
-@pytest.fixture
-def compilations(monkeypatch, tmp_path):
-    """The texts that reach the compiler, with an empty cache."""
-    texts = []
-    compile_traced = _native.compile_traced
-
-    def record(text, options):
-        texts.append(text)
-        return compile_traced(text, options)
-
-    monkeypatch.setenv("TENSMITH_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_native, "compile_traced", record)
-    return texts
 
 
 def places(values):

@@ -1,5 +1,7 @@
 """Fixtures for all tests. They test the build in $TENSMITH_BUILD_DIR, or in build-release/."""
 
+import gc
+import importlib
 import os
 import subprocess
 import sys
@@ -20,6 +22,27 @@ os.environ["TENSMITH_STRICT"] = "1"
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TENSMITH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fresh_dynamo():
+    importlib.import_module("torch").compiler.reset()
+
+
+@pytest.fixture
+def compilations(monkeypatch, tmp_path):
+    """The traced graphs that reach the compiler, with an empty cache."""
+    native = importlib.import_module("tensmith._native")
+    texts, compile_traced = [], native.compile_traced
+
+    def record(text, options):
+        texts.append(text)
+        return compile_traced(text, options)
+
+    gc.collect()  # a library that is still loaded would be used again
+    monkeypatch.setenv("TENSMITH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(native, "compile_traced", record)
+    return texts
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import tensmith
-from backend_checks import assert_as_eager, compilations, compiled, fresh_dynamo  # noqa: F401
+from backend_checks import assert_as_eager, compiled
 from torch_models import randn
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch import nn
 
-from backend_checks import assert_as_eager, compilations, compiled, fresh_dynamo  # noqa: F401
+from backend_checks import assert_as_eager, compiled
 from tensmith._torch import handoff
 from torch_models import randn
 

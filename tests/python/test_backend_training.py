@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from backend_checks import assert_gradients, compilations, compiled, fresh_dynamo  # noqa: F401
+from backend_checks import assert_gradients, compiled
 from torch_models import randn
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")

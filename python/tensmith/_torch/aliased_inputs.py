@@ -26,7 +26,14 @@ def guard_against_aliasing(
         return function
     variants = {_arrangement(example): function} if is_special else {}
 
+    # DistributedDataParallel rehearses each piece of a graph once, on fake tensors.
+    context = torch._guards.TracingContext.try_get()
+    rehearsals = [None] if context is not None and context.fakify_first_call else []
+
     def run(*inputs: Any) -> Any:
+        if rehearsals:
+            rehearsals.clear()
+            return function(*inputs)
         if not is_special and not _native.any_overlap(inputs, mutated):
             return function(*inputs)
         arrangement = _arrangement(inputs)

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
+from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
-from torch._functorch.aot_autograd import aot_module_simplified
 from torch._inductor import inductor_prims
 from torch.fx import GraphModule
 
@@ -25,19 +25,18 @@ def compile_with_autograd(
     module: GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Compiled:
     compilers = _Compilers(settings)
+    backend = aot_autograd(
+        fw_compiler=compilers.forward,
+        bw_compiler=lambda backward, _: compilers.plan(backward).load(),
+        inference_compiler=compilers.inference,
+        partition_fn=partition,
+        decompositions=_decompositions(),
+        keep_inference_input_mutations=True,
+        ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
+    )
     # No buffer is overwritten by the backward pass, so it may run twice.
     with config.patch(donated_buffer=False), keep_operators_whole():
-        function = aot_module_simplified(
-            module,
-            inputs,
-            fw_compiler=compilers.forward,
-            bw_compiler=torch._dynamo.disable(compilers.backward),
-            inference_compiler=compilers.inference,
-            partition_fn=partition,
-            decompositions=_decompositions(),
-            ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
-            keep_inference_input_mutations=True,
-        )
+        function = backend(module, inputs)
     facts = compilers.facts
     own = len([*module.parameters(), *module.buffers()])
     mutated = [i - own for i, info in enumerate(facts.input_info) if _is_mutated(info)]
@@ -60,21 +59,17 @@ class _Compilers:
 
     def forward(self, module: GraphModule, _: object) -> Program:
         self.facts = torch._guards.TracingContext.get().fw_metadata
-        return self._plan(module).load()
-
-    def backward(self, module: GraphModule, _: object) -> Program:
-        program: Program = torch._dynamo.disable(self._plan(module).load())
-        return program
+        return self.plan(module).load()
 
     def inference(self, module: GraphModule, _: object) -> Program:
         self.facts = torch._guards.TracingContext.get().fw_metadata
         # Tokens come before the inputs, and subclasses are several.
         is_aligned = len(module.graph.find_nodes(op="placeholder")) == len(self.facts.input_info)
         frozen = self.facts.static_input_indices if self._settings.freezing and is_aligned else ()
-        self.inference_plan = self._plan(module, frozen)
+        self.inference_plan = self.plan(module, frozen)
         return self.inference_plan.load()
 
-    def _plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
+    def plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
         options = Options(self._settings.strict, frozen, True, self._settings.dump)
         plan = make_plan(module, options)
         for operator, reason in plan.left_to_torch.items():
