@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,22 +109,23 @@ def prepare_eager_step(export: Export, threads: int, scratch: Path) -> Prepared:
     from . import training
 
     torch.set_num_threads(threads)
-    return Prepared(training.pytorch_step(export.name, compiled=False), None)
+    return Prepared(training.pytorch_step(export.name), None)
 
 
-def prepare_inductor_step(export: Export, threads: int, scratch: Path) -> Prepared:
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch)  # empty, so nothing is precompiled
+def prepare_compiled_step(backend: str, export: Export, threads: int, scratch: Path) -> Prepared:
+    # The folder is empty, so nothing is precompiled.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TENSMITH_CACHE_DIR"] = str(scratch)
     import torch
 
     from . import training
 
     torch.set_num_threads(threads)
     torch.compiler.reset()  # else the next model would count as this one with dynamic sizes
-    first_step = training.pytorch_step(export.name, compiled=True)
+    first_step = training.pytorch_step(export.name, backend)
     start = time.perf_counter()
     first_step()
     seconds = time.perf_counter() - start
-    return Prepared(training.pytorch_step(export.name, compiled=True), seconds)
+    return Prepared(training.pytorch_step(export.name, backend), seconds)
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,10 @@ ENGINES = {
     "openvino": Engine("OpenVINO", "openvino", prepare_openvino),
     "eager": Engine("eager PyTorch", "torch", prepare_eager),
     "aotinductor": Engine("AOTInductor", "torch", prepare_aotinductor),
-    "tensmith-step": Engine("tensmith", "tensmith", prepare_tensmith_step, trains=True),
+    "tensmith-step": Engine("tensmith, --train", "tensmith", prepare_tensmith_step, trains=True),
+    "backend-step": Engine(
+        "tensmith, torch.compile", "tensmith", partial(prepare_compiled_step, "tensmith"), True
+    ),
     "eager-step": Engine("eager PyTorch", "torch", prepare_eager_step, trains=True),
-    "inductor-step": Engine("Inductor", "torch", prepare_inductor_step, trains=True),
+    "inductor-step": Engine("Inductor", "torch", partial(prepare_compiled_step, "inductor"), True),
 }

@@ -58,11 +58,11 @@ def build(name: str) -> Example:
     return Classifier(network).train(), inputs
 
 
-def pytorch_step(name: str, compiled: bool) -> Callable[[], tuple[Tensor]]:
+def pytorch_step(name: str, backend: str | None = None) -> Callable[[], tuple[Tensor]]:
     """Forward, backward and PyTorch's fused AdamW, on a new model."""
     model, inputs = build(name)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
-    forward = torch.compile(model, fullgraph=True) if compiled else model
+    forward = torch.compile(model, backend=backend, fullgraph=True) if backend else model
 
     def step() -> tuple[Tensor]:
         optimizer.zero_grad()
