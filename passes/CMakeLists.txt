@@ -5,7 +5,7 @@ tensmith_layer(passes
     lower_complex.cpp lower_narrow.cpp lower_scan.cpp
     simplify.cpp simplify/accumulation.cpp simplify/algebra.cpp simplify/exact_values.cpp
     simplify/hoist.cpp simplify/index_formulas.cpp simplify/movement.cpp
-    pack_weights.cpp preparable.cpp split_reductions.cpp tile_transform.cpp winograd.cpp
+    column_order.cpp pack_weights.cpp preparable.cpp split_reductions.cpp tile_transform.cpp winograd.cpp
     fusion.cpp fusion/body_builder.cpp fusion/in_place.cpp
     fusion/loop_shaping.cpp fusion/nests.cpp fusion/row_group.cpp
     fusion/scheduler.cpp fusion/storage_plan.cpp fusion/unrolled_tile.cpp fusion/view_index.cpp

@@ -51,6 +51,15 @@ bool counts_along(Value index, int64_t axis) {
          index.size(axis) == index.type().element_count();
 }
 
+// An image that arrives in a convolution's order, as those that a forward pass saves do.
+bool is_channels_last_input(const Node& node) {
+  if (node.prim != Prim::transpose || node.operands[0].node->prim != Prim::arguments) return false;
+  Ints channels_first = identity_axes(node.types[0].rank());
+  if (channels_first.size() < 4) return false;
+  std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+  return node.attributes.ints("axes") == channels_first;
+}
+
 class Layout {
  public:
   std::optional<Values> operator()(Graph& graph, const Node& node, const Values& operands,
@@ -68,6 +77,8 @@ class Layout {
       const Value result = graph.emit(node.prim, operands, node.attributes)[0];
       return Form{result, identity_axes(result.rank())};
     }
+    if (is_channels_last_input(node)) return Form{operands[0], node.attributes.ints("axes")};
+    if (node.prim == Prim::scatter) return sink_scatter(graph, node, operands);
     const Form* leader = first_form(node);
     if (leader == nullptr) return std::nullopt;
     if (node.prim == Prim::transpose) {
@@ -105,6 +116,23 @@ class Layout {
     Values stored = {image};
     for (const int64_t axis : order) stored.push_back(merged::transpose(operands[1 + axis], order));
     return Form{graph.emit(Prim::gather, stored, node.attributes)[0], axes};
+  }
+
+  // So does a sum of updates that stay in their channels, as the gradient of a pool is.
+  std::optional<Form> sink_scatter(Graph& graph, const Node& node, const Values& operands) const {
+    const auto found = forms_.find(node.operands[1]);
+    if (found == forms_.end() || operands[0].rank() != operands[1].rank() ||
+        node.attributes.text("combine") != "add") {
+      return std::nullopt;
+    }
+    const auto& [updates, axes] = found->second;
+    const Ints order = inverse(axes);
+    if (order.empty() || !counts_along(node.operands[2 + order.back()], order.back())) {
+      return std::nullopt;
+    }
+    Values stored = {merged::transpose(operands[0], order), updates};
+    for (const int64_t axis : order) stored.push_back(merged::transpose(operands[2 + axis], order));
+    return Form{graph.emit(Prim::scatter, stored, node.attributes)[0], axes};
   }
 
   const Form* first_form(const Node& node) const {

@@ -16,6 +16,8 @@ namespace {
 // With fewer channels in a group than this, a tap is too short a run of memory to pay for its
 // bounds test.
 constexpr int64_t kFewChannels = 16;
+// So many are reordered in less time than a launch of the convolution takes.
+constexpr int64_t kFewWeights = 32 << 10;
 
 // The same tensor, stored with axis `from` moved to position `to`.
 Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
@@ -97,6 +99,10 @@ Graph pack_weights(const Graph& graph, const Target& target) {
                      }
                      if (convolution && provably_less_equal(weight.size(-2), kFewChannels - 1)) {
                        pad_explicitly(operands[0], attributes);
+                       // The taps join only if they also follow one another in the weights.
+                       if (!preparable.is_fixed(node.operands[1]) &&
+                           provably_less_equal(product(weight.shape()), kFewWeights))
+                         weight = prims::clone(weight);
                      }
                    } else if (packable && fusion::is_depthwise(node)) {
                      weight =

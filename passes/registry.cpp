@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "ir/rewrite.h"
+#include "passes/column_order.h"
 #include "passes/expand_composites.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
@@ -34,6 +35,7 @@ constexpr std::array kPasses{
     Pass{"layout", "keep convolutional networks channels last", choose_layout},
     Pass{"fold_batch_norm", "fold per-channel scales and shifts into weights", fold_batch_norm},
     Pass{"split_reductions", "reduce long axes in parts", split_reductions},
+    Pass{"order_columns", "keep products from scattering their columns", order_columns},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "ir/register_tile.h"
 
@@ -15,10 +16,13 @@ constexpr double kCostlyCycles = 7;
 constexpr double kGatherCycles = 1.5;
 constexpr double kScatterCycles = 2.5;
 constexpr double kAlternateCycles = 2;  // for a vector of every second element, by shuffles
+constexpr double kTurnCycles = 3;       // for each lane of a group of interleaved accesses
 constexpr double kLaneDivisionCycles = 4;
 constexpr double kFoldLanesCycles = 10;
 constexpr double kLoopCycles = 1;
 constexpr int64_t kTypicalExtent = 64;
+// Turning a square costs about what these many gathers do.
+constexpr size_t kMinGroupMembers = 3;
 
 // Whether `load` or `store_pair` shuffles whole vectors. A last, partial one is gathered.
 bool alternates(const Body& body, const Op& op, const Expr& counter, int64_t lanes) {
@@ -46,10 +50,26 @@ int64_t lanes_for(const Stage& stage, const Target& target) {
   return vector_lanes(target, doubles ? DType::f64 : DType::f32);
 }
 
+// Only whole vectors are turned.
+double map_cycles(Body body, const Expr& counter, int64_t lanes) {
+  if (typical(extent_of(counter)) < lanes) return cycles_of(body, counter, lanes);
+  const std::vector<AccessGroup> groups = interleaved_groups(body, counter, lanes);
+  for (const AccessGroup& group : groups) {
+    for (const AccessGroup::Member& member : group.members) body[member.op].index = counter;
+  }
+  return cycles_of(body, counter, lanes) +
+         (static_cast<double>(std::ssize(groups) * lanes) * kTurnCycles);
+}
+
 VectorAxis vectors_along(const Stage& stage, const Expr& counter, int64_t lanes, bool serial) {
   const int64_t extent = typical(extent_of(counter));
   const double share =
       static_cast<double>(ceil_div(extent, lanes).constant()) / static_cast<double>(extent);
+  if (stage.kind == Stage::Kind::map) {
+    return {.counter = counter,
+            .lanes = lanes,
+            .epilogue_cycles = share * map_cycles(stage.epilogue, counter, lanes)};
+  }
   return {.counter = counter,
           .lanes = lanes,
           .term_cycles = share * cycles_of(stage.term, counter, lanes),
@@ -90,6 +110,53 @@ bool is_contiguous(const Body& body, const Expr& counter) {
     const std::optional<Expr> stride = stride_along(op.index, counter);
     return op.kind != Op::Kind::lookup && (stride == Expr(0) || stride == Expr(1));
   });
+}
+
+int64_t distance_along(const Op& access, const Expr& counter) {
+  const std::optional<Expr> stride = stride_along(access.index, counter);
+  return stride && stride->is_constant() ? std::abs(stride->constant())
+                                         : std::numeric_limits<int64_t>::max();
+}
+
+std::vector<AccessGroup> interleaved_groups(const Body& body, const Expr& counter, int64_t lanes) {
+  if (std::ranges::count(body, Op::Kind::lookup, &Op::kind) != 0) return {};
+  std::vector<AccessGroup> families;  // of accesses that are a constant apart
+  for (int number = 0; number < std::ssize(body); ++number) {
+    const Op& op = body[number];
+    if (!is_access(op) || !op.guard.empty() || compute_type(op.dtype) != DType::f32 ||
+        !stride_along(op.index, counter) || distance_along(op, counter) <= 2) {
+      continue;
+    }
+    auto family = std::ranges::find_if(families, [&](const AccessGroup& group) {
+      const Op& first = body[group.members[0].op];
+      return first.kind == op.kind && first.buffer == op.buffer &&
+             (op.index - first.index).is_constant();
+    });
+    if (family == families.end()) {
+      families.push_back({{{.op = number}}});
+    } else {
+      family->members.push_back(
+          {number, (op.index - body[family->members[0].op].index).constant()});
+    }
+  }
+  std::vector<AccessGroup> groups;
+  for (AccessGroup& family : families) {
+    std::ranges::sort(family.members, {}, &AccessGroup::Member::offset);
+    std::optional<int64_t> start;
+    for (const auto& [op, offset] : family.members) {
+      const bool joins =
+          start && offset - *start < lanes &&
+          (body[op].kind == Op::Kind::load || offset - *start == std::ssize(groups.back().members));
+      if (!joins) {
+        groups.emplace_back();
+        start = offset;
+      }
+      groups.back().members.push_back({op, offset - *start});
+    }
+  }
+  std::erase_if(groups,
+                [](const AccessGroup& group) { return group.members.size() < kMinGroupMembers; });
+  return groups;
 }
 
 bool ends_in_pair(const Body& body) {

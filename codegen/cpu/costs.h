@@ -14,6 +14,21 @@ double cycles_of(const Body& body, const std::optional<Expr>& counter, int64_t l
 // Whether vectors along the counter need no gather, scatter or lookup.
 bool is_contiguous(const Body& body, const Expr& counter);
 
+// How many elements apart an access's neighbours along the counter lie; the largest integer if that
+// is not a number.
+int64_t distance_along(const Op& access, const Expr& counter);
+
+// Loads, or stores, that would each be a gather or a scatter, and that lie within one vector's
+// length. Stores leave no gaps.
+struct AccessGroup {
+  struct Member {
+    int op = 0;
+    int64_t offset = 0;  // from the first member, ascending
+  };
+  std::vector<Member> members;
+};
+std::vector<AccessGroup> interleaved_groups(const Body& body, const Expr& counter, int64_t lanes);
+
 // Whether the body ends with stores to two neighbouring elements.
 bool ends_in_pair(const Body& body);
 

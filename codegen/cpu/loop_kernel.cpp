@@ -5,6 +5,7 @@
 #include "codegen/cpu/blocks.h"
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/interleaved.h"
 #include "codegen/cpu/reduction.h"
 #include "codegen/cpu/shuffles.h"
 #include "ir/register_tile.h"
@@ -182,6 +183,10 @@ class StageEmitter {
       points.push_back(point.with(across, point.counters.at(across) + next));
     }
     if (stage_.kind == Stage::Kind::map && together > 1) return emit_turned(points);
+    if (stage_.kind == Stage::Kind::map && axis_.counter) {
+      emit_interleaved_body(frame_, stage_.epilogue, *axis_.counter, point);
+      return;
+    }
     const bool reduces = stage_.kind == Stage::Kind::reduce;
     const Vals results = reduces ? emit_reduction(frame_, stage_, axis_, points) : Vals(1);
     for (size_t at = 0; at < points.size(); ++at)
@@ -263,7 +268,7 @@ class StageEmitter {
 }  // namespace
 
 KernelInterface emit_loop_kernel(Frame& frame, const Stage& stage) {
-  return StageEmitter(frame, stage).emit_as_tasks();
+  return StageEmitter(frame, with_interleaving_unrolled(stage)).emit_as_tasks();
 }
 
 StageCode loop_stage(Frame& frame, const Stage& stage) {

@@ -6,8 +6,8 @@
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/costs.h"
 #include "codegen/cpu/memory.h"
-#include "codegen/cpu/product_plan.h"
-#include "codegen/cpu/shuffles.h"
+#include "codegen/cpu/product_panel.h"
+#include "codegen/cpu/product_prefetch.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -26,15 +26,15 @@ constexpr double kCheapEpilogueCycles = 8;
 
 class ProductEmitter {
  public:
-  ProductEmitter(Frame& frame, const Stage& stage)
+  ProductEmitter(Frame& frame, const Stage& stage, bool is_alone)
       : frame_(frame),
         indices_(frame.indices),
         stage_(stage),
-        plan_(stage, frame.target),
+        plan_(stage, frame.target, is_alone),
         vectors_(plan_.panel / plan_.lanes),
         depth_blocks_(max(product(plan_.depth.grid()), 1)),
         block_shape_(to_exprs(plan_.depth.sizes())) {
-    const int64_t kept_tiles = depth_blocks_ == 1 ? 1 : plan_.block_tiles;
+    const int64_t kept_tiles = depth_blocks_ == 1 ? 1 : plan_.block_panels * plan_.block_tiles;
     sums_ = frame.add_scratch(plan_.dtype, kept_tiles * plan_.heights.back() * plan_.panel);
     if (plan_.copies()) {
       copy_ = frame.add_scratch(plan_.dtype, product(block_shape_) * plan_.panel);
@@ -44,51 +44,97 @@ class ProductEmitter {
   const Expr& cycles() const { return plan_.cycles; }
 
   KernelInterface emit_as_tasks() {
-    Shape shape = extents_of(plan_.batch_dimensions);
-    const size_t blocks_axis = shape.size() + (plan_.rows_outermost ? 0 : 1);
-    const size_t panels_axis = shape.size() + (plan_.rows_outermost ? 1 : 0);
-    shape.resize(shape.size() + 2);
-    shape[blocks_axis] = plan_.row_blocks;
-    shape[panels_axis] = plan_.panels;
-    return frame_.run_tasks(shape, plan_.cycles, [&](const Exprs& task) {
-      emit_task(Point().with(plan_.batch_dimensions, task), task[blocks_axis], task[panels_axis]);
-    });
+    return frame_.run_tasks(task_grid(), plan_.cycles,
+                            [&](const Exprs& task) { emit_task({}, task); });
   }
 
   // Within a larger kernel, the outer dimensions hold the batch.
   void emit_whole(const Point& outer) {
     indices_.loop(plan_.panels, [&](const Expr& panel) {
-      indices_.loop(plan_.row_blocks, [&](const Expr& block) { emit_task(outer, block, panel); });
+      indices_.loop(plan_.row_blocks,
+                    [&](const Expr& rows) { emit_task(outer, in_task_order({}, rows, panel)); });
     });
   }
 
  private:
   bool whole_panels() const { return mod(plan_.columns, plan_.panel) == 0; }
 
-  void emit_task(const Point& batch, const Expr& row_block, const Expr& panel) {
-    batch_ = batch;
-    const Expr first = panel * plan_.panel;
-    columns_ = {first, whole_panels() ? plan_.panel : min(plan_.panel, plan_.columns - first)};
-    const Expr first_tile = row_block * plan_.block_tiles;
-    const Expr tiles = min(plan_.block_tiles, plan_.tiles - first_tile);
-    indices_.loop(depth_blocks_, [&](const Expr& block) {
-      depth_ = plan_.depth.ranges_at(indices_.point_at(block, plan_.depth.grid()));
-      // With no depth at all, one empty block still makes the zeros.
-      const Expr steps = product(extents_of(stage_.serial));
-      if (steps.bounds().low == 0) depth_[0].count = min(depth_[0].count, steps);
-      if (plan_.copies()) copy_panel();
-      indices_.loop(tiles, [&](const Expr& tile) {
-        Range rows = plan_.rows_of_tile(first_tile + tile);
-        rows.begin = indices_.counter_for(rows.begin, plan_.rows);
-        const Expr kept = depth_blocks_ == 1 ? 0 : tile * plan_.heights.back() * plan_.panel;
-        with_height(rows.count, 0, [&](int64_t height) {
-          const Vals sums = multiply(rows, height, tile);
-          finishes_in_registers() ? finish_in_registers(rows, sums) : keep(sums, kept, block);
+  Exprs in_task_order(Exprs batch, const Expr& rows, const Expr& columns) const {
+    batch.push_back(plan_.rows_outermost ? rows : columns);
+    batch.push_back(plan_.rows_outermost ? columns : rows);
+    return batch;
+  }
+
+  Shape task_grid() const {
+    return in_task_order(extents_of(plan_.batch_dimensions), plan_.row_blocks,
+                         ceil_div(plan_.panels, plan_.block_panels));
+  }
+
+  Expr first_tile_of(const Exprs& task) const {
+    return task[task.size() - (plan_.rows_outermost ? 2 : 1)] * plan_.block_tiles;
+  }
+
+  Expr first_panel_of(const Exprs& task) const {
+    return task[task.size() - (plan_.rows_outermost ? 1 : 2)] * plan_.block_panels;
+  }
+
+  // `panel` counts within the task.
+  ProductBlock block_at(const Point& outer, const Exprs& task, const Expr& number,
+                        const Expr& panel) {
+    const Expr tile = first_tile_of(task);
+    const Expr column = (first_panel_of(task) + panel) * plan_.panel;
+    ProductBlock block{
+        .batch = outer.with(plan_.batch_dimensions, task),
+        .tiles = {tile, min(plan_.block_tiles, plan_.tiles - tile)},
+        .columns = {column,
+                    whole_panels() ? plan_.panel : min(plan_.panel, plan_.columns - column)},
+        .number = number,
+        .depth = plan_.depth.ranges_at(indices_.point_at(number, plan_.depth.grid()))};
+    // With no depth at all, one empty block still makes the zeros.
+    const Expr steps = product(extents_of(stage_.serial));
+    if (steps.bounds().low == 0) block.depth[0].count = min(block.depth[0].count, steps);
+    return block;
+  }
+
+  // The next in depth, or else the first of the next task.
+  ProductBlock block_after(Exprs task, const Expr& number, const Expr& panel) {
+    Shape grid = task_grid();
+    grid.push_back(depth_blocks_);
+    task.push_back(number);
+    const Expr count = product(grid);
+    task = indices_.point_at(indices_.counter_for(min(flatten(task, grid) + 1, count - 1), count),
+                             grid);
+    return block_at({}, {task.begin(), task.end() - 1}, task.back(), panel);
+  }
+
+  void emit_task(const Point& outer, const Exprs& task) {
+    const Expr panels = mod(plan_.panels, plan_.block_panels) == 0
+                            ? plan_.block_panels
+                            : min(plan_.block_panels, plan_.panels - first_panel_of(task));
+    indices_.loop(depth_blocks_, [&](const Expr& number) {
+      indices_.loop(panels, [&](const Expr& panel) {
+        block_ = block_at(outer, task, number, panel);
+        if (plan_.pause_steps != 0) next_ = block_after(task, number, panel);
+        if (plan_.copies()) copy_panel(frame_, stage_, plan_, block_, copy_);
+        indices_.loop(block_.tiles.count, [&](const Expr& tile) {
+          const Expr kept = depth_blocks_ == 1 ? 0 : panel * plan_.block_tiles + tile;
+          emit_tile(tile, kept * plan_.heights.back() * plan_.panel);
         });
-        if (finishes_in_registers()) return;
-        frame_.b.when(indices_.holds({block + 1 - depth_blocks_}), [&] { finish(rows, kept); });
       });
     });
+  }
+
+  void emit_tile(const Expr& tile, const Expr& kept) {
+    Range rows = plan_.rows_of_tile(block_.tiles.begin + tile);
+    rows.begin = indices_.counter_for(rows.begin, plan_.rows);
+    std::optional<ProductPrefetcher> prefetcher;
+    if (plan_.pause_steps != 0) prefetcher.emplace(frame_, stage_, plan_, block_, next_, tile);
+    with_height(rows.count, 0, [&](int64_t height) {
+      const Vals sums = multiply(rows, height, tile, prefetcher ? &*prefetcher : nullptr);
+      finishes_in_registers() ? finish_in_registers(rows, sums) : keep(sums, kept);
+    });
+    if (finishes_in_registers()) return;
+    frame_.b.when(indices_.holds({block_.number + 1 - depth_blocks_}), [&] { finish(rows, kept); });
   }
 
   void with_height(const Expr& rows, size_t choice, absl::FunctionRef<void(int64_t)> body) {
@@ -98,31 +144,74 @@ class ProductEmitter {
     frame_.b.branch(fits, [&] { body(height); }, [&] { with_height(rows, choice + 1, body); });
   }
 
-  // Folds over the depth block. `step` gets the position within it, and which of a trip's
-  // copies it is.
-  using Step = absl::FunctionRef<Vals(const Exprs&, int64_t, const Vals&)>;
-  Vals fold_depth(const Exprs& outer, int64_t unroll, const Vals& initial, Step step) {
-    if (outer.size() == depth_.size()) return step(outer, 0, initial);
-    const Expr& count = depth_[outer.size()].count;
-    const bool innermost = outer.size() + 1 == depth_.size();
-    const int64_t copies = innermost && mod(count, unroll) == 0 ? unroll : 1;
-    return indices_.fold(floor_div(count, copies), initial, [&](const Expr& trip, Vals carried) {
-      Exprs position = outer;
-      position.emplace_back();
-      for (int64_t copy = 0; copy < copies; ++copy) {
-        position.back() = trip * copies + copy;
-        carried =
-            innermost ? step(position, copy, carried) : fold_depth(position, unroll, carried, step);
-      }
-      return carried;
+  // How a tile goes through the depth block.
+  struct Walk {
+    Exprs rows;
+    int64_t unroll = 1;
+    ProductPrefetcher* prefetcher = nullptr;
+    // Gets the position within the block, and which of a trip's copies it is.
+    absl::FunctionRef<Vals(const Exprs&, int64_t, const Vals&)> step;
+  };
+
+  Vals fold_depth(const Walk& walk, const Exprs& outer, const Vals& initial) {
+    if (block_.depth.empty()) return walk.step({}, 0, initial);
+    if (outer.size() + 1 == block_.depth.size()) return fold_innermost(walk, outer, initial);
+    return indices_.fold(block_.depth[outer.size()].count, initial,
+                         [&](const Expr& at, const Vals& carried) {
+                           Exprs position = outer;
+                           position.push_back(at);
+                           return fold_depth(walk, position, carried);
+                         });
+  }
+
+  Vals fold_innermost(const Walk& walk, Exprs position, const Vals& initial) {
+    const Expr& count = block_.depth.back().count;
+    const int64_t copies = mod(count, walk.unroll) == 0 ? walk.unroll : 1;
+    const Expr trips = floor_div(count, copies);
+    position.emplace_back();
+    const Val needed = plan_.skips_padding ? meets_image(walk.rows, position) : Val();
+    const auto take_trips = [&](const Range& range, const Vals& before) {
+      const auto take = [&] {
+        return indices_.fold(range.count, before, [&](const Expr& trip, Vals sums) {
+          for (int64_t copy = 0; copy < copies; ++copy) {
+            position.back() = (range.begin + trip) * copies + copy;
+            sums = walk.step(position, copy, sums);
+          }
+          return sums;
+        });
+      };
+      return needed ? frame_.b.choose(needed, take, before) : take();
+    };
+    if (walk.prefetcher == nullptr) return take_trips({0, trips}, initial);
+
+    const Blocks runs({trips}, plan_.pause_steps / copies, {1});
+    Shape pauses = depth_counts();
+    pauses.back() = runs.grid()[0];
+    return indices_.fold(pauses.back(), initial, [&](const Expr& run, const Vals& sums) {
+      position.back() = run;
+      walk.prefetcher->emit_share(flatten(position, pauses), product(pauses));
+      return take_trips(runs.ranges_at({&run, 1})[0], sums);
     });
   }
 
-  Point at_depth(Exprs position) const {
-    for (size_t axis = 0; axis < position.size(); ++axis) {
-      position[axis] = position[axis] + depth_[axis].begin;
+  // Whether the tap at this position lies inside the image for any of the rows.
+  Val meets_image(const Exprs& rows, const Exprs& position) {
+    Val any;
+    for (const Expr& row : rows) {
+      const Point point = at_row(block_.at_depth(stage_, position), row);
+      Exprs guard = stage_.term[0].guard;
+      for (Expr& term : guard) term = substitute(term, point.counters);
+      const Val inside = indices_.holds(guard);
+      if (!inside) return {};
+      any = any ? any | inside : inside;
     }
-    return batch_.with(stage_.serial, position);
+    return any;
+  }
+
+  Shape depth_counts() const {
+    Shape counts;
+    for (const Range& range : block_.depth) counts.push_back(range.count);
+    return counts;
   }
 
   Point at_row(const Point& point, const Expr& row) const {
@@ -130,60 +219,11 @@ class ProductEmitter {
   }
 
   void for_each_vector(absl::FunctionRef<void(const Span&)> body) {
-    indices_.vector_loop(columns_.count, plan_.lanes, plan_.columns, body);
+    indices_.vector_loop(block_.columns.count, plan_.lanes, plan_.columns, body);
   }
 
   Place scratch(int buffer, const Expr& index) const {
     return {.buffer = buffer, .dtype = plan_.dtype, .index = index, .lanes = plan_.lanes};
-  }
-
-  // Lanes beyond the last column hold anything; no result depends on them.
-  void copy_panel() {
-    if (plan_.source == Source::transposed) return transpose_panel();
-    fold_depth({}, 1, {}, [&](const Exprs& position, int64_t, const Vals&) {
-      const Expr row = flatten(position, block_shape_) * plan_.panel;
-      for_each_vector([&](const Span& span) {
-        const Point point =
-            at_depth(position).across(plan_.column_dimension, columns_.begin, span, plan_.lanes);
-        store(frame_, scratch(copy_, row + span.position),
-              emit_body(frame_, stage_.factor, point).back());
-      });
-      return Vals();
-    });
-  }
-
-  // Square blocks of the factor are loaded along the depth, and turned in registers. Columns beyond
-  // the last repeat it.
-  void transpose_panel() {
-    const int64_t lanes = plan_.lanes;
-    indices_.loop(ceil_div(columns_.count, lanes), [&](const Expr& vector) {
-      Exprs columns;
-      for (int64_t lane = 0; lane < lanes; ++lane) {
-        const Expr column = columns_.begin + vector * lanes + lane;
-        columns.push_back(
-            mod(plan_.columns, lanes) == 0
-                ? column
-                : indices_.counter_for(min(column, plan_.columns - 1), plan_.columns));
-      }
-
-      indices_.vector_loop(
-          depth_[0].count, lanes, extent_of(stage_.serial[0]), [&](const Span& span) {
-            const Point point = batch_.across(stage_.serial[0], depth_[0].begin, span, lanes);
-            Vals square;
-            for (const Expr& column : columns) {
-              square.push_back(
-                  splat(emit_body(frame_, stage_.factor, point.with(plan_.column_dimension, column))
-                            .back(),
-                        lanes));
-            }
-            square = transpose(square);
-            for (int64_t row = 0; row < lanes; ++row) {
-              const Expr position = indices_.span_at(vector, lanes).position;
-              store(frame_, scratch(copy_, (span.first + row) * plan_.panel + position),
-                    square[row]);
-            }
-          });
-    });
   }
 
   Place panel_row(const Exprs& position) const {
@@ -191,7 +231,8 @@ class ProductEmitter {
       return scratch(copy_, flatten(position, block_shape_) * plan_.panel);
     }
     const Op& load = stage_.factor[0];
-    const Point point = at_depth(position).with(plan_.column_dimension, columns_.begin);
+    const Point point =
+        block_.at_depth(stage_, position).with(plan_.column_dimension, block_.columns.begin);
     return {.buffer = load.buffer,
             .dtype = load.dtype,
             .index = substitute(load.index, point.counters),
@@ -205,8 +246,7 @@ class ProductEmitter {
     const int64_t line = 8 * frame_.target.cache_line_bytes / bit_width(start.dtype);
     const Expr stride =
         min(ceil_div(plan_.panel, min(plan_.block_tiles, plan_.tiles)), line / unroll);
-    Shape counts;
-    for (const Range& range : depth_) counts.push_back(range.count);
+    const Shape counts = depth_counts();
     const Expr steps = product(counts);
     const Expr ahead = steps * plan_.panel + (tile * steps + flatten(position, counts)) * stride;
     frame_.b.prefetch(address_of(frame_, start.buffer, start.dtype, start.index + ahead));
@@ -214,7 +254,8 @@ class ProductEmitter {
 
   // The tile's sums over the depth block, row by row. A tile that is taller than the rows left
   // repeats the last of them.
-  Vals multiply(const Range& rows, int64_t height, const Expr& tile) {
+  Vals multiply(const Range& rows, int64_t height, const Expr& tile,
+                ProductPrefetcher* prefetcher) {
     Exprs row_numbers;
     for (int64_t row = 0; row < height; ++row) {
       const bool exists = row == 0 || plan_.rows.is_constant();
@@ -230,26 +271,25 @@ class ProductEmitter {
     }
     const int64_t unroll = std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip ? 2 : 1);
     const Vals zeros(chains * size, splat(constant_of(frame_.b, plan_.dtype, 0.0), plan_.lanes));
-    Vals tile_sums =
-        fold_depth({}, unroll, zeros, [&](const Exprs& position, int64_t copy, Vals sums) {
-          if (copy == 0 && plan_.source == Source::packed)
-            prefetch_next_block(tile, position, unroll);
-          Vals factors;
-          for (int64_t vector = 0; vector < vectors_; ++vector) {
-            Place place = panel_row(position);
-            place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
-            factors.push_back(load(frame_, place));
-          }
-          for (int64_t row = 0; row < height; ++row) {
-            const Point point = at_row(at_depth(position), row_numbers[row]);
-            const Val term = splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
-            for (int64_t vector = 0; vector < vectors_; ++vector) {
-              Val& sum = sums[(copy % chains * size) + (row * vectors_) + vector];
-              sum = multiply_add(term, factors[vector], sum);
-            }
-          }
-          return sums;
-        });
+    const auto step = [&](const Exprs& position, int64_t copy, Vals sums) {
+      if (copy == 0 && plan_.source == Source::packed) prefetch_next_block(tile, position, unroll);
+      Vals factors;
+      for (int64_t vector = 0; vector < vectors_; ++vector) {
+        Place place = panel_row(position);
+        place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
+        factors.push_back(load(frame_, place));
+      }
+      for (int64_t row = 0; row < height; ++row) {
+        const Point point = at_row(block_.at_depth(stage_, position), row_numbers[row]);
+        const Val term = splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
+        for (int64_t vector = 0; vector < vectors_; ++vector) {
+          Val& sum = sums[(copy % chains * size) + (row * vectors_) + vector];
+          sum = multiply_add(term, factors[vector], sum);
+        }
+      }
+      return sums;
+    };
+    Vals tile_sums = fold_depth({row_numbers, unroll, prefetcher, step}, {}, zeros);
     for (int64_t at = size; at < chains * size; ++at)
       tile_sums[at % size] = tile_sums[at % size] + tile_sums[at];
     tile_sums.resize(size);
@@ -257,15 +297,15 @@ class ProductEmitter {
   }
 
   // Adds the tile to what the earlier depth blocks gave.
-  void keep(const Vals& sums, const Expr& kept, const Expr& block) {
+  void keep(const Vals& sums, const Expr& kept) {
     const auto write = [&](bool adds) {
       for (int64_t vector = 0; vector < std::ssize(sums); ++vector) {
         const Place place = scratch(sums_, kept + indices_.span_at(vector, plan_.lanes).position);
         store(frame_, place, adds ? sums[vector] + load(frame_, place) : sums[vector]);
       }
     };
-    if (block == 0) return write(false);
-    frame_.b.branch(indices_.holds({-block}), [&] { write(false); }, [&] { write(true); });
+    if (block_.number == 0) return write(false);
+    frame_.b.branch(indices_.holds({-block_.number}), [&] { write(false); }, [&] { write(true); });
   }
 
   bool unrolls_epilogue() const {
@@ -282,11 +322,11 @@ class ProductEmitter {
     for (int64_t row = 0; row < std::ssize(sums) / vectors_; ++row) {
       const bool exists = row == 0 || plan_.rows.is_constant();
       frame_.b.when(exists ? Val() : indices_.holds({rows.count - 1 - row}), [&] {
-        const Point point = at_row(batch_, rows.begin + row);
+        const Point point = at_row(block_.batch, rows.begin + row);
         for (int64_t vector = 0; vector < vectors_; ++vector) {
           const Span span = indices_.span_at(vector, plan_.lanes);
           emit_body(frame_, stage_.epilogue,
-                    point.across(plan_.column_dimension, columns_.begin, span, plan_.lanes),
+                    point.across(plan_.column_dimension, block_.columns.begin, span, plan_.lanes),
                     sums[(row * vectors_) + vector]);
         }
       });
@@ -299,13 +339,13 @@ class ProductEmitter {
     const bool wide = whole_panels() && wants_wide_vectors(stage_.epilogue, plan_.column_dimension);
     const int64_t lanes = wide ? plan_.panel : plan_.lanes;
     indices_.loop(rows.count, [&](const Expr& row) {
-      const Point point = at_row(batch_, rows.begin + row);
+      const Point point = at_row(block_.batch, rows.begin + row);
       const auto finish_vector = [&](const Span& span) {
         Place sums = scratch(sums_, kept + row * plan_.panel + span.position);
         sums.lanes = lanes;
         const Val sum = load(frame_, sums);
         emit_body(frame_, stage_.epilogue,
-                  point.across(plan_.column_dimension, columns_.begin, span, lanes), sum);
+                  point.across(plan_.column_dimension, block_.columns.begin, span, lanes), sum);
       };
       if (!unrolled && !wide) return for_each_vector(finish_vector);
       for (int64_t vector = 0; vector < plan_.panel / lanes; ++vector) {
@@ -325,19 +365,18 @@ class ProductEmitter {
   int copy_ = 0;
 
   // Where the code being emitted is.
-  Point batch_;
-  Range columns_;
-  Ranges depth_;
+  ProductBlock block_;
+  ProductBlock next_;
 };
 
 }  // namespace
 
 KernelInterface emit_product_kernel(Frame& frame, const Stage& stage) {
-  return ProductEmitter(frame, stage).emit_as_tasks();
+  return ProductEmitter(frame, stage, /*is_alone=*/true).emit_as_tasks();
 }
 
 StageCode product_stage(Frame& frame, const Stage& stage) {
-  ProductEmitter emitter(frame, stage);
+  ProductEmitter emitter(frame, stage, /*is_alone=*/false);
   return {emitter.cycles(), [emitter](const Point& outer) mutable { emitter.emit_whole(outer); }};
 }
 

@@ -1,6 +1,7 @@
 #include "codegen/cpu/product_plan.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/cpu/costs.h"
 #include "ir/register_tile.h"
@@ -15,6 +16,24 @@ constexpr int64_t kMinBlockTiles = 4;
 constexpr int64_t kTilesWorthCopying = 3;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
 constexpr int64_t kMaxBlockDepth = 1024;
+// Up to these many tiles, a product that streams is faster than one that takes a panel at a time.
+constexpr int64_t kMaxStreamingTiles = 4;
+constexpr int64_t kStreamedDepth = 16;
+constexpr int64_t kStreamedRunBytes = 2 << 10;
+// Between two pauses for prefetching. Longer runs make bursts of fetches that stall the tile, and
+// shorter ones spend too much on counting.
+constexpr int64_t kPauseMultiplyAdds = 192;
+constexpr int64_t kStreamingPauseSteps = 4;
+constexpr int64_t kMaxPauseSteps = 16;
+// Fewer tiles have too little arithmetic to hide the fetching of what the hardware foresees anyway.
+constexpr int64_t kTilesWorthPrefetching = 4;
+constexpr int64_t kLineChannels = 16;
+// The copy is unrolled over the taps.
+constexpr int64_t kMaxInterleavedTaps = 25;
+// In a larger image, under a sixth of the taps of a 3x3 filter meet padding.
+constexpr int64_t kSmallImagePixels = 81;
+
+using Source = ProductPlan::Source;
 
 int64_t panel_of(const Stage& stage, const Target& target) {
   if (stage.panel != 0) return stage.panel;
@@ -26,19 +45,123 @@ bool is_contiguous_along(const Body& factor, const Expr& counter) {
          stride_along(factor[0].index, counter) == Expr(1);
 }
 
-bool is_transposed(const Stage& stage) {
-  return stage.panel == 0 && stage.serial.size() == 1 &&
-         is_contiguous_along(stage.factor, stage.serial[0]);
+// Whether the depth is a few taps, which lie closer together than the channels that follow them.
+bool has_interleaved_taps(const Stage& stage) {
+  const Op& load = stage.factor[0];
+  if (stage.serial.size() < 2 || stage.factor.size() != 1 || load.kind != Op::Kind::load ||
+      !load.guard.empty()) {
+    return false;
+  }
+  const auto taps = std::span(stage.serial).first(stage.serial.size() - 1);
+  const Expr count = product(extents_of(taps));
+  const int64_t apart = std::min(distance_along(load, stage.serial.back()),
+                                 distance_along(load, stage.parallel.back()));
+  return count.is_constant() && count.constant() > 0 && count.constant() <= kMaxInterleavedTaps &&
+         std::ranges::all_of(taps,
+                             [&](const Expr& tap) { return distance_along(load, tap) < apart; });
 }
 
-Blocks depth_blocks(const Stage& stage, const Target& target) {
-  const int64_t row_bytes =
-      panel_of(stage, target) * bit_width(compute_type(stage.term.back().dtype)) / 8;
-  // The block, the next one and the rows all stay in the second-level cache. Blocks small enough
-  // for the first level measured a fifth slower.
-  const int64_t capacity = std::min(target.l2_bytes / 8 / row_bytes, kMaxBlockDepth);
-  const int64_t granule = is_transposed(stage) ? vector_lanes(target, stage.term.back().dtype) : 1;
-  return {extents_of(stage.serial), capacity, Ints(stage.serial.size(), granule)};
+Source source_of(const Stage& stage, int64_t panel, const Expr& tiles) {
+  if (stage.panel != 0) return Source::packed;
+  if (!stage.serial.empty() && is_contiguous_along(stage.factor, stage.serial.back())) {
+    return Source::transposed;
+  }
+  if (has_interleaved_taps(stage)) return Source::interleaved;
+  const Expr& column = stage.parallel.back();
+  const bool in_place = provably_less_equal(tiles, kTilesWorthCopying - 1) &&
+                        mod(extent_of(column), panel) == 0 &&
+                        is_contiguous_along(stage.factor, column);
+  return in_place ? Source::in_place : Source::copied;
+}
+
+Expr bytes_of(const Expr& elements, DType dtype) { return elements * (bit_width(dtype) / 8); }
+
+int64_t panels_per_task(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  const Expr factor_bytes = bytes_of(product(extents_of(stage.serial)) * plan.columns, plan.dtype);
+  if (stage.panel != 0 || stage.serial.size() != 1 ||
+      !is_contiguous_along(stage.factor, plan.column_dimension) ||
+      !provably_less_equal(plan.tiles, kMaxStreamingTiles) ||
+      !provably_less_equal(target.l2_bytes / 2, factor_bytes)) {
+    return 1;
+  }
+  const int64_t run = kStreamedRunBytes / bytes_of(plan.panel, plan.dtype).constant();
+  return even_part(plan.panels, std::clamp<int64_t>(typical(plan.panels) / 2, 1, run));
+}
+
+// Lines that lie a power of two apart compete for a few sets of the cache.
+int64_t bytes_of_cache_per_step(const Op& load, const Expr& counter) {
+  const int64_t distance = distance_along(load, counter);
+  return (distance & -distance) * bit_width(load.dtype) / 8;
+}
+
+int64_t block_depth(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  if (plan.streams()) return kStreamedDepth;
+  // The block, the next one and the rows all stay in the second-level cache. For packed weights,
+  // blocks small enough for the first level measured a fifth slower.
+  const int64_t row_bytes = bytes_of(plan.panel, plan.dtype).constant();
+  const int64_t room = target.l2_bytes / 8;
+  const int64_t deep = std::min(room / row_bytes, kMaxBlockDepth);
+  if (plan.source == Source::packed || stage.serial.size() != 1) return deep;
+  const int64_t shallow = std::min(target.l1_bytes / 2 / row_bytes, deep);
+  // The tiles of a transposed term share its cache lines.
+  if (distance_along(stage.term[0], stage.serial[0]) > 1) return shallow;
+  const int64_t step_bytes = bytes_of_cache_per_step(stage.factor[0], stage.serial[0]);
+  return std::clamp(room / std::max(step_bytes, row_bytes), shallow, deep);
+}
+
+Blocks depth_blocks(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  int64_t capacity = std::max<int64_t>(block_depth(stage, target, plan), 1);
+  const Shape extents = extents_of(stage.serial);
+  Ints granules(extents.size(), 1);
+  if (plan.source == Source::transposed) {
+    granules.back() = vector_lanes(target, plan.dtype);
+  } else if (plan.source == Source::interleaved) {
+    // All taps, of a whole number of the rows' cache lines.
+    for (size_t axis = 0; axis + 1 < extents.size(); ++axis) {
+      granules[axis] = extents[axis].constant();
+    }
+    const int64_t unit = product(to_exprs(granules)).constant() * kLineChannels;
+    capacity = round_up(capacity, unit).constant();
+    if (mod(extents.back(), kLineChannels) == 0) granules.back() = kLineChannels;
+  }
+  return {extents, capacity, granules};
+}
+
+// Whether the rows are the pixels of enough small, padded images to fill a tile with one of each.
+bool has_small_images(const Stage& stage, const ProductPlan& plan) {
+  const Exprs& guard = stage.term[0].guard;
+  if (stage.panel != 0 || guard.empty() || plan.row_dimensions.size() < 2 ||
+      stage.serial.size() < 2) {
+    return false;
+  }
+  const Expr& image = plan.row_dimensions[0];
+  const Expr pixels = product(extents_of(std::span(plan.row_dimensions).subspan(1)));
+  return provably_less_equal(pixels, kSmallImagePixels) &&
+         typical(extent_of(image)) >= plan.heights.back() &&
+         std::ranges::none_of(guard, [&](const Expr& term) {
+           return depends_on(term, image) || depends_on(term, stage.serial.back());
+         });
+}
+
+// Operands that take little of the cache are likely to be in it.
+bool is_small_product(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  const Expr depth = product(extents_of(stage.serial));
+  const Expr elements = product(extents_of(plan.batch_dimensions)) *
+                        (depth * plan.columns + plan.rows * (depth + plan.columns));
+  return provably_less_equal(bytes_of(elements, plan.dtype), target.l2_bytes / 4);
+}
+
+int64_t steps_between_pauses(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  if (plan.source == Source::packed || stage.serial.empty() ||
+      is_small_product(stage, target, plan) ||
+      (plan.source == Source::transposed && plan.batch_dimensions.empty() &&
+       provably_less_equal(plan.tiles, kTilesWorthPrefetching - 1))) {
+    return 0;
+  }
+  if (plan.streams()) return kStreamingPauseSteps;
+  const auto steps =
+      static_cast<uint64_t>(kPauseMultiplyAdds * plan.lanes / (plan.heights.back() * plan.panel));
+  return std::min(static_cast<int64_t>(std::bit_ceil(steps)), kMaxPauseSteps);
 }
 
 // A known row count is shared out evenly, so that no tile is much too short to fill the pipelines.
@@ -54,7 +177,7 @@ Ints tile_heights(const Expr& rows, int64_t tallest) {
 
 }  // namespace
 
-ProductPlan::ProductPlan(const Stage& stage, const Target& target)
+ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone)
     : dtype(compute_type(stage.term.back().dtype)),
       batch_dimensions(stage.parallel.begin(), stage.parallel.end() - 1 - stage.row_rank),
       row_dimensions(stage.parallel.end() - 1 - stage.row_rank, stage.parallel.end() - 1),
@@ -66,15 +189,12 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target)
       panels(ceil_div(columns, panel)),
       heights(tile_heights(rows, tile_rows(target, panel / lanes))),
       tiles(ceil_div(rows, heights.back())),
-      depth(depth_blocks(stage, target)) {
-  if (stage.panel != 0) {
-    source = Source::packed;
-  } else if (is_transposed(stage)) {
-    source = Source::transposed;
-  } else if (provably_less_equal(tiles, kTilesWorthCopying - 1) && mod(columns, panel) == 0 &&
-             is_contiguous_along(stage.factor, column_dimension)) {
-    source = Source::in_place;
-  }
+      block_panels(is_alone ? panels_per_task(stage, target, *this) : 1),
+      source(source_of(stage, panel, tiles)),
+      depth(depth_blocks(stage, target, *this)),
+      skips_padding(has_small_images(stage, *this)) {
+  if (skips_padding) std::ranges::rotate(row_dimensions, row_dimensions.begin() + 1);
+  if (is_alone) pause_steps = steps_between_pauses(stage, target, *this);
 
   // Each block of rows makes its own copy, so copied panels get the larger blocks.
   const Expr batches = product(extents_of(batch_dimensions));

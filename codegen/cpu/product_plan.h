@@ -10,19 +10,24 @@
 namespace tensmith::cpu {
 
 struct ProductPlan {
-  ProductPlan(const Stage& stage, const Target& target);
+  // A product that is not alone in its kernel works on what the other stages keep in the cache.
+  ProductPlan(const Stage& stage, const Target& target, bool is_alone);
 
   Range rows_of_tile(const Expr& tile) const;
 
   // Where a tile finds the factor's panel.
   enum class Source : uint8_t {
-    packed,      // stored in panels already
-    in_place,    // read where it is, since too few tiles would share a copy
-    copied,      // computed into scratch memory, a block at a time
-    transposed,  // the same, from a matrix whose depth is contiguous
+    packed,       // stored in panels already
+    in_place,     // read where it is, since too few tiles would share a copy
+    copied,       // computed into scratch memory, a block at a time
+    transposed,   // the same, from a matrix whose depth is contiguous
+    interleaved,  // the same, from filters whose taps are neighbours in memory
   };
 
-  bool copies() const { return source == Source::copied || source == Source::transposed; }
+  bool copies() const { return source != Source::packed && source != Source::in_place; }
+  // With few rows, time goes into reading the factor. A task then takes several panels through
+  // shallow blocks, which reads long runs of memory.
+  bool streams() const { return block_panels > 1; }
 
   DType dtype;  // of the sums
   Exprs batch_dimensions;
@@ -39,9 +44,14 @@ struct ProductPlan {
   Expr tiles;
   int64_t block_tiles = 0;
   Expr row_blocks;
+  int64_t block_panels = 1;
   bool rows_outermost = false;  // threads then share out the rows, and else the panels
   Source source = Source::copied;
   Blocks depth;
+  // Steps of the depth between pauses for prefetching; 0 for none.
+  int64_t pause_steps = 0;
+  // A tile's rows are one pixel of several images, and it leaves out the taps that meet padding.
+  bool skips_padding = false;
   Expr cycles;
 };
 

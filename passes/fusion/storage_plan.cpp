@@ -49,10 +49,12 @@ std::optional<Expr> last_axis_stride(Value value) {
 }
 
 // Read in place, a transposed term takes a new cache line at each step, and does so for each panel.
+// A tile transform could only scatter its results.
 bool is_worth_turning(const Node& matmul, const Expr& stride) {
   constexpr int64_t kFarElements = 64;
   constexpr int64_t kManyColumns = 192;
-  return provably_less_equal(kFarElements, stride) &&
+  return !is_tile_transform(*without_views(matmul.operands[0]).node) &&
+         provably_less_equal(kFarElements, stride) &&
          provably_less_equal(kManyColumns, matmul.operands[1].size(-1));
 }
 

@@ -1,4 +1,4 @@
-// The passes that rearrange convolutional networks: layout and fold_batch_norm.
+// The passes that rearrange convolutional networks: layout, fold_batch_norm and order_columns.
 #include <gtest/gtest.h>
 
 #include "ir/error.h"
@@ -115,6 +115,37 @@ TEST(FoldBatchNorm, FoldsOnlyFixedScalesOfColumns) {
   EXPECT_EQ(scaled_product("input %s: f32[1, 4]", "mul %scale, %product"), unchanged);
   EXPECT_EQ(scaled_product(parameter("[1, 4]"), "sub %scale, %product"),
             "sub(broadcast(s), matmul(x, w))");
+}
+
+TEST(Layout, KeepsASumOfUpdatesChannelsLast) {
+  const Graph graph =
+      run({"layout", "simplify"}, concat(R"(
+    input %x: f32[2, 3, 2, 4]
+    %updates = transpose %x {axes = [0, 3, 1, 2]})",
+                                         "\n", splat("%zeros", "f32", "0.0", {"2", "4", "3", "5"}),
+                                         splat("%one", "i64", "1", {"2", "4", "3", "2"}), R"(
+    %channels = iota {size = 4}
+    %column = reshape %channels {shape = [1, 4, 1, 1]}
+    %channel = broadcast %column {shape = [2, 4, 3, 2]}
+    %y = scatter %zeros, %updates, %one, %channel, %one, %one {combine = "add"}
+    output "y" = %y)"));
+  EXPECT_TRUE(outline(graph).starts_with("transpose(scatter(0, x, ")) << outline(graph);
+}
+
+std::string product_with_swapped_columns(int rows, int depth) {
+  return outline(run({"order_columns"}, concat("input %x: f32[", rows, ", ", depth,
+                                               "] input %w: f32[", depth, ", 24]", R"(
+    %product = matmul %x, %w
+    %split = reshape %product {shape = [)",
+                                               rows, R"(, 2, 3, 4]}
+    %y = transpose %split {axes = [0, 3, 1, 2]}
+    output "y" = %y)")));
+}
+
+TEST(OrderColumns, ReordersTheSmallerOfFactorAndResult) {
+  EXPECT_EQ(product_with_swapped_columns(7, 5),
+            "reshape(matmul(x, reshape(clone(transpose(reshape(w))))))");
+  EXPECT_EQ(product_with_swapped_columns(5, 7), "transpose(clone(reshape(matmul(x, w))))");
 }
 
 }  // namespace
