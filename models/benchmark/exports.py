@@ -66,7 +66,7 @@ def write_training(name: str, folder: Path) -> None:
     network, inputs = training.build(name)
     torch.export.save(torch.export.export(network, inputs), Export(name, folder).pt2)
     np.savez(folder / "inputs.npz", *(tensor.numpy() for tensor in inputs))
-    step = training.pytorch_step(name, compiled=False)
+    step = training.pytorch_step(name)
     np.save(folder / "expected.npy", [step()[0].numpy() for _ in range(CHECKED_STEPS)])
 
 
