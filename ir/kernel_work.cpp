@@ -98,12 +98,12 @@ void KernelWork::count(const Kernel& kernel, const Stage& stage) {
   }
 }
 
-Expr KernelWork::bytes(std::span<const Expr> buffer_bytes) const {
+Expr KernelWork::bytes(std::span<const Expr> buffer_bytes, const Substitution& sizes) const {
   if (is_routine_) return std::accumulate(buffer_bytes.begin(), buffer_bytes.end(), Expr());
   std::map<std::pair<int, Op::Kind>, Expr> touched;
   for (const Region& region : regions_) {
     Expr& sum = touched[{region.buffer, region.access}];
-    sum = sum + region.bytes;
+    sum = sum + substitute(region.bytes, sizes);
   }
   Expr total;
   for (const auto& [key, sum] : touched) total = total + min(sum, buffer_bytes[key.first]);

@@ -19,8 +19,8 @@ class KernelWork {
 
   // The bytes read plus the bytes written, for passed buffers of the given sizes in bytes. Local
   // buffers and repeated accesses are taken to stay in the cache. Where accesses to a part of a
-  // buffer overlap or are guarded, this is an upper bound.
-  Expr bytes(std::span<const Expr> buffer_bytes) const;
+  // buffer overlap or are guarded, this is an upper bound. `sizes` are those of the launch.
+  Expr bytes(std::span<const Expr> buffer_bytes, const Substitution& sizes) const;
 
  private:
   // Accesses that agree in all of this are taken for the same.

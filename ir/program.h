@@ -39,6 +39,7 @@ struct Launch {
   std::vector<OriginRef> origins;  // the nodes fused here; the first names the launch
   std::vector<OriginRef> faults;   // by fault number: the node whose index is out of range
   bool joins_next = false;         // the next step is a launch that may run at the same time
+  Substitution sizes;              // for the kernel's symbols that stand for others here
 };
 
 // Provides the memory of an output or a temporary. It comes before the first use, in the same list

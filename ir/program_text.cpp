@@ -2,6 +2,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include <set>
+
 #include "ir/error.h"
 #include "ir/program.h"
 
@@ -101,9 +103,14 @@ class FunctionPrinter {
   }
 
   void print(const Launch& launch) {
+    std::set<std::string> renamed;
+    for (const auto& [symbol, value] : launch.sizes) {
+      renamed.insert(concat(", ", to_string(symbol), " = ", to_string(value)));
+    }
+    const std::string sizes = absl::StrJoin(renamed, "");
     const bool named = !launch.origins.empty() && launch.origins.front();
     line(concat("k", launch.kernel, "(", join(launch.buffers, [&](int id) { return name(id); }),
-                launch.joins_next ? ") &" : ")",
+                sizes, launch.joins_next ? ") &" : ")",
                 named ? "  # " + launch.origins.front()->node : ""));
   }
   void print(const Allocate& allocate) {

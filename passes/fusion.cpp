@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "passes/batch_launches.h"
+#include "passes/fusion/anonymous_kernel.h"
 #include "passes/fusion/scheduler.h"
 
 namespace tensmith {
@@ -66,14 +67,21 @@ class ProgramBuilder final : public fusion::Catalog {
   }
 
   // The text only narrows the search, since it rounds constants.
-  int kernel_number(Kernel kernel) override {
-    std::vector<int>& similar = kernels_[to_string(kernel)];
-    for (int number : similar) {
-      if (program_.kernels[number] == kernel) return number;
+  void choose_kernel(Launch& launch, Kernel kernel) override {
+    Kernel form = fusion::anonymous(kernel);
+    auto& similar = kernels_[to_string(form)];
+    for (const auto& [number, known] : similar) {
+      if (known != form) continue;
+      launch.kernel = number;
+      for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+        const Expr& own = program_.kernels[number].symbols[i];
+        if (own != kernel.symbols[i]) launch.sizes.emplace(own, kernel.symbols[i]);
+      }
+      return;
     }
-    similar.push_back(static_cast<int>(program_.kernels.size()));
+    launch.kernel = static_cast<int>(program_.kernels.size());
+    similar.emplace_back(launch.kernel, std::move(form));
     program_.kernels.push_back(std::move(kernel));
-    return similar.back();
   }
 
  private:
@@ -81,7 +89,7 @@ class ProgramBuilder final : public fusion::Catalog {
   absl::flat_hash_map<std::string, int> parameters_;
   absl::flat_hash_map<Value, int> slots_;
   std::vector<std::pair<int, Value>> prepared_;
-  absl::flat_hash_map<std::string, std::vector<int>> kernels_;
+  absl::flat_hash_map<std::string, std::vector<std::pair<int, Kernel>>> kernels_;
 };
 
 }  // namespace

@@ -306,22 +306,23 @@ class FunctionEmitter {
   void emit(const Launch& launch) {
     if (writes_input(launch)) commit();
     const KernelInterface& kernel = kernels_[launch.kernel];
+    const auto of_kernel = [&](const Expr& expr) { return size(substitute(expr, launch.sizes)); };
     Operands arguments;
     for (const int buffer : launch.buffers) arguments.push_back(address(buffer));
     for (const Expr& symbol : program_.kernels[launch.kernel].symbols) {
-      arguments.push_back(size(symbol));
+      arguments.push_back(of_kernel(symbol));
     }
-    llvm::Value* tasks = size(kernel.tasks);
-    llvm::Value* scratch_bytes = size(kernel.scratch_bytes);
-    llvm::Value* cycles = size(kernel.cycles);
+    llvm::Value* tasks = of_kernel(kernel.tasks);
+    llvm::Value* scratch_bytes = of_kernel(kernel.scratch_bytes);
+    llvm::Value* cycles = of_kernel(kernel.cycles);
     const KernelWork& work =
         work_.try_emplace(launch.kernel, program_.kernels[launch.kernel]).first->second;
     Exprs buffer_bytes;
     for (const int buffer : launch.buffers) {
       buffer_bytes.push_back(function_.buffers[buffer].type.byte_size());
     }
-    llvm::Value* flops = size(work.flops());
-    llvm::Value* bytes = size(work.bytes(buffer_bytes));
+    llvm::Value* flops = of_kernel(work.flops());
+    llvm::Value* bytes = size(work.bytes(buffer_bytes, launch.sizes));
     llvm::Value* code = declare(kernel.symbol, host_->getFunctionType()).getCallee();
     return_if(ir_.CreateIsNotNull(call_runtime(
         "tensmith_host_launch", ir_.getInt64Ty(),

@@ -281,7 +281,8 @@ class Scheduler {
         if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
       }
     }
-    step.kernel = ~catalog_.kernel_number(std::move(kernel));
+    catalog_.choose_kernel(step, std::move(kernel));
+    step.kernel = ~step.kernel;
     add(std::move(step));
   }
 
@@ -373,7 +374,7 @@ class Scheduler {
         auto [kernel, finished] =
             groups_[launch->kernel].finish([this](int buffer) { return is_local(buffer); });
         *launch = std::move(finished);
-        launch->kernel = catalog_.kernel_number(std::move(kernel));
+        catalog_.choose_kernel(*launch, std::move(kernel));
       } else if (auto* branch = std::get_if<Branch>(&step.action)) {
         make_kernels(branch->then);
         make_kernels(branch->otherwise);

@@ -13,7 +13,8 @@ class Catalog {
 
   // The slot of a parameter, a literal or a prepared value.
   virtual int stored_slot(Value value) = 0;
-  virtual int kernel_number(Kernel kernel) = 0;
+  // Has the launch run this kernel, or an earlier one that does the same.
+  virtual void choose_kernel(Launch& launch, Kernel kernel) = 0;
 };
 
 // `preparable` is null for a preparation, which computes everything itself.

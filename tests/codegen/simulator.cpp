@@ -44,7 +44,9 @@ class FunctionSimulator {
     std::vector<Memory> buffers;
     buffers.reserve(launch.buffers.size());
     for (int buffer : launch.buffers) buffers.push_back(memory(buffer));
-    simulate(program_.kernels[launch.kernel], std::move(buffers), sizes_);
+    Substitution sizes = sizes_;
+    for (const auto& [symbol, value] : launch.sizes) sizes[symbol] = value_of(value);
+    simulate(program_.kernels[launch.kernel], std::move(buffers), sizes);
   }
 
   void operator()(const Allocate& allocate) {

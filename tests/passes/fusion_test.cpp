@@ -107,6 +107,15 @@ TEST(Fusion, GatheredRowsAreSummedWithoutBeingStored) {
             "reduce");
 }
 
+TEST(Fusion, KernelsThatDifferOnlyInTheNamesOfTheirSizesAreOne) {
+  const Program program = fused(R"(symbol m in 0..99  symbol n in 0..99
+      input %a: f32[m, n]  input %b: f32[n, m]
+      %x = sum %a {axes = [1]}  %y = sum %b {axes = [1]}  output "x" = %x  output "y" = %y)");
+  EXPECT_EQ(launches(program), "reduce; reduce");
+  EXPECT_EQ(program.kernels.size(), 1);
+  EXPECT_NE(to_string(program).find(", m = n, n = m)"), std::string::npos);
+}
+
 TEST(Fusion, ALongChainIsCutIntoKernelsOfBoundedSize) {
   std::string text = "input %v0: f32[64]\n";
   constexpr int kLength = 5000;
