@@ -28,10 +28,35 @@ void require_numbers(const std::vector<Operand>& operands, std::string_view acti
   if (is_boolean(operands)) fail("cannot ", action, " booleans: convert them to numbers");
 }
 
+// Next to 16-bit floats, PyTorch rounds a single number to their type, unless it is a factor or a
+// divisor on the right. A small multiple of a half stays a number, which `pow` makes use of.
+Operand rounded_beside(const Operand& x, const Operand& other) {
+  constexpr double kExactInAll = 128;
+  const DType dtype = result_type({x, other});
+  if (!is_float(dtype) || compute_type(dtype) == dtype) return x;
+  if (const Scalar* number = x.scalar(); number != nullptr && number->is_constant()) {
+    const double value = number->number();
+    if (std::abs(value) <= kExactInAll && std::trunc(2 * value) == 2 * value) return x;
+  }
+  return x.to_tensor(graph_of({x, other}), dtype);
+}
+
+template <auto function, class... Rest>
+Value rounding_left(const Operand& a, const Operand& b, const Rest&... rest) {
+  return function(rounded_beside(a, b), b, rest...);
+}
+
+template <auto function, class... Rest>
+Value rounding_both(const Operand& a, const Operand& b, const Rest&... rest) {
+  return function(rounded_beside(a, b), rounded_beside(b, a), rest...);
+}
+
 Value add_scaled(Prim prim, const Operand& a, const Operand& b, const Scalar& alpha) {
   if (alpha.equals(1)) return elementwise(common, prim, {a, b});
-  return promoted(common, {a, b},
-                  [&](const Values& v) { return elementwise(common, prim, {v[0], v[1] * alpha}); });
+  return promoted(common, {a, b}, [&](const Values& v) {
+    const Operand factor = rounded_beside(alpha, to(v[1], result_type({a, b})));
+    return elementwise(common, prim, {v[0], v[1] * factor});
+  });
 }
 
 // Where truncation and rounding down give different quotients.
@@ -107,7 +132,8 @@ Value divide(const Operand& a, const Operand& b, const std::optional<std::string
   if (*rounding == "floor") return floor_divide(a, b);
   fail("expected the rounding mode 'trunc' or 'floor', but got '", *rounding, "'");
 }
-ATEN_OP(divide, "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
+ATEN_OP(rounding_left<divide, std::optional<std::string>>,
+        "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
         "div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)",
         "divide.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
         "divide.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)");
@@ -196,31 +222,33 @@ Value add(const Operand& a, const Operand& b, const Scalar& alpha) {
   if (!is_boolean({a, b})) return add_scaled(Prim::add, a, b, alpha);
   return bitwise_or(a, alpha.equals(0) ? bitwise_and(b, false) : b);
 }
-ATEN_OP(add, "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
+ATEN_OP(rounding_both<add, Scalar>, "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "add.Scalar(Tensor self, Scalar other, Scalar alpha=1)");
 
 Value sub(const Operand& a, const Operand& b, const Scalar& alpha) {
   require_numbers({a, b}, "subtract");
   return add_scaled(Prim::sub, a, b, alpha);
 }
-ATEN_OP(sub, "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
+ATEN_OP(rounding_both<sub, Scalar>, "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "sub.Scalar(Tensor self, Scalar other, Scalar alpha=1)",
         "subtract.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "subtract.Scalar(Tensor self, Scalar other, Scalar alpha=1)");
-ATEN_OP([](const Operand& a, const Operand& b, const Scalar& alpha) { return sub(b, a, alpha); },
+ATEN_OP([](const Operand& a, const Operand& b,
+           const Scalar& alpha) { return rounding_both<sub>(b, a, alpha); },
         "rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
         "rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1)");
 
 Value mul(const Operand& a, const Operand& b) {
   return elementwise(common, is_boolean({a, b}) ? Prim::bitwise_and : Prim::mul, {a, b});
 }
-ATEN_OP(mul, "mul.Tensor(Tensor self, Tensor other)", "mul.Scalar(Tensor self, Scalar other)",
-        "multiply.Tensor(Tensor self, Tensor other)", "multiply.Scalar(Tensor self, Scalar other)");
+ATEN_OP(rounding_left<mul>, "mul.Tensor(Tensor self, Tensor other)",
+        "mul.Scalar(Tensor self, Scalar other)", "multiply.Tensor(Tensor self, Tensor other)",
+        "multiply.Scalar(Tensor self, Scalar other)");
 
 Value true_divide(const Operand& a, const Operand& b) {
   return elementwise(to_float, Prim::div, {a, b});
 }
-ATEN_OP(true_divide, "div.Tensor(Tensor self, Tensor other)",
+ATEN_OP(rounding_left<true_divide>, "div.Tensor(Tensor self, Tensor other)",
         "div.Scalar(Tensor self, Scalar other)", "divide.Tensor(Tensor self, Tensor other)",
         "divide.Scalar(Tensor self, Scalar other)", "true_divide.Tensor(Tensor self, Tensor other)",
         "true_divide.Scalar(Tensor self, Scalar other)");
@@ -236,14 +264,15 @@ Value floor_divide(const Operand& a, const Operand& b) {
     return trunc_divide(v[0], v[1]) - rounds_up(fmod(v[0], v[1]), v[1]);
   });
 }
-ATEN_OP(floor_divide, "floor_divide(Tensor self, Tensor other)",
+ATEN_OP(rounding_left<floor_divide>, "floor_divide(Tensor self, Tensor other)",
         "floor_divide.Scalar(Tensor self, Scalar other)");
 
 Value fmod(const Operand& a, const Operand& b) {
   require_numbers({a, b}, "divide");
   return elementwise(common, Prim::fmod, {a, b});
 }
-ATEN_OP(fmod, "fmod.Tensor(Tensor self, Tensor other)", "fmod.Scalar(Tensor self, Scalar other)");
+ATEN_OP(rounding_both<fmod>, "fmod.Tensor(Tensor self, Tensor other)",
+        "fmod.Scalar(Tensor self, Scalar other)");
 
 Value remainder(const Operand& a, const Operand& b) {
   return promoted(common, {a, b}, [](const Values& v) {
@@ -251,7 +280,7 @@ Value remainder(const Operand& a, const Operand& b) {
     return where(rounds_up(rest, v[1]), rest + v[1], rest);
   });
 }
-ATEN_OP(remainder, "remainder.Tensor(Tensor self, Tensor other)",
+ATEN_OP(rounding_both<remainder>, "remainder.Tensor(Tensor self, Tensor other)",
         "remainder.Scalar(Tensor self, Scalar other)",
         "remainder.Scalar_Tensor(Scalar self, Tensor other)");
 
@@ -266,7 +295,7 @@ Value pow(const Operand& base, const Operand& exponent) {
     return prims::apply(Prim::pow, broadcast_tensors(v));
   });
 }
-ATEN_OP(pow, "pow.Tensor_Tensor(Tensor self, Tensor exponent)",
+ATEN_OP(rounding_both<pow>, "pow.Tensor_Tensor(Tensor self, Tensor exponent)",
         "pow.Tensor_Scalar(Tensor self, Scalar exponent)",
         "pow.Scalar(Scalar self, Tensor exponent)");
 

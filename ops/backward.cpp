@@ -140,6 +140,18 @@ ATEN_OP(max_pool_backward<3>,
         "max_pool3d_with_indices_backward(Tensor grad_output, Tensor self, int[3] kernel_size, "
         "int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode, Tensor indices)");
 
+template <int64_t rank>
+Value fractional_pool_backward(Value gradient, Value x, const Exprs& /*kernel*/,
+                               const Exprs& /*sizes*/, Value indices) {
+  return pooled_backward<rank>(gradient, x, indices);
+}
+ATEN_OP(fractional_pool_backward<2>,
+        "fractional_max_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, "
+        "int[2] output_size, Tensor indices)");
+ATEN_OP(fractional_pool_backward<3>,
+        "fractional_max_pool3d_backward(Tensor grad_output, Tensor self, int[3] kernel_size, "
+        "int[3] output_size, Tensor indices)");
+
 // The normalisations keep their statistics, but not the epsilon that went into them.
 struct SavedStatistics {
   Value mean, inverse_deviation;

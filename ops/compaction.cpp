@@ -124,6 +124,17 @@ Value masked_scatter(Value x, Value mask, Value source) {
 }
 ATEN_OP(masked_scatter, "masked_scatter(Tensor self, Tensor mask, Tensor source)");
 
+// The gradient of the source: that of the selected elements in order, and then zeros.
+Value masked_scatter_backward(Value gradient, Value mask, const Shape& shape) {
+  const Value flags = flatten(broadcast_to(mask, gradient.shape()));
+  const Expr count = product(shape);
+  const Value places = where(prims::iota(mask.graph(), count) < sum(flags),
+                             first_true_positions(flags, count) + 1, 0);
+  return reshape(take_axis(pad(flatten(gradient), {1, 0}), 0, places), shape);
+}
+ATEN_OP(masked_scatter_backward,
+        "masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes)");
+
 // Each position, as often as its count says.
 Value repeated_positions(Value counts, const std::optional<Expr>& given_total) {
   if (counts.rank() != 1 || !is_integer(counts.dtype()))

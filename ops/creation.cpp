@@ -16,8 +16,23 @@
 namespace tensmith::ops {
 namespace {
 
-Value new_full(Value x, const Shape& shape, const Scalar& value, OptionalDType dtype) {
-  return full(x.graph(), shape, value, dtype.value_or(x.dtype()));
+// A float or a flag that is known only at run time comes as a tensor of rank 0.
+Value filled(Graph& graph, const Shape& shape, const Operand& value, OptionalDType dtype) {
+  if (const Scalar* number = value.scalar()) return full(graph, shape, *number, dtype);
+  require_sizes(graph, shape);
+  const DType own = value.tensor()->dtype();
+  const DType result = dtype.value_or(is_float(own) ? default_float : own);
+  return broadcast_to(value.to_tensor(graph, result), shape);
+}
+ATEN_OP(filled, "full(SymInt[] size, Scalar fill_value, " TENSOR_OPTIONS ")");
+ATEN_OP(
+    [](Value x, const Operand& value, OptionalDType dtype) {
+      return filled(x.graph(), x.shape(), value, dtype.value_or(x.dtype()));
+    },
+    "full_like(Tensor self, Scalar fill_value, " TENSOR_OPTIONS MEMORY_FORMAT ")");
+
+Value new_full(Value x, const Shape& shape, const Operand& value, OptionalDType dtype) {
+  return filled(x.graph(), shape, value, dtype.value_or(x.dtype()));
 }
 ATEN_OP(new_full, "new_full(Tensor self, SymInt[] size, Scalar fill_value, " TENSOR_OPTIONS ")");
 ATEN_OP([](Value x, const Shape& shape, OptionalDType to) { return new_full(x, shape, 0, to); },
@@ -151,12 +166,10 @@ Value full(Graph& graph, const Shape& shape, const Scalar& value, OptionalDType 
   require_sizes(graph, shape);
   return broadcast_to(value.to_tensor(graph, dtype.value_or(result_type({value}))), shape);
 }
-ATEN_OP(full, "full(SymInt[] size, Scalar fill_value, " TENSOR_OPTIONS ")");
 
 Value full_like(Value x, const Scalar& value, OptionalDType dtype) {
   return broadcast_to(value.to_tensor(x.graph(), dtype.value_or(x.dtype())), x.shape());
 }
-ATEN_OP(full_like, "full_like(Tensor self, Scalar fill_value, " TENSOR_OPTIONS MEMORY_FORMAT ")");
 ATEN_OP([](Value x, OptionalDType dtype) { return full_like(x, 0, dtype); },
         "zeros_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")",
         "empty_like(Tensor self, " TENSOR_OPTIONS MEMORY_FORMAT ")");

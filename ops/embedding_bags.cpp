@@ -33,6 +33,13 @@ Value index_vector(Value x, std::string_view role) {
   return to(x, DType::i64);
 }
 
+// How often each index occurs, as a column.
+Value uses_of_each(Value indices, const Expr& rows) {
+  const Value uses =
+      scatter_add(zeros(indices.graph(), {rows}, DType::i64), 0, indices, full_like(indices, 1));
+  return unsqueeze(take_axis(uses, 0, indices), 1);
+}
+
 // Consecutive runs of indices into a table.
 class Bags {
  public:
@@ -132,11 +139,7 @@ Values embedding_bag(Value weight, Value given_indices, Value given_offsets, boo
   const Bags bags(weight, indices, offsets, count, padding, has_last_offset && is_plain_sum);
 
   Value rows = widen(embedding(weight, indices));
-  if (by_frequency) {
-    const Value uses =
-        scatter_add(zeros(graph, {weight.size(0)}, DType::i64), 0, indices, full_like(indices, 1));
-    rows = with_derivative_of(rows / unsqueeze(take_axis(uses, 0, indices), 1), rows);
-  }
+  if (by_frequency) rows = with_derivative_of(rows / uses_of_each(indices, weight.size(0)), rows);
   if (sample_weights) {
     require_same_dtype(weight, *sample_weights, "weigh");
     sample_weights = conform(widen(*sample_weights), indices.shape(), "per_sample_weights");
@@ -190,6 +193,53 @@ ATEN_OP(
     "embedding_bag.padding_idx(Tensor weight, Tensor indices, Tensor offsets, "
     "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
     "bool include_last_offset, int? padding_idx" BAG_RESULTS);
+
+// The gradient of each index's bag: zeros for padding, and for an index after the last bag.
+// `owners` is the forward operator's, which is empty for a plain sum.
+Value gradient_by_index(Value gradient, Value table, Value indices, Value offsets, Value owners,
+                        const Expr& padding) {
+  if (owners.size(0) == 0) {
+    owners = Bags(table, indices, index_vector(offsets, "offsets"), 0, padding, true).owners();
+  }
+  const Value is_unused = eq(indices, padding) | (owners >= gradient.size(0));
+  return take_axis(pad(widen(gradient), {0, 0, 1, 0}), 0, where(is_unused, 0, owners + 1));
+}
+
+Value embedding_bag_backward(Value gradient, Value indices, Value offsets, Value owners,
+                             Value sizes, Value maxima, const Expr& rows, bool by_frequency,
+                             int64_t mode, OptionalValue sample_weights, const Expr& padding) {
+  require_table(gradient);
+  const Value table = zeros(gradient.graph(), {rows, gradient.size(1)}, widen(gradient).dtype());
+  const auto of_bags = [&] { return unsqueeze(narrow(sizes, 0, 0, gradient.size(0)), 1); };
+  if (mode == static_cast<int64_t>(BagMode::max)) {
+    return to(
+        scatter_add(table, 0, to(maxima, DType::i64), where(of_bags() > 0, widen(gradient), 0)),
+        gradient.dtype());
+  }
+  indices = index_vector(indices, "indices");
+  Value shares = widen(gradient);
+  if (mode == static_cast<int64_t>(BagMode::mean)) shares = shares / maximum(of_bags(), 1);
+  shares = gradient_by_index(shares, table, indices, offsets, owners, padding);
+  if (sample_weights) shares = shares * unsqueeze(*sample_weights, 1);
+  if (by_frequency) shares = shares / uses_of_each(indices, rows);
+  return to(index_put(table, {indices}, shares, true), gradient.dtype());
+}
+ATEN_OP(embedding_bag_backward,
+        "_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, "
+        "Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, "
+        "int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1)");
+
+Value sample_weights_backward(Value gradient, Value weight, Value indices, Value offsets,
+                              Value owners, int64_t /*mode*/, const Expr& padding) {
+  require_table(weight);
+  indices = index_vector(indices, "indices");
+  const Value shares = gradient_by_index(gradient, weight, indices, offsets, owners, padding);
+  const Value products = sum(shares * embedding(weight, indices), {1});
+  return to(where(eq(indices, padding), 0, products), gradient.dtype());
+}
+ATEN_OP(sample_weights_backward,
+        "_embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, "
+        "Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1)");
 
 // Scales down each named row whose norm is too large. One that is named twice gets one value twice.
 Value embedding_renorm(Value weight, Value indices, double max_norm, double order) {

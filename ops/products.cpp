@@ -73,7 +73,8 @@ ATEN_OP(linear, "linear(Tensor input, Tensor weight, Tensor? bias=None)");
 
 Value addmm(Value addend, Value a, Value b, const Scalar& beta, const Scalar& alpha) {
   auto [sums, shape] = multiply(a, b);
-  sums = scaled(sums, alpha);
+  // As in BLAS, a term with the factor 0 is left out, whatever it holds.
+  sums = alpha.equals(0) ? prims::full_like(sums, int64_t{0}) : scaled(sums, alpha);
   if (!beta.equals(0)) {
     bool is_row = addend.rank() <= 1 && b.rank() > 1;
     if (!is_row) sums = prims::reshape(sums, shape);

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/creation.h"
 #include "ops/indexing.h"
 #include "ops/logic.h"
 #include "ops/movement.h"
@@ -304,6 +305,31 @@ ATEN_OP(packed_layers<Kind::gru>, "gru" PACKED_LAYERS("Tensor") " -> (Tensor, Te
 ATEN_OP(packed_layers<Kind::plain>, "rnn_tanh" PACKED_LAYERS("Tensor") " -> (Tensor, Tensor)");
 ATEN_OP(packed_layers<Kind::plain, relu>,
         "rnn_relu" PACKED_LAYERS("Tensor") " -> (Tensor, Tensor)");
+
+// One direction of one layer, as PyTorch traces an LSTM. The workspace is for oneDNN's gradient.
+Values traced_lstm_layer(Value x, Value input_weight, Value hidden_weight, Value input_bias,
+                         Value hidden_bias, Value output, Value memory, bool is_reversed,
+                         const Ints& batch_sizes, int64_t mode, const Expr& /*hidden*/,
+                         int64_t /*layers*/, bool has_biases, bool /*bidirectional*/,
+                         bool batch_first, bool /*train*/) {
+  constexpr int64_t kLstmMode = 2;
+  if (mode != kLstmMode || !batch_sizes.empty() || batch_first)
+    fail("expected an LSTM layer over a padded sequence, with time as its first axis");
+  RecurrentCell cell{Kind::lstm, input_weight, hidden_weight};
+  if (has_biases) {
+    cell.input_bias = input_bias;
+    cell.hidden_bias = hidden_bias;
+  }
+  const auto [outputs, state] = recur(cell, x, {flatten(output, 0, -2), flatten(memory, 0, -2)},
+                                      is_reversed ? Direction::reverse : Direction::forward);
+  return {outputs, reshape(state[0], output.shape()), reshape(state[1], memory.shape()),
+          zeros(x.graph(), {0}, DType::u8)};
+}
+ATEN_OP(traced_lstm_layer,
+        "mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor "
+        "weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int "
+        "hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool "
+        "train) -> (Tensor, Tensor, Tensor, Tensor)");
 
 }  // namespace
 

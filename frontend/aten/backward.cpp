@@ -67,6 +67,17 @@ constexpr Row kRows[] = {
     {"multilabel_margin_loss_backward(Tensor grad_output, Tensor self, Tensor target, int "
      "reduction, Tensor is_target)",
      "multilabel_margin_loss"},
+    {"_ctc_loss_backward(Tensor grad, Tensor log_probs, Tensor targets, int[] input_lengths, "
+     "int[] target_lengths, Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool "
+     "zero_infinity=False)",
+     "_ctc_loss", "log_probs"},
+    {"_ctc_loss_backward.Tensor(Tensor grad, Tensor log_probs, Tensor targets, Tensor "
+     "input_lengths, Tensor target_lengths, Tensor neg_log_likelihood, Tensor log_alpha, int "
+     "blank, bool zero_infinity=False)",
+     "_ctc_loss.Tensor", "log_probs"},
+    {"_segment_reduce_backward(Tensor grad, Tensor output, Tensor data, str reduce, *, Tensor? "
+     "lengths=None, Tensor? offsets=None, int axis=0, Scalar? initial=None)",
+     "segment_reduce", "data"},
     {"_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self)", "_adaptive_avg_pool2d"},
     {"_adaptive_avg_pool3d_backward(Tensor grad_output, Tensor self)", "_adaptive_avg_pool3d"},
     {"avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, "
@@ -93,6 +104,9 @@ constexpr Row kRows[] = {
     {"_upsample_bilinear2d_aa_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] "
      "input_size, bool align_corners, float? scales_h=None, float? scales_w=None)",
      "_upsample_bilinear2d_aa", "self", "self=input_size"},
+    {"_upsample_lanczos2d_aa_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] "
+     "input_size, bool align_corners, float? scales_h=None, float? scales_w=None)",
+     "_upsample_lanczos2d_aa", "self", "self=input_size"},
     {"_upsample_nearest_exact1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] "
      "input_size, float? scales=None)",
      "_upsample_nearest_exact1d", "self", "self=input_size"},
@@ -225,6 +239,16 @@ void add_implied(const std::string& forward, Value cotangent, ops::Keywords& nam
   } else if (forward.starts_with("_adaptive_avg_pool")) {
     const int64_t first = ops::existing_axis(cotangent, forward.ends_with("2d") ? -2 : -3);
     named["output_size"] = as_list(ops::sizes_between(cotangent, first, cotangent.rank()));
+  } else if (forward == "_prelu_kernel") {
+    // This and the next leave it to their caller to sum over what was broadcast.
+    if (auto* weight = std::get_if<Value>(&named["weight"].value))
+      *weight = ops::broadcast_to(*weight, cotangent.shape());
+  } else if (forward == "_cdist_forward") {
+    if (auto* x = std::get_if<Value>(&named["x1"].value)) {
+      *x =
+          ops::broadcast_to(*x, ops::with_size(cotangent.shape(), ops::existing_axis(cotangent, -1),
+                                               x->size(ops::existing_axis(*x, -1))));
+    }
   }
 }
 
