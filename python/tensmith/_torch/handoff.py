@@ -24,7 +24,7 @@ from tensmith._torch.whole_operators import keep_operators_whole
 def compile_with_autograd(
     module: GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Compiled:
-    compilers = _Compilers(settings)
+    compilers = _Compilers(settings, [*module.parameters(), *module.buffers(), *inputs])
     backend = aot_autograd(
         fw_compiler=compilers.forward,
         bw_compiler=lambda backward, _: compilers.plan(backward).load(),
@@ -34,8 +34,9 @@ def compile_with_autograd(
         keep_inference_input_mutations=True,
         ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
     )
+    graph = module if isinstance(module, GraphModule) else module.gm  # wrapped, to flatten inputs
     # No buffer is overwritten by the backward pass, so it may run twice.
-    with config.patch(donated_buffer=False), keep_operators_whole():
+    with config.patch(donated_buffer=False), keep_operators_whole(graph):
         function = backend(module, inputs)
     facts = compilers.facts
     own = len([*module.parameters(), *module.buffers()])
@@ -52,8 +53,14 @@ def compile_with_autograd(
 
 
 class _Compilers:
-    def __init__(self, settings: Settings):
+    def __init__(self, settings: Settings, inputs: Sequence[Any]):
         self._settings = settings
+        # Nothing tells when an inference tensor changes, as a cache of keys and values does.
+        self._unwatched = {
+            position
+            for position, value in enumerate(inputs)
+            if type(value) is torch.Tensor and value.is_inference()
+        }
         self.facts: Any = None
         self.inference_plan: Plan | None = None
 
@@ -65,12 +72,13 @@ class _Compilers:
         self.facts = torch._guards.TracingContext.get().fw_metadata
         # Tokens come before the inputs, and subclasses are several.
         is_aligned = len(module.graph.find_nodes(op="placeholder")) == len(self.facts.input_info)
-        frozen = self.facts.static_input_indices if self._settings.freezing and is_aligned else ()
+        static = self.facts.static_input_indices if self._settings.freezing and is_aligned else ()
+        frozen = [position for position in static if position not in self._unwatched]
         self.inference_plan = self.plan(module, frozen)
         return self.inference_plan.load()
 
     def plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
-        options = Options(self._settings.strict, frozen, True, self._settings.dump)
+        options = Options(self._settings.strict, frozen, True, self._settings.dump, may_guard=True)
         plan = make_plan(module, options)
         for operator, reason in plan.left_to_torch.items():
             self._settings.report(operator, reason)
@@ -84,9 +92,12 @@ def _is_mutated(info: Any) -> bool:
 def _needs_no_wrapper(facts: Any) -> bool:
     tensors = (*facts.subclass_inp_meta, *facts.subclass_fw_graph_out_meta)
     # The graph gives a view of what it writes to an input, and the wrapper one of that input.
-    viewed = (x.base_idx for x in facts.output_info if x.output_type.name == "alias_of_input")
+    viewed = [x.base_idx for x in facts.output_info if x.output_type.name == "alias_of_input"]
     return (
-        not facts.mutated_inp_runtime_indices
+        # A graph that only takes views counts as inference: the wrapper shows them to autograd.
+        not (viewed and torch.is_grad_enabled())
+        and not any(info.requires_grad for info in facts.output_info)
+        and not facts.mutated_inp_runtime_indices
         and not any(facts.input_info[position].mutates_data for position in viewed)
         and not any(info.mutates_storage_metadata for info in facts.input_info)
         and not facts.num_intermediate_bases

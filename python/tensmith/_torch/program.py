@@ -22,6 +22,7 @@ from tensmith._torch.part import Interface, Part, compile_part
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.python_code import PythonCode
 from tensmith._torch.sizes import NUMBERS
+from tensmith._torch.specialize import fix_numbers
 
 aten = torch.ops.aten
 
@@ -48,6 +49,8 @@ class Options:
     functional: bool = False
     """Whether the graph writes only to its inputs, at its end."""
     dump: str | None = None
+    may_guard: bool = False
+    """Whether the caller checks what is assumed about symbols here."""
 
 
 def compile_program(module: GraphModule, *, strict: bool, frozen: Sequence[int] = ()) -> Program:
@@ -80,7 +83,8 @@ def make_plan(module: GraphModule, options: Options) -> Plan:
             nodes = [node for node in module.graph.nodes if node.name == refusal.name]
             if not nodes or missing.get(refusal.name) != {}:
                 raise _native.Error(refusal.reason) from refusal
-            missing[refusal.name] = {target_name(nodes[0].target): refusal.reason}
+            if not (options.may_guard and fix_numbers(nodes[0], refusal.reason)):
+                missing[refusal.name] = {target_name(nodes[0].target): refusal.reason}
 
 
 def _is_about_numbers(node: Node) -> bool:
@@ -141,8 +145,19 @@ class _Cutter:
                 self._open.update(dict.fromkeys(_with_results(node)))
                 return
             self._close_part()
+        for source in node.all_input_nodes:
+            self._lay_out_as_stated(source)
         for each in _with_results(node):
             self.code.call(each)
+
+    def _lay_out_as_stated(self, node: Node) -> None:
+        """A custom kernel may rely on the graph's strides, and so do views of its results."""
+        origin = node
+        while origin.target in (aten.alias.default, aten.detach.default):
+            origin = origin.args[0]
+        if layouts.PREFERRED_ORDER in origin.meta:
+            variable = self.code.value(node)
+            self.code.emit(f"{variable} = {variable}.contiguous()")
 
     def _close_part(self) -> None:
         nodes, self._open = self._open, {}
@@ -235,16 +250,15 @@ class _Cutter:
             raise Refusal(place[1], str(error).replace("\n ", "")) from error
 
     def _readable(self, node: Node) -> str:
-        """The compiler reads memory, and PyTorch conjugates and negates lazily."""
+        """The compiler reads memory, and PyTorch conjugates, negates and zeroes lazily."""
         value, expression = node.meta["val"], self.code.value(node)
         if (value.is_conj() or value.is_neg()) and node in self._written:
             writer = next(x for x in self._nodes if node in layouts.writes_of(x))
             if writer.name not in self._refused:
                 raise Refusal(writer.name, "it writes to a conjugated or negated view")
-        if value.is_complex():
-            expression += ".resolve_conj()"
         is_guarded = node.op == "placeholder" and not node.name.startswith("tangents")
-        return expression + (".resolve_neg()" if value.is_neg() or not is_guarded else "")
+        is_plain = is_guarded and not value.is_complex() and not value.is_neg()
+        return expression if is_plain else f"in_memory({expression})"
 
     def _allocate(self, node: Node, order: list[int]) -> bool:
         """False where the sizes depend on data, and the library has to."""

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._decomp.decompositions import upsample_compute_output_size
+from torch._decomp import decompositions
+from torch._decomp.decompositions import lstm_impl, one_layer_lstm, upsample_compute_output_size
 
 aten = torch.ops.aten
 
@@ -34,19 +35,59 @@ def _dropout(tensor: Any, probability: float, train: bool) -> Any:
     return aten.native_dropout(tensor, probability, train)[0] if train and probability else tensor
 
 
-def _replacements() -> Iterator[tuple[Any, Callable[..., Any] | None]]:
+def _hardshrink(tensor: Any, limit: Any = 0.5) -> Any:
+    """PyTorch's turns NaN into 0."""
+    return torch.where(tensor.abs() <= limit, 0, tensor)
+
+
+def _lstm(x: Any, state: Any, weights: Any, *options: Any) -> Any:
+    """PyTorch asks only `x` whether to trace oneDNN's layer, which it cannot differentiate."""
+    if not torch.is_grad_enabled() or not any(each.requires_grad for each in (*state, *weights)):
+        return lstm_impl(x, state, weights, *options)
+    fused, decompositions.mkldnn_one_layer_lstm = (
+        decompositions.mkldnn_one_layer_lstm,
+        one_layer_lstm,
+    )
+    try:
+        return lstm_impl(x, state, weights, *options)
+    finally:
+        decompositions.mkldnn_one_layer_lstm = fused
+
+
+def _unfold(tensor: Any, axis: int, size: int, step: int) -> Any:
+    """PyTorch traces a write to `unfold` as also clearing all that lies between its windows."""
+    if tensor.dim() == 0:
+        return tensor.as_strided([size], [1])
+    sizes, strides = [*tensor.shape, size], [*tensor.stride(), tensor.stride(axis)]
+    axis %= tensor.dim()
+    sizes[axis], strides[axis] = (sizes[axis] - size) // step + 1, strides[axis] * step
+    return tensor.as_strided(sizes, strides)
+
+
+def _may_write_to_windows(module: torch.fx.GraphModule) -> bool:
+    return any(
+        "unfold" in str(node.target) and value._is_view() and value._version > 0
+        for node in module.graph.nodes
+        if isinstance(value := node.meta.get("example_value"), torch.Tensor)
+    )
+
+
+def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, Callable[..., Any] | None]]:
     """None stands for the operator's own kernel and derivative."""
     for name in _RESIZES:
         operator = getattr(aten, name)
         yield operator.default, None
         yield operator.vec, functools.partial(_resize, operator.default)
     yield aten.dropout.default, _dropout
-    yield aten.hardshrink.default, None
+    yield aten.hardshrink.default, _hardshrink
+    yield aten.lstm.input, _lstm
     yield aten.multi_margin_loss.default, None
+    if _may_write_to_windows(module):
+        yield aten.unfold.default, _unfold
 
 
 @contextlib.contextmanager
-def keep_operators_whole() -> Iterator[None]:
+def keep_operators_whole(module: torch.fx.GraphModule) -> Iterator[None]:
     """Only tracing uses these kernels, and this lock lets one thread trace at a time."""
 
     def set_kernels(operator: Any, kernels: dict[Any, Any]) -> None:
@@ -54,7 +95,7 @@ def keep_operators_whole() -> Iterator[None]:
         operator._dispatch_cache.clear()
 
     with torch._dynamo.convert_frame.compile_lock, contextlib.ExitStack() as stack:
-        for operator, function in _replacements():
+        for operator, function in _replacements(module):
             stack.callback(set_kernels, operator, operator.py_kernels)
             kernels = {key: old for key, old in operator.py_kernels.items() if key not in _KEYS}
             set_kernels(operator, kernels | (dict.fromkeys(_KEYS, function) if function else {}))
