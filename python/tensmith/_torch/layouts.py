@@ -14,7 +14,7 @@ from torch.fx import Node
 from tensmith._torch.sizes import typical
 
 PREFERRED_ORDER = "tensmith_order"
-"""In a node's `meta`: the order of its axes in memory, where no user can see its strides."""
+"""In a node's `meta`: the order of a contiguous value's axes in memory, which no user sees."""
 
 HIDDEN_WRITES = "tensmith_writes"
 """In a node's `meta`: the arguments that it may write to, where no schema says so."""

@@ -22,6 +22,12 @@ def _empty_at(sizes: Sequence[int], strides: Sequence[int], offset: int, dtype: 
     return _empty((offset + max(reach + 1, 0),), (1,), dtype).as_strided(sizes, strides, offset)
 
 
+def _in_memory(tensor: Any) -> Any:
+    if tensor._is_zerotensor():
+        return _empty((), (), tensor.dtype).zero_().expand(tensor.shape)
+    return tensor.resolve_conj().resolve_neg()
+
+
 @dataclass
 class Plan:
     source: str
@@ -37,6 +43,7 @@ class Plan:
             "torch": torch,
             "empty": _empty,
             "empty_at": _empty_at,
+            "in_memory": _in_memory,
             "parts": self.parts,
             "constants": self.constants,
         }

@@ -27,6 +27,7 @@ def partition(joint: GraphModule, inputs: Any, **arguments: Any) -> tuple[GraphM
     with config.patch(recompute_views=True):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **arguments)
     _recompute_attention_results(backward)
+    _save_before_writing(forward, backward, arguments["num_fwd_outputs"])
     _keep_channels_last(forward, backward, arguments["num_fwd_outputs"])
     return forward, backward
 
@@ -62,6 +63,24 @@ def _recompute_attention_results(backward: GraphModule) -> None:
     backward.recompile()
 
 
+def _save_before_writing(forward: GraphModule, backward: GraphModule, visible: int) -> None:
+    """The partitioner may save an input for its old value, although the forward pass changes it."""
+    graph = forward.graph
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    writers = {layouts.root_of(copy): copy for copy in reversed(copies)}
+    # The backward pass needs the tensor itself, to write to it.
+    shared = {root.name for node in backward.graph.nodes for root in layouts.writes_of(node)}
+    outputs = list(graph.output_node().args[0])
+    for position, node in enumerate(outputs[visible:], visible):
+        root = layouts.root_of(node)
+        if root in writers and node < writers[root] and root.name not in shared:
+            with graph.inserting_before(writers[root]):
+                outputs[position] = graph.call_function(aten.clone.default, (node,))
+            outputs[position].meta["val"] = node.meta["val"].clone()
+    graph.output_node().args = (tuple(outputs),)
+    forward.recompile()
+
+
 def _keep_channels_last(forward: GraphModule, backward: GraphModule, visible: int) -> None:
     """Convolutions compute that way, so neither pass has to turn what only the two of them see."""
     images: set[Node] = set()
@@ -77,7 +96,9 @@ def _keep_channels_last(forward: GraphModule, backward: GraphModule, visible: in
         # PyTorch could take no view of it as the graph states it.
         if node is None or not all(map(_keeps_axes, placeholder.users)):
             continue
-        if isinstance(value := node.meta["val"], torch.Tensor) and value.dim() > 2:
+        value = node.meta["val"]
+        is_image = isinstance(value, torch.Tensor) and value.dim() > 2
+        if is_image and layouts.memory_order(value) == list(range(value.dim())):
             order = [0, *range(2, value.dim()), 1]
             node.meta[layouts.PREFERRED_ORDER] = placeholder.meta[layouts.PREFERRED_ORDER] = order
 
