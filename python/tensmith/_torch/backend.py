@@ -26,19 +26,20 @@ def compile_graph(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph of Dynamo's. `mode` and `name` are Inductor's, and change nothing."""
-    if any(isinstance(value, list | tuple | dict) for value in inputs):
-        function: Callable[..., Any] = torch._dynamo.utils.flatten_graph_inputs(
-            module, inputs, lambda *flat: compile_graph(*flat, options=options)
-        )
-        return function
     settings = _settings(options or {})
 
-    def trace(arguments: Sequence[Any]) -> Compiled:
+    def trace(arguments: Sequence[Any], graph: Any = module) -> Compiled:
         # Importing AOTAutograd takes longer than all else that a recorded graph needs.
         from tensmith._torch import handoff
 
-        return handoff.compile_with_autograd(module, arguments, settings)
+        return handoff.compile_with_autograd(graph, arguments, settings)
 
+    # Compiled autograd passes its tensors as one list.
+    if any(isinstance(value, list | tuple | dict) for value in inputs):
+        function: Callable[..., Any] = torch._dynamo.utils.flatten_graph_inputs(
+            module, inputs, lambda wrapper, flat: trace(flat, wrapper).function
+        )
+        return function
     return guard_against_aliasing(
         records.find_or_make(module, inputs, settings, trace), inputs, trace
     )

@@ -1,7 +1,7 @@
 """Keeps AOTAutograd from taking apart the operators whose Python decompositions differ from eager.
 
 Its resizing samples other pixels at some scales, and is a slow gather. Its dropout copies where
-eager mode returns the input itself.
+eager mode returns the input itself. Each other replacement says what it corrects.
 """
 
 from __future__ import annotations
@@ -29,6 +29,12 @@ def _resize(operator: Any, image: Any, sizes: Any, *rest: Any) -> Any:
     *align_corners, scales = rest
     sizes = upsample_compute_output_size(image.shape, sizes, scales)
     return operator(image, sizes, *align_corners, *(scales or [None] * len(sizes)))
+
+
+def _resized_back(gradient: Any, _: Any, sizes: Any, *rest: Any, **scales: Any) -> Any:
+    """The shape of a resizing's gradient. PyTorch has no rule for most, if sizes are symbolic."""
+    layout = torch._prims_common.suggest_memory_format(gradient)
+    return torch.empty(sizes, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
 
 
 def _dropout(tensor: Any, probability: float, train: bool) -> Any:
@@ -60,7 +66,11 @@ def _unfold(tensor: Any, axis: int, size: int, step: int) -> Any:
         return tensor.as_strided([size], [1])
     sizes, strides = [*tensor.shape, size], [*tensor.stride(), tensor.stride(axis)]
     axis %= tensor.dim()
-    sizes[axis], strides[axis] = (sizes[axis] - size) // step + 1, strides[axis] * step
+    count = (sizes[axis] - size) // step + 1
+    if size <= step and count * step <= sizes[axis]:
+        steps = tensor.narrow(axis, 0, count * step).unflatten(axis, (count, step))
+        return steps.narrow(axis + 1, 0, size).movedim(axis + 1, -1)
+    sizes[axis], strides[axis] = count, strides[axis] * step
     return tensor.as_strided(sizes, strides)
 
 
@@ -81,7 +91,6 @@ def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, Callable[
     yield aten.dropout.default, _dropout
     yield aten.hardshrink.default, _hardshrink
     yield aten.lstm.input, _lstm
-    yield aten.multi_margin_loss.default, None
     if _may_write_to_windows(module):
         yield aten.unfold.default, _unfold
 
@@ -99,4 +108,8 @@ def keep_operators_whole(module: torch.fx.GraphModule) -> Iterator[None]:
             stack.callback(set_kernels, operator, operator.py_kernels)
             kernels = {key: old for key, old in operator.py_kernels.items() if key not in _KEYS}
             set_kernels(operator, kernels | (dict.fromkeys(_KEYS, function) if function else {}))
+        for name in (*_RESIZES, "_upsample_bicubic2d_aa"):
+            operator = getattr(aten, f"{name}_backward").default
+            stack.callback(set_kernels, operator, operator.py_kernels)
+            set_kernels(operator, {torch._C.DispatchKey.Meta: _resized_back} | operator.py_kernels)
         yield
