@@ -47,6 +47,12 @@ Value addbmm(Value addend, Value a, Value b, const Scalar& beta, const Scalar& a
 ATEN_OP(addbmm,
         "addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1)");
 
+// The weight holds a row of codes for each output, and each row has a scale.
+Value int8_weight_product(Value x, Value codes, Value scales) {
+  return to(linear(widen(x), to(codes, widen(x).dtype()), {}) * scales, x.dtype());
+}
+ATEN_OP(int8_weight_product, "_weight_int8pack_mm(Tensor self, Tensor mat2, Tensor scales)");
+
 Value addmm_activation(Value addend, Value a, Value b, const Scalar& beta, const Scalar& alpha,
                        bool use_gelu) {
   const Value sums = addmm(addend, a, b, beta, alpha);

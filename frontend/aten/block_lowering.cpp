@@ -408,6 +408,10 @@ void BlockLowering::lower_operator(const Call& call) {
         std::ranges::any_of(call.arguments, is_runtime_float)) {
       result = prims::convert(result, layout(call.results[i]).dtype.value_or(result.dtype()));
     }
+    if (i > 0 && op.schema.space == "torch_nn" && reads_.contains(call.results[i]) &&
+        product(layout(call.results[i]).sizes) != 0) {
+      fail("cannot compute the gradients of linear_cross_entropy in chunks; leave out its options");
+    }
     // PyTorch records a wrong rank for the values if `dim` is -1.
     if (call.target == "aten.unique_consecutive.default" && i == 0 &&
         reads_.contains(call.results[i]) &&

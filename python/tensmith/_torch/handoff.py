@@ -14,6 +14,7 @@ from torch._inductor import inductor_prims
 from torch.fx import GraphModule
 
 from tensmith import _native
+from tensmith._torch.offsets import count_offsets_as_stated
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.program import Options, make_plan
 from tensmith._torch.saved_values import partition
@@ -78,6 +79,7 @@ class _Compilers:
         return self.inference_plan.load()
 
     def plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
+        count_offsets_as_stated(module)
         options = Options(self._settings.strict, frozen, True, self._settings.dump, may_guard=True)
         plan = make_plan(module, options)
         for operator, reason in plan.left_to_torch.items():

@@ -15,7 +15,7 @@ from tensmith._torch.sizes import SYMBOLIC, is_formula
 
 
 def fix_numbers(call: Node, reason: str) -> bool:
-    """Tells whether any argument changed. Only the one that the reason names does, if it names any."""
+    """Tells whether an argument changed: the one that the reason names, or else all."""
     schema = getattr(call.target, "_schema", None)
     names = [parameter.name for parameter in schema.arguments] if schema else []
     given = [*zip(names, call.args, strict=False), *call.kwargs.items()]

@@ -18,11 +18,13 @@ from torch._decomp.decompositions import lstm_impl, one_layer_lstm, upsample_com
 aten = torch.ops.aten
 
 _KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
+_META = torch._C.DispatchKey.Meta
 _RESIZES = (
     *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
     *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
 )
+_ANTIALIASED = [f"_upsample_{kind}2d_aa" for kind in ("bilinear", "bicubic", "lanczos")]
 
 
 def _resize(operator: Any, image: Any, sizes: Any, *rest: Any) -> Any:
@@ -32,7 +34,7 @@ def _resize(operator: Any, image: Any, sizes: Any, *rest: Any) -> Any:
 
 
 def _resized_back(gradient: Any, _: Any, sizes: Any, *rest: Any, **scales: Any) -> Any:
-    """The shape of a resizing's gradient. PyTorch has no rule for most, if sizes are symbolic."""
+    """The shape of a resizing's gradient."""
     layout = torch._prims_common.suggest_memory_format(gradient)
     return torch.empty(sizes, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
 
@@ -82,17 +84,32 @@ def _may_write_to_windows(module: torch.fx.GraphModule) -> bool:
     )
 
 
-def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, Callable[..., Any] | None]]:
-    """None stands for the operator's own kernel and derivative."""
+def _like_second(_: Any, tensor: Any, *rest: Any, **named: Any) -> Any:
+    return tensor.new_empty(tensor.shape)
+
+
+def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, dict[Any, Any]]]:
+    """Without a kernel for autograd, an operator has its own kernel and derivative."""
     for name in _RESIZES:
         operator = getattr(aten, name)
-        yield operator.default, None
-        yield operator.vec, functools.partial(_resize, operator.default)
-    yield aten.dropout.default, _dropout
-    yield aten.hardshrink.default, _hardshrink
-    yield aten.lstm.input, _lstm
+        yield operator.default, {}
+        yield operator.vec, dict.fromkeys(_KEYS, functools.partial(_resize, operator.default))
+    yield aten.multi_margin_loss.default, {}
+    yield aten.dropout.default, dict.fromkeys(_KEYS, _dropout)
+    yield aten.hardshrink.default, dict.fromkeys(_KEYS, _hardshrink)
+    yield aten.lstm.input, dict.fromkeys(_KEYS, _lstm)
     if _may_write_to_windows(module):
-        yield aten.unfold.default, _unfold
+        yield aten.unfold.default, dict.fromkeys(_KEYS, _unfold)
+
+    # PyTorch cannot tell the results of these from symbolic sizes.
+    for name in (*_RESIZES, *_ANTIALIASED):
+        yield getattr(aten, f"{name}_backward").default, {_META: _resized_back}
+    for name in (
+        "fractional_max_pool3d_backward",
+        "multi_margin_loss_backward",
+        "_standard_gamma_grad",
+    ):
+        yield getattr(aten, name).default, {_META: _like_second}
 
 
 @contextlib.contextmanager
@@ -104,12 +121,8 @@ def keep_operators_whole(module: torch.fx.GraphModule) -> Iterator[None]:
         operator._dispatch_cache.clear()
 
     with torch._dynamo.convert_frame.compile_lock, contextlib.ExitStack() as stack:
-        for operator, function in _replacements(module):
+        for operator, replaced in _replacements(module):
             stack.callback(set_kernels, operator, operator.py_kernels)
             kernels = {key: old for key, old in operator.py_kernels.items() if key not in _KEYS}
-            set_kernels(operator, kernels | (dict.fromkeys(_KEYS, function) if function else {}))
-        for name in (*_RESIZES, "_upsample_bicubic2d_aa"):
-            operator = getattr(aten, f"{name}_backward").default
-            stack.callback(set_kernels, operator, operator.py_kernels)
-            set_kernels(operator, {torch._C.DispatchKey.Meta: _resized_back} | operator.py_kernels)
+            set_kernels(operator, kernels | replaced)
         yield
