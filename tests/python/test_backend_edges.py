@@ -37,6 +37,36 @@ def test_the_backward_pass_sees_a_buffer_as_it_was_before_the_forward_write():
     torch.testing.assert_close(got, want)
 
 
+def test_a_result_that_views_a_saved_value_may_be_written_to():
+    def function(x, w):
+        product = x @ w
+        return product.t(), (product * 2).sin()
+
+    def written(inner):
+        def outer(x, w):
+            view, other = inner(x, w)
+            return view.add_(1), other
+
+        return outer
+
+    assert_gradients(written(compiled(function)), written(function), leaf(3, 4), leaf(4, 2))
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def test_written_inputs_of_a_subclass_may_overlap():
+    def function(a, b):
+        return a.mul_(2) + b
+
+    fast = compiled(function)
+    for start in (4, 1, 2):
+        ours, theirs = (randn(8).as_subclass(Tagged) for _ in range(2))
+        got, want = fast(ours[:3], ours[start:][:3]), function(theirs[:3], theirs[start:][:3])
+        torch.testing.assert_close((got, ours), (want, theirs))
+
+
 def test_a_cotangent_may_be_zeros_without_memory():
     x = leaf(3)
     torch.cat([x, compiled(torch.sin)(x)]).sgn().sum().backward()

@@ -47,7 +47,7 @@ def guard_against_aliasing(
 
 
 def _is_plain(value: Any) -> bool:
-    is_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
+    is_tensor = isinstance(value, torch.Tensor) and not value._python_dispatch
     return is_tensor and value.layout == torch.strided
 
 

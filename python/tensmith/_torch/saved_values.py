@@ -27,7 +27,7 @@ def partition(joint: GraphModule, inputs: Any, **arguments: Any) -> tuple[GraphM
     with config.patch(recompute_views=True):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **arguments)
     _recompute_attention_results(backward)
-    _save_before_writing(forward, backward, arguments["num_fwd_outputs"])
+    _copy_what_may_change(forward, backward, arguments["num_fwd_outputs"])
     _keep_channels_last(forward, backward, arguments["num_fwd_outputs"])
     return forward, backward
 
@@ -63,21 +63,26 @@ def _recompute_attention_results(backward: GraphModule) -> None:
     backward.recompile()
 
 
-def _save_before_writing(forward: GraphModule, backward: GraphModule, visible: int) -> None:
-    """The partitioner may save an input for its old value, although the forward pass changes it."""
-    graph = forward.graph
-    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    writers = {layouts.root_of(copy): copy for copy in reversed(copies)}
+def _copy_what_may_change(forward: GraphModule, backward: GraphModule, visible: int) -> None:
+    """The partitioner may save memory that is then written to, with autograd none the wiser."""
+    graph, end = forward.graph, forward.graph.output_node()
+    outputs = list(end.args[0])
+    results = {node for node in outputs[:visible] if isinstance(node, Node)}
+    # A caller may write to a result. If only a view is given out, it gets a version of its own.
+    hidden = {layouts.root_of(node) for node in results} - results
+    deadlines = {root: end for root in hidden if root.op != "placeholder"}
+    for copy in reversed(graph.find_nodes(op="call_function", target=aten.copy_.default)):
+        deadlines[layouts.root_of(copy)] = copy
     # The backward pass needs the tensor itself, to write to it.
     shared = {root.name for node in backward.graph.nodes for root in layouts.writes_of(node)}
-    outputs = list(graph.output_node().args[0])
     for position, node in enumerate(outputs[visible:], visible):
         root = layouts.root_of(node)
-        if root in writers and node < writers[root] and root.name not in shared:
-            with graph.inserting_before(writers[root]):
+        is_watched = node in results or root.name in shared
+        if root in deadlines and node < deadlines[root] and not is_watched:
+            with graph.inserting_before(deadlines[root]):
                 outputs[position] = graph.call_function(aten.clone.default, (node,))
             outputs[position].meta["val"] = node.meta["val"].clone()
-    graph.output_node().args = (tuple(outputs),)
+    end.args = (tuple(outputs),)
     forward.recompile()
 
 
