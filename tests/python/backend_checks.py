@@ -1,50 +1,45 @@
-"""Compares a function under the torch.compile back end with eager mode."""
+"""Runs functions under torch.compile's back end, and compares them with eager PyTorch."""
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tensmith._torch.backend import compile_graph
+
+def compiled(function, **options):
+    return torch.compile(function, backend="tensmith", **{"fullgraph": True, **options})
 
 
-def compiled(function, is_dynamic):
-    torch.compiler.reset()
-    return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=is_dynamic)
-
-
-def observe(results, inputs):
-    """All that a caller can see of a call, with the gradients of its inputs."""
-    outputs = [torch.as_tensor(x) for x in tree_leaves(results) if x is not None]
-    tensors = [x for x in (*inputs, *outputs) if torch.is_tensor(x)]
-    storages = [x.untyped_storage().data_ptr() for x in tensors if x.numel()]
-    seen = {
-        "values": [x.detach() for x in tensors],
-        "sharing": [storages.index(storage) for storage in storages],
-        "strides": [
-            [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1]
-            for x in outputs
-            if x.numel()
-        ],
-    }
-    if roots := [x for x in outputs if x.requires_grad]:
-        generator = torch.Generator().manual_seed(0)
-        seeds = [torch.randn(x.shape, dtype=x.dtype, generator=generator) for x in roots]
-        leaves = [x for x in inputs if torch.is_tensor(x) and x.requires_grad]
-        seen["gradients"] = torch.autograd.grad(
-            roots, leaves, seeds, retain_graph=True, materialize_grads=True
+def places(values):
+    """For each tensor its strides and offset, and the first one that shares its storage."""
+    tensors = [x for x in values if torch.is_tensor(x) and x.numel()]
+    storages = [x.untyped_storage().data_ptr() for x in tensors]
+    return [
+        (
+            [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1],
+            x.storage_offset(),
+            storages.index(storage),
         )
-    return seen
+        for x, storage in zip(tensors, storages, strict=True)
+    ]
 
 
-def difference(got, want, rtol=1e-4, atol=1e-5):
-    """None if there is none. Integers must be equal."""
-    try:
-        assert got.keys() == want.keys()
-        assert (got["sharing"], got["strides"]) == (want["sharing"], want["strides"])
-        for key in want.keys() & {"values", "gradients"}:
-            for a, b in zip(got[key], want[key], strict=True):
-                is_inexact = b.is_floating_point() or b.is_complex()
-                limits = {"rtol": rtol, "atol": atol} if is_inexact else {}
-                torch.testing.assert_close(a, b, equal_nan=True, **limits)
-    except AssertionError as error:
-        return str(error) or "the sharing of memory, the strides or what has a gradient differ"
-    return None
+def assert_as_eager(fast, function, make_inputs, **tolerance):
+    """Compares results and what becomes of the inputs, with their strides and aliasing."""
+    ours, theirs = make_inputs(), make_inputs()
+    got, want = tree_leaves((ours, fast(*ours))), tree_leaves((theirs, function(*theirs)))
+    torch.testing.assert_close(got, want, equal_nan=True, **tolerance)
+    assert places(got) == places(want)
+
+
+def gradients(function, *inputs, parameters=()):
+    """The results, and the gradients for fixed cotangents."""
+    results = tree_leaves(function(*inputs))
+    sources = [x for x in (*inputs, *parameters) if torch.is_tensor(x) and x.requires_grad]
+    seeds = [torch.arange(y.numel()).cos().view(y.shape).to(y.dtype) for y in results]
+    return [*results, *torch.autograd.grad(results, sources, seeds)]
+
+
+def assert_gradients(fast, function, *inputs, parameters=(), limit=1e-4):
+    got, want = (gradients(f, *inputs, parameters=parameters) for f in (fast, function))
+    for index, (a, b) in enumerate(zip(got, want, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert (a - b).abs().max() <= limit * (b.abs().max() + 0.1), index

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import faults_of_arithmetic
 import faults_of_memory
 import tensmith
-from backend_checks import compiled, difference, observe
+from fault_checks import compiled, difference, observe
 from fault_inputs import inputs_of
 
 KINDS = faults_of_memory.KINDS + faults_of_arithmetic.KINDS
