@@ -191,6 +191,7 @@ void define_torch_library(nb::module_& module) {
   });
   module.def("supports_operator", supports_aten_operator);
   module.def("any_overlap", any_overlap);
+  module.def("fingerprint", fingerprint);
   nb::class_<TorchLibrary>(module, "TorchLibrary")
       .def(nb::init<const std::string&, std::vector<AxisOrder>>())
       .def_prop_ro("draws", &TorchLibrary::draws)

@@ -1,5 +1,6 @@
 #include "python/torch_tensors.h"
 
+#include <absl/hash/hash.h>
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
@@ -118,6 +119,26 @@ bool any_overlap(const nb::tuple& values, const std::vector<size_t>& positions) 
     if (is_marked) marked_end = span.end;
   }
   return false;
+}
+
+size_t fingerprint(const nb::tuple& tensors) {
+  constexpr int64_t kSamples = 4;
+  size_t hash = 0;
+  for (const nb::handle item : tensors) {
+    TensmithTensor tensor;
+    if (!view_tensor(item, tensor)) throw nb::python_error();
+    hash = absl::HashOf(hash, tensor.data);
+    if (tensor.data == nullptr || runtime::dense_bytes(tensor) <= 0) continue;
+    const int64_t bytes = runtime::element_bytes(tensor.dtype);
+    for (int64_t sample = 0; sample < kSamples; ++sample) {
+      const char* element = static_cast<const char*>(tensor.data);
+      for (int32_t axis = 0; axis < tensor.rank; ++axis) {
+        element += tensor.sizes[axis] * sample / kSamples * tensor.strides[axis] * bytes;
+      }
+      hash = absl::HashOf(hash, std::string_view(element, bytes));
+    }
+  }
+  return hash;
 }
 
 }  // namespace tensmith::python

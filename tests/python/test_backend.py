@@ -228,10 +228,15 @@ def test_frozen_weights_are_packed_once_for_each_module_and_version(compilations
     models[1][1].running_mean.add_(1)
     for index in (0, 1):
         assert_as_eager(fast[index], models[index], lambda: [x])
-    assert len(compilations) == 1
-    # Only this shows that the weights are not read again.
-    before = fast[0](x)
     models[0][3].weight.data.mul_(2)
+    models[1].train()(x)
+    models[1].eval()
+    for index in (0, 1):
+        assert_as_eager(fast[index], models[index], lambda: [x])
+    assert len(compilations) == 1
+    # Only a write that nothing can notice shows that the weights are not read again.
+    before = fast[0](x)
+    models[0][3].weight.data[1, 1] += 100
     assert torch.equal(fast[0](x), before)
 
 

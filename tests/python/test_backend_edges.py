@@ -141,3 +141,34 @@ def test_a_cache_made_in_inference_mode_is_not_frozen():
     for _ in range(2):
         assert_as_eager(fast, function, lambda: [randn(2, 3)])
         keys.add_(1)
+
+
+def test_another_default_dtype():
+    def function(x, n):
+        return x + torch.ones(3) / 3, n / 3, n.sin(), n * 0.1, n > 16777216.5, torch.arange(0.1, 1)
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        inputs = randn(3), torch.tensor([1, 16777217])
+        assert_as_eager(compiled(function), function, lambda: inputs, rtol=1e-14, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_an_input_that_both_passes_read_and_write_is_refused():
+    class Both(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, total):
+            context.total = total
+            result = x * total
+            total.mul_(2)
+            return result
+
+        @staticmethod
+        def backward(context, gradient):
+            result = gradient * context.total
+            context.total.add_(1)
+            return result, None
+
+    with pytest.raises(Exception, match="writes to one input in both of its passes"):
+        compiled(lambda x, total: Both.apply(x, total).sin())(leaf(3), randn(3))

@@ -149,6 +149,8 @@ class _Block:
         for name, given in node.kwargs.items():
             inputs.append({"kind": _KEYWORD, "name": name, "arg": self._argument(given, node)})
         value = node.meta.get("val")
+        if (default := torch.get_default_dtype()) != torch.float32:
+            self._state_default_dtype(node, inputs, default)
         if isinstance(value, list | tuple):
             outputs = [self._define(f"{node.name}.{i}", x) for i, x in enumerate(value)]
             self._values[node] = outputs
@@ -157,6 +159,30 @@ class _Block:
             outputs = [] if value is None else [self._values[node]]
         frame = _user_frame(node.meta.get("stack_trace") or "")
         self._emit(target_name(node.target), inputs, outputs, node.name, frame)
+
+    def _state_default_dtype(self, node: Node, inputs: list[Json], default: Any) -> None:
+        """The compiler's default is always float32, so a call that relies on another must say so."""
+        result, given = node.meta.get("val"), [*node.args, *node.kwargs.values()]
+        operands = [x.meta.get("val") if isinstance(x, Node) else x for x in given]
+        is_operator = isinstance(node.target, torch._ops.OpOverload)
+        if not (is_operator and isinstance(result, torch.Tensor)) or any(
+            isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+            for x in operands
+        ):
+            return
+        keyword = {"kind": _KEYWORD, "name": "dtype", "arg": _constant(result.dtype)}
+        if any(x.name == "dtype" and x.kwarg_only for x in node.target._schema.arguments):
+            inputs.append(keyword)  # the last of a name counts
+        elif torch.Tag.pointwise in node.target.tags and (
+            result.dtype == default or any(isinstance(x, float | torch.SymFloat) for x in operands)
+        ):
+            for position, operand in enumerate(operands):
+                if isinstance(operand, torch.Tensor):
+                    cast = [inputs[position]["arg"], {"as_scalar_type": _DTYPES[default]}]
+                    name = f"{node.name}.operand_{position}"
+                    inputs[position]["arg"] = self._emit_plain(
+                        "prims.convert_element_type.default", cast, name
+                    )
 
     def _define(self, name: str, value: Any) -> Json:
         if value is None:

@@ -68,7 +68,9 @@ class Part:
     def _packed_for(self, parameters: tuple[Any, ...]) -> _native.TorchLibrary:
         """Modules of one class share a graph, so each set of tensors is packed for itself."""
         identities = tuple(map(id, parameters))
-        stamps = [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in parameters]
+        # PyTorch counts no version for a fused optimizer's update, or for a batch norm's.
+        stamps = [x._version for x in parameters if not x.is_inference()]
+        stamps.append(_native.fingerprint(parameters))
         packed = self._packed.get(identities)
         if packed is None or packed.stamps != stamps:
             self._packed.pop(identities, None)
@@ -90,7 +92,7 @@ class Part:
 @dataclass(frozen=True)
 class _Packed:
     library: _native.TorchLibrary
-    stamps: list[tuple[int, int]]
+    stamps: list[int]
     watches: Sequence[object]
     """Drop this when a weight's memory is freed, since another tensor may get its address."""
 

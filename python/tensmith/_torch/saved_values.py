@@ -11,6 +11,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition, m
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tensmith import _native
 from tensmith._torch import layouts
 
 aten = torch.ops.aten
@@ -73,11 +74,17 @@ def _copy_what_may_change(forward: GraphModule, backward: GraphModule, visible: 
     deadlines = {root: end for root in hidden if root.op != "placeholder"}
     for copy in reversed(graph.find_nodes(op="call_function", target=aten.copy_.default)):
         deadlines[layouts.root_of(copy)] = copy
-    # The backward pass needs the tensor itself, to write to it.
-    shared = {root.name for node in backward.graph.nodes for root in layouts.writes_of(node)}
+    # The backward pass needs the tensor itself, to write to it. It may read it as well.
+    written = (root for node in backward.graph.nodes for root in layouts.writes_of(node))
+    shared = {root.name: len(root.users) > 1 for root in written}
     for position, node in enumerate(outputs[visible:], visible):
         root = layouts.root_of(node)
         is_watched = node in results or root.name in shared
+        if root in deadlines and shared.get(root.name):
+            raise _native.Error(
+                "a custom autograd function writes to one input in both of its passes, and "
+                "AOTAutograd would read it too late; keep the function out of torch.compile"
+            )
         if root in deadlines and node < deadlines[root] and not is_watched:
             with graph.inserting_before(deadlines[root]):
                 outputs[position] = graph.call_function(aten.clone.default, (node,))
