@@ -155,7 +155,7 @@ ATEN_OP(fractional_pool_backward<3>,
 // The normalisations keep their statistics, but not the epsilon that went into them.
 struct SavedStatistics {
   Value mean, inverse_deviation;
-  Ints axes;  // that they were taken over; none if they are constants
+  Ints axes;  // that they were taken over
 };
 
 // The gradients of the input, and of a weight and a bias, which have the input's rank.
@@ -163,11 +163,9 @@ Values normalization_gradients(Value gradient, Value x, const SavedStatistics& s
                                Value weight) {
   const Value seed = widen(gradient);
   const Value standard = (widen(x) - saved.mean) * saved.inverse_deviation;
-  Value inner = seed * weight;
-  if (!saved.axes.empty()) {
-    inner =
-        inner - mean(inner, saved.axes, true) - standard * mean(inner * standard, saved.axes, true);
-  }
+  const Value pull = seed * weight;
+  const Value inner =
+      pull - mean(pull, saved.axes, true) - standard * mean(pull * standard, saved.axes, true);
   return {to(inner * saved.inverse_deviation, x.dtype()),
           to(sum_to_shape(seed * standard, weight.shape()), weight.dtype()),
           to(sum_to_shape(seed, weight.shape()), weight.dtype())};
@@ -225,13 +223,23 @@ Values batch_norm_backward(Value gradient, Value x, const OptionalValue& weight,
   if (!center || !spread) fail("the gradient of a batch norm needs the statistics that it used");
   const Expr channels = x.size(existing_axis(x, 1));
   const Shape shape = with_size(Shape(x.rank(), 1), 1, channels);
-  Ints axes = axis_range(0, training ? x.rank() : 0);
+  Ints axes = axis_range(0, x.rank());
   std::erase(axes, 1);
-  const SavedStatistics saved{reshape(*center, shape),
-                              reshape(training ? *spread : rsqrt(widen(*spread) + eps), shape),
-                              axes};
-  return with_parameter_shape(
-      normalization_gradients(gradient, x, saved, weight_or_ones(weight, x, shape)), {channels});
+  const Value scale = weight_or_ones(weight, x, shape);
+  const Value inverse = reshape(training ? *spread : rsqrt(widen(*spread) + eps), shape);
+  const Value seed = widen(gradient);
+  const Value centered = widen(x) - reshape(*center, shape);
+  // The weight is constant along the axes, so two sums serve all three gradients.
+  const Value of_bias = sum(seed, axes, true);
+  const Value of_weight = sum(seed * centered, axes, true) * inverse;
+  Value inner = seed;
+  if (training) {
+    const Scalar count(product(with_size(x.shape(), 1, 1)));
+    inner = seed - of_bias / count - centered * (of_weight * inverse / count);
+  }
+  return with_parameter_shape({to(inner * (inverse * scale), x.dtype()),
+                               to(of_weight, scale.dtype()), to(of_bias, scale.dtype())},
+                              {channels});
 }
 ATEN_OP(batch_norm_backward,
         "native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, Tensor? "

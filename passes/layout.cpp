@@ -51,9 +51,17 @@ bool counts_along(Value index, int64_t axis) {
          index.size(axis) == index.type().element_count();
 }
 
+// Simplifying moves elementwise nodes between an input and its transpose.
+bool comes_from_input(Value x, int steps = 4) {
+  if (x.node->prim == Prim::arguments) return true;
+  return steps > 0 && has_trait(x.node->prim, trait::elementwise) &&
+         std::ranges::any_of(x.node->operands,
+                             [&](Value operand) { return comes_from_input(operand, steps - 1); });
+}
+
 // An image that arrives in a convolution's order, as those that a forward pass saves do.
 bool is_channels_last_input(const Node& node) {
-  if (node.prim != Prim::transpose || node.operands[0].node->prim != Prim::arguments) return false;
+  if (node.prim != Prim::transpose || !comes_from_input(node.operands[0])) return false;
   Ints channels_first = identity_axes(node.types[0].rank());
   if (channels_first.size() < 4) return false;
   std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());

@@ -6,7 +6,8 @@
 
 namespace tensmith {
 
-// Only values that stem from a convolution change their order of axes.
+// Only values that stem from a convolution, or from an input that is channels last, change their
+// order of axes.
 Graph choose_layout(const Graph& graph);
 
 }  // namespace tensmith

@@ -112,8 +112,19 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
   return best;
 }
 
-// Transforms the windows of an image that start a tile apart, and gives [position, tile, channel].
-// Each tile's transformed values are stored together. `result` is the shape that the tiles cover.
+// Turns [tile, position, channel] into [position, tile, channel]. A product's rows then lie far
+// apart, and compete for a few sets of the cache if that is by whole pages. With few positions,
+// storing each one apart is the lesser evil.
+Value by_position(Value x) {
+  constexpr int64_t kPageElements = 1024;
+  constexpr int64_t kFewPositions = 16;
+  const bool competes = mod(x.size(1) * x.size(2), kPageElements) == 0;
+  x = prims::transpose(x, {1, 0, 2});
+  return competes && provably_less_equal(x.size(0), kFewPositions) ? prims::clone(x) : x;
+}
+
+// Transforms the windows of an image that start a tile apart, and gives [tile, position, channel].
+// `result` is the shape that the tiles cover.
 Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t tile,
                       const Matrix& matrix) {
   const int64_t side = std::ssize(matrix[0]);
@@ -125,7 +136,7 @@ Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t ti
   x = prims::window(x, {1, 2}, {side, side}, {tile, tile}, {1, 1});
   x = tile_transform(prims::transpose(x, {0, 1, 2, 4, 5, 3}), 3, matrix);
   const Shape flat = {x.size(0) * x.size(1) * x.size(2), x.size(3) * x.size(4), x.size(5)};
-  return prims::transpose(prims::reshape(x, flat), {1, 0, 2});
+  return prims::reshape(x, flat);
 }
 
 // Where the elements of a chain of views lie in the value behind it.
@@ -172,11 +183,12 @@ class ChangingWeights {
                          weight.size(4)};
     const auto key = std::tuple(place.base, place.position, shape);
     const auto known = transformed_.find(key);
-    const Value result = known != transformed_.end()
-                             ? known->second
-                             : prims::reshape(tile_transform(weight, 2, basis.weight), shape);
+    const Value result =
+        known != transformed_.end()
+            ? known->second
+            : by_position(prims::reshape(tile_transform(weight, 2, basis.weight), shape));
     if (!weight.graph().in_region()) transformed_.emplace(key, result);
-    return prims::transpose(result, inputs_last ? Ints{1, 2, 0} : Ints{1, 0, 2});
+    return inputs_last ? prims::transpose(result, {0, 2, 1}) : result;
   }
 
  private:
@@ -207,6 +219,7 @@ std::optional<Value> convolve(const Node& node, Value x, Value weight, const Pre
   // The transform would gather each pixel of an image that is stored by channels, several times.
   if (Placement(x).stride(3) != 1) x = prims::clone(x);
   x = transform_tiles(x, node.attributes.exprs("low"), shape, tile, basis.input);
+  x = is_fixed ? prims::transpose(x, {1, 0, 2}) : by_position(x);
   Value y = prims::clone(prims::transpose(prims::matmul(x, weight), {1, 0, 2}));
   y = tile_transform(prims::reshape(y, {shape[0], down, across, side, side, shape[3]}), 3,
                      basis.output);
@@ -252,7 +265,7 @@ std::optional<Value> correlate(const Node& node, Value rows, Value patches, cons
   const Value x = transform_tiles(*image, {0, 0}, shape, tile, basis.input);
   const Value y = transform_tiles(prims::reshape(prims::transpose(rows, {1, 0}), shape), {0, 0},
                                   shape, tile, transposed(basis.output));
-  Value sums = prims::matmul(prims::transpose(y, {0, 2, 1}), x);
+  Value sums = prims::matmul(prims::transpose(by_position(y), {0, 2, 1}), by_position(x));
   sums = prims::reshape(prims::clone(prims::transpose(sums, {1, 0, 2})),
                         {outputs, side, side, inputs});
   return prims::reshape(tile_transform(sums, 1, transposed(basis.weight)), node.types[0].shape);

@@ -13,6 +13,7 @@ constexpr int64_t kMaxBlockTiles = 24;
 // Threads finish together only if there are a good many tasks.
 constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kMinBlockTiles = 4;
+constexpr int64_t kMinCopyingTiles = 16;
 constexpr int64_t kTilesWorthCopying = 3;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
 constexpr int64_t kMaxBlockDepth = 1024;
@@ -25,6 +26,8 @@ constexpr int64_t kStreamedRunBytes = 2 << 10;
 constexpr int64_t kPauseMultiplyAdds = 192;
 constexpr int64_t kStreamingPauseSteps = 4;
 constexpr int64_t kMaxPauseSteps = 16;
+constexpr int64_t kRarePauseSteps = 32;
+constexpr int64_t kDeepBlock = 256;
 // Fewer tiles have too little arithmetic to hide the fetching of what the hardware foresees anyway.
 constexpr int64_t kTilesWorthPrefetching = 4;
 constexpr int64_t kLineChannels = 16;
@@ -106,7 +109,9 @@ int64_t block_depth(const Stage& stage, const Target& target, const ProductPlan&
   // The tiles of a transposed term share its cache lines.
   if (distance_along(stage.term[0], stage.serial[0]) > 1) return shallow;
   const int64_t step_bytes = bytes_of_cache_per_step(stage.factor[0], stage.serial[0]);
-  return std::clamp(room / std::max(step_bytes, row_bytes), shallow, deep);
+  // Many tiles pay for a slower copy, and gain more from long rows.
+  const bool many = provably_less_equal(kMaxBlockTiles, plan.tiles);
+  return std::clamp(room / std::max(step_bytes, row_bytes), many ? deep / 2 : shallow, deep);
 }
 
 Blocks depth_blocks(const Stage& stage, const Target& target, const ProductPlan& plan) {
@@ -161,7 +166,24 @@ int64_t steps_between_pauses(const Stage& stage, const Target& target, const Pro
   if (plan.streams()) return kStreamingPauseSteps;
   const auto steps =
       static_cast<uint64_t>(kPauseMultiplyAdds * plan.lanes / (plan.heights.back() * plan.panel));
-  return std::min(static_cast<int64_t>(std::bit_ceil(steps)), kMaxPauseSteps);
+  // Many deep tiles have little to fetch for their arithmetic.
+  const bool is_dense =
+      provably_less_equal(kMaxBlockTiles, plan.tiles) && plan.depth.sizes().back() >= kDeepBlock;
+  return is_dense ? kRarePauseSteps
+                  : std::min(static_cast<int64_t>(std::bit_ceil(steps)), kMaxPauseSteps);
+}
+
+// Each block of rows makes its own copy, so copied panels get the larger blocks.
+int64_t most_block_tiles(const Stage& stage, const ProductPlan& plan, bool is_alone) {
+  const int64_t others = typical(product(extents_of(plan.batch_dimensions)) * plan.panels);
+  if (!plan.copies()) {
+    const int64_t blocks = ceil_div(kWantedTasks, others).constant();
+    return std::clamp(typical(plan.tiles) / blocks, kMinBlockTiles, kMaxBlockTiles);
+  }
+  const bool is_cheap = is_contiguous_along(stage.factor, plan.column_dimension);
+  if (!is_alone || !is_cheap || !plan.tiles.is_constant()) return 2 * kMaxBlockTiles;
+  const Expr tiles = ceil_div(plan.tiles, ceil_div(kWantedTasks / 2, others));
+  return std::clamp(tiles.constant(), kMinCopyingTiles, 2 * kMaxBlockTiles);
 }
 
 // A known row count is shared out evenly, so that no tile is much too short to fill the pipelines.
@@ -196,13 +218,8 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
   if (skips_padding) std::ranges::rotate(row_dimensions, row_dimensions.begin() + 1);
   if (is_alone) pause_steps = steps_between_pauses(stage, target, *this);
 
-  // Each block of rows makes its own copy, so copied panels get the larger blocks.
   const Expr batches = product(extents_of(batch_dimensions));
-  int64_t limit = copies() ? 2 * kMaxBlockTiles : kMaxBlockTiles;
-  if (!copies()) {
-    const int64_t wanted_blocks = ceil_div(kWantedTasks, typical(batches * panels)).constant();
-    limit = std::clamp(typical(tiles) / wanted_blocks, kMinBlockTiles, limit);
-  }
+  const int64_t limit = most_block_tiles(stage, *this, is_alone);
   block_tiles = tiles.is_constant() ? ceil_div(tiles, ceil_div(tiles, limit)).constant()
                                     : std::clamp<int64_t>(tiles.bounds().high, 1, limit);
   row_blocks = provably_less_equal(tiles, block_tiles) ? 1 : ceil_div(tiles, block_tiles);

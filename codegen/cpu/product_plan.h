@@ -1,6 +1,6 @@
 // How a product is cut up. A tile of sums stays in registers; it is a few rows by one panel of
-// columns. A task is a block of tiles on one panel, and takes the depth in blocks that stay in
-// cache.
+// columns. A task is a block of tiles on one panel or a few, and takes the depth in blocks that
+// stay in cache.
 #pragma once
 
 #include "codegen/cpu/blocks.h"
