@@ -404,8 +404,11 @@ void BlockLowering::lower_operator(const Call& call) {
   };
   for (size_t i = 0; i < results.size(); ++i) {
     Value result = results[i];
-    if (real_type(result.dtype()) == DType::f64 &&
-        std::ranges::any_of(call.arguments, is_runtime_float)) {
+    // PyTorch records new running statistics as wider than the 16-bit ones that they replace.
+    const bool is_statistic = i > 2 && op.schema.name.find("batch_norm") != std::string::npos &&
+                              reads_.contains(call.results[i]);
+    if (is_statistic || (real_type(result.dtype()) == DType::f64 &&
+                         std::ranges::any_of(call.arguments, is_runtime_float))) {
       result = prims::convert(result, layout(call.results[i]).dtype.value_or(result.dtype()));
     }
     if (i > 0 && op.schema.space == "torch_nn" && reads_.contains(call.results[i]) &&

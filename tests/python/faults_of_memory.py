@@ -56,6 +56,10 @@ def tracing():
     yield lambda shifted: shifted[1:].unfold(-1, 2, 5).zero_() + 1
     yield lambda shifted: shifted.as_strided((2, 2), (11, 2), 40).add_(1).sum()
     yield lambda shifted: (shifted[0].zero_().sum(), shifted.as_strided((2, 2), (11, 2), 40) * 2)
+    yield lambda shifted: shifted.add_(1).as_strided((3, 3), (2, 1), 40) * 1
+    yield lambda shifted: shifted.as_strided_scatter(shifted[:2, :2], (2, 2), (11, 1), 40)
+    yield lambda turned: turned.tril_().as_strided((3, 3), (2, 1)) * 1
+    yield lambda turned, mask: (turned * 2).masked_fill_(mask, 1).cumsum_(0).t().view(-1)
     yield lambda square: torch.linalg.inv(square @ square.t() + torch.eye(9))
     yield lambda x: (torch._assert_async((x < 100).all(), "too large"), x + 1)
     yield lambda x: torch.lstm(
@@ -221,6 +225,7 @@ def gradients():
         F.interpolate(image, (5, 4), mode="bicubic", antialias=True),
         F.interpolate(image[None], (2, 5, 4), mode="nearest-exact"),
     ]
+    yield lambda turned, mask: (turned * 2).masked_fill_(mask, 1).tril_()
     yield lambda x, cube: torch.cdist(x, cube, 1.0)
     yield lambda image: F.fractional_max_pool2d(
         image, 2, 4, _random_samples=torch.full((2, 3, 2), 0.4)

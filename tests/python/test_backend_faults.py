@@ -69,6 +69,13 @@ def test_a_stride_that_is_fixed_is_guarded():
         torch.testing.assert_close(function(image, kernel, stride), convolve(image, kernel, stride))
 
 
+def test_running_statistics_of_16_bits():
+    x = torch.randn(7, 11).bfloat16()
+    layer, exact = torch.nn.BatchNorm1d(11).bfloat16(), torch.nn.BatchNorm1d(11).double()
+    torch.testing.assert_close(compiled(layer, False)(x), exact(x.double()).bfloat16())
+    torch.testing.assert_close(layer.state_dict(), exact.bfloat16().state_dict())
+
+
 def test_a_singular_matrix_raises_as_in_eager_mode():
     with pytest.raises(torch.linalg.LinAlgError, match="singular"):
         compiled(lambda x: torch.linalg.inv(x * 2), False)(torch.ones(3, 3))

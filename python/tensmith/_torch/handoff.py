@@ -14,6 +14,7 @@ from torch._inductor import inductor_prims
 from torch.fx import GraphModule
 
 from tensmith import _native
+from tensmith._torch.in_place import keep_layouts_in_place
 from tensmith._torch.offsets import count_offsets_as_stated
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.program import Options, make_plan
@@ -36,10 +37,12 @@ def compile_with_autograd(
         ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
     )
     graph = module if isinstance(module, GraphModule) else module.gm  # wrapped, to flatten inputs
+    keep_layouts_in_place(graph)
     # No buffer is overwritten by the backward pass, so it may run twice.
     with config.patch(donated_buffer=False), keep_operators_whole(graph):
         function = backend(module, inputs)
     facts = compilers.facts
+    facts.bw_donated_idxs = []  # AOTAutograd leaves None, and takes that for some
     own = len([*module.parameters(), *module.buffers()])
     mutated = [i - own for i, info in enumerate(facts.input_info) if _is_mutated(info)]
     # AOTAutograd replaces inputs that overlap by their base, if one of them is written to.

@@ -11,17 +11,26 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from tensmith._torch import layouts
 from tensmith._torch.sizes import SYMBOLIC, is_formula
 
 
 def fix_numbers(call: Node, reason: str) -> bool:
-    """Tells whether an argument changed: the one that the reason names, or else all."""
+    """Tells whether it fixed any of those that the compiler's reason for refusing is about."""
+    if "cannot tell the stride or offset" in reason:
+        offset = layouts.root_of(call.args[0]).meta["val"].storage_offset()
+        if not _can_fix(offset) or not offset.node.expr.is_Symbol:
+            return False
+        guard_scalar(offset)
+        return bool(offset.node.expr.is_number)
     schema = getattr(call.target, "_schema", None)
     names = [parameter.name for parameter in schema.arguments] if schema else []
     given = [*zip(names, call.args, strict=False), *call.kwargs.items()]
     for position, (name, argument) in enumerate(given):
         if f"as the argument '{name}'" in reason and _fix(call, position, name, argument):
             return True
+    if "run-time size" not in reason:
+        return False
     changes = [_fix(call, position, *each) for position, each in enumerate(given)]
     return any(changes)
 
@@ -36,7 +45,9 @@ def _fix(call: Node, position: int, name: str, argument: Any) -> bool:
 
 
 def _value_if_known(node: Node) -> Any:
-    value = node.meta.get("val")
-    if not isinstance(value, SYMBOLIC) or not is_formula(value) or not value.node.has_hint():
-        return node
-    return node if value.node.shape_env.frozen else guard_scalar(value)
+    return guard_scalar(node.meta["val"]) if _can_fix(node.meta.get("val")) else node
+
+
+def _can_fix(value: Any) -> bool:
+    is_known = isinstance(value, SYMBOLIC) and is_formula(value) and value.node.has_hint()
+    return is_known and not value.node.shape_env.frozen
