@@ -8,6 +8,7 @@ in the compiled code.
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -46,7 +47,7 @@ def _loses_layout(node: Node, sees_offsets: bool) -> bool:
         keeps_strides = True
     else:
         return False
-    value = getattr(node.args[0], "meta", {}).get("example_value")
+    value: Any = getattr(node.args[0], "meta", {}).get("example_value")
     if type(value) is not torch._subclasses.FakeTensor or value.layout != torch.strided:
         return False
     if 0 in map(typical, value.stride()):
