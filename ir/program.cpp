@@ -25,6 +25,21 @@ void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visi
 
 void edit_each_step(Steps& steps, absl::FunctionRef<void(Step&)> edit) { walk(steps, edit); }
 
+std::vector<int> written_by(const Launch& launch, const Kernel& kernel) {
+  if (kernel.routine) {
+    return {launch.buffers.begin() + kernel.routine_operands, launch.buffers.end()};
+  }
+  std::vector<int> written;
+  for (const Stage& stage : kernel.stages) {
+    for (const Op& op : stage.epilogue) {
+      if (op.kind == Op::Kind::store && op.buffer < std::ssize(launch.buffers)) {
+        written.push_back(launch.buffers[op.buffer]);
+      }
+    }
+  }
+  return written;
+}
+
 std::vector<bool> mutated_inputs(const Function& function) {
   std::vector<bool> mutated(function.signature.inputs.size());
   for (const Output& output : function.signature.outputs) {

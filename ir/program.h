@@ -138,6 +138,9 @@ struct Program {
 void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit);
 void edit_each_step(Steps& steps, absl::FunctionRef<void(Step&)> edit);
 
+// The buffers of its function that a launch of this kernel writes to.
+std::vector<int> written_by(const Launch& launch, const Kernel& kernel);
+
 // For each input of the signature, whether an output updates it.
 std::vector<bool> mutated_inputs(const Function& function);
 

@@ -39,23 +39,8 @@ class Batcher {
  private:
   void descend(Steps& steps) const { steps = Batcher(function_, kernels_).run(std::move(steps)); }
 
-  std::vector<int> written_by(const Launch& launch) const {
-    const Kernel& kernel = kernels_[launch.kernel];
-    if (kernel.routine)
-      return {launch.buffers.begin() + kernel.routine_operands, launch.buffers.end()};
-    std::vector<int> written;
-    for (const Stage& stage : kernel.stages) {
-      for (const Op& op : stage.epilogue) {
-        if (op.kind == Op::Kind::store && op.buffer < std::ssize(launch.buffers)) {
-          written.push_back(launch.buffers[op.buffer]);
-        }
-      }
-    }
-    return written;
-  }
-
   void add(Launch launch) {
-    const std::vector<int> written = written_by(launch);
+    const std::vector<int> written = written_by(launch, kernels_[launch.kernel]);
     const auto awaits_write = [&](int buffer) { return written_.contains(buffer); };
     // An input changes only once nothing can fail any more.
     const auto awaits_use = [&](int buffer) {

@@ -285,20 +285,8 @@ class FunctionEmitter {
   bool is_input(int buffer) const { return function_.buffers[buffer].home == Buffer::Home::input; }
 
   bool writes_input(const Launch& launch) const {
-    const Kernel& kernel = program_.kernels[launch.kernel];
-    bool found = false;
-    const auto write = [&](size_t buffer) {
-      found = found || (buffer < launch.buffers.size() && is_input(launch.buffers[buffer]));
-    };
-    for (size_t i = kernel.routine_operands; kernel.routine && i < launch.buffers.size(); ++i) {
-      write(i);
-    }
-    for (const Stage& stage : kernel.stages) {
-      for_each_op(stage, [&](const Op& op) {
-        if (op.kind == Op::Kind::store) write(op.buffer);
-      });
-    }
-    return found;
+    return std::ranges::any_of(written_by(launch, program_.kernels[launch.kernel]),
+                               [&](int buffer) { return is_input(buffer); });
   }
 
   void commit() { call_runtime("tensmith_host_commit", ir_.getVoidTy(), {}); }

@@ -161,7 +161,7 @@ class _Block:
         self._emit(target_name(node.target), inputs, outputs, node.name, frame)
 
     def _state_default_dtype(self, node: Node, inputs: list[Json], default: Any) -> None:
-        """The compiler's default is always float32, so a call that relies on another must say so."""
+        """The compiler's default is float32, so a call that relies on another must say so."""
         result, given = node.meta.get("val"), [*node.args, *node.kwargs.values()]
         operands = [x.meta.get("val") if isinstance(x, Node) else x for x in given]
         is_operator = isinstance(node.target, torch._ops.OpOverload)
