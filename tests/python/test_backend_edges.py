@@ -172,3 +172,19 @@ def test_an_input_that_both_passes_read_and_write_is_refused():
 
     with pytest.raises(Exception, match="writes to one input in both of its passes"):
         compiled(lambda x, total: Both.apply(x, total).sin())(leaf(3), randn(3))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_linear_layers_with_and_without_gradients(compilations, dynamic):
+    def function(x, frozen, bias, trained):
+        linear = nn.functional.linear
+        hidden = linear(x.transpose(0, 1), frozen, bias).relu_()
+        mapped = torch.vmap(linear, (0, None))(x, frozen)
+        with torch.autocast("cpu"):
+            rounded = linear(x.round(), frozen.round())
+        rest = linear(x, frozen[0]).sum() + mapped.sum() + rounded.float().sum()
+        return linear(hidden, trained) + rest
+
+    inputs = randn(2, 3, 4), randn(5, 4), randn(5), leaf(6, 5)
+    assert_gradients(compiled(function, dynamic=dynamic), function, *inputs)
+    assert compilations[0].count("aten.linear.default") == 2

@@ -29,7 +29,7 @@ def compile_graph(
     settings = _settings(options or {})
 
     def trace(arguments: Sequence[Any], graph: Any = module) -> Compiled:
-        # Importing AOTAutograd takes longer than all else that a recorded graph needs.
+        # A recorded graph needs none of the modules of PyTorch that this imports.
         from tensmith._torch import handoff
 
         return handoff.compile_with_autograd(graph, arguments, settings)

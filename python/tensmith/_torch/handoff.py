@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 
 from tensmith import _native
 from tensmith._torch.in_place import keep_layouts_in_place
+from tensmith._torch.linear_layers import hide_linear_layers, restore_linear_layers
 from tensmith._torch.offsets import count_offsets_as_stated
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.program import Options, make_plan
@@ -38,6 +39,7 @@ def compile_with_autograd(
     )
     graph = module if isinstance(module, GraphModule) else module.gm  # wrapped, to flatten inputs
     keep_layouts_in_place(graph)
+    hide_linear_layers(graph)
     # No buffer is overwritten by the backward pass, so it may run twice.
     with config.patch(donated_buffer=False), keep_operators_whole(graph):
         function = backend(module, inputs)
@@ -82,6 +84,7 @@ class _Compilers:
         return self.inference_plan.load()
 
     def plan(self, module: GraphModule, frozen: Sequence[int] = ()) -> Plan:
+        restore_linear_layers(module)
         count_offsets_as_stated(module)
         options = Options(self._settings.strict, frozen, True, self._settings.dump, may_guard=True)
         plan = make_plan(module, options)
