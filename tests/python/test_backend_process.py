@@ -54,7 +54,8 @@ def test_a_recorded_graph_is_neither_traced_nor_compiled_again(compilations, tra
 
     for _ in range(2):
         forget_all()
-        assert_as_eager(compiled(function, dynamic=dynamic), function, layer_inputs)
+        with torch.no_grad():  # else AOTAutograd has to show the view of an input to autograd
+            assert_as_eager(compiled(function, dynamic=dynamic), function, layer_inputs)
     assert (len(traces), len(compilations)) == (1, 1)
 
 
@@ -180,6 +181,8 @@ x = torch.randn(400, 400) / 20
 want, fast = function(x).numpy(), torch.compile(function, backend="tensmith")
 assert "tensmith" in sys.modules
 fast(x)
+torch.compile(torch.cos, backend="tensmith")(torch.ones(3, requires_grad=True))
+assert torch.ops.aten.upsample_nearest1d.default in torch.export.default_decompositions()
 if (child := os.fork()) == 0:
     signal.alarm(100)
     small = torch.compile(torch.sin, backend="tensmith")(torch.zeros(3))
@@ -188,7 +191,7 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 
 
-def test_it_needs_no_import_and_no_compiler_and_survives_a_fork():
+def test_it_needs_no_import_or_compiler_leaves_export_intact_and_survives_a_fork():
     environment = {**os.environ, "PATH": ""}
     subprocess.run([sys.executable, "-c", FORKING], env=environment, check=True, timeout=300)
 

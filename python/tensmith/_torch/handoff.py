@@ -28,11 +28,16 @@ def compile_with_autograd(
     module: GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Compiled:
     compilers = _Compilers(settings, [*module.parameters(), *module.buffers(), *inputs])
+
+    def split(*graphs: Any, **arguments: Any) -> tuple[GraphModule, GraphModule]:
+        end_tracing()  # the partitioner imports Inductor, whose tables must see PyTorch's kernels
+        return partition(*graphs, **arguments)
+
     backend = aot_autograd(
         fw_compiler=compilers.forward,
         bw_compiler=lambda backward, _: compilers.plan(backward).load(),
         inference_compiler=compilers.inference,
-        partition_fn=partition,
+        partition_fn=split,
         decompositions=_decompositions(),
         keep_inference_input_mutations=True,
         ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
@@ -41,7 +46,7 @@ def compile_with_autograd(
     keep_layouts_in_place(graph)
     hide_linear_layers(graph)
     # No buffer is overwritten by the backward pass, so it may run twice.
-    with config.patch(donated_buffer=False), keep_operators_whole(graph):
+    with config.patch(donated_buffer=False), keep_operators_whole(graph) as end_tracing:
         function = backend(module, inputs)
     facts = compilers.facts
     facts.bw_donated_idxs = []  # AOTAutograd leaves None, and takes that for some

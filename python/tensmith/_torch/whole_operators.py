@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch._inductor.debug  # else AOTAutograd imports it, and its tables, among our kernels
 from torch._decomp import decompositions
 from torch._decomp.decompositions import lstm_impl, one_layer_lstm, upsample_compute_output_size
+from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace as _composites
 
 aten = torch.ops.aten
 
@@ -113,16 +115,22 @@ def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, dict[Any,
 
 
 @contextlib.contextmanager
-def keep_operators_whole(module: torch.fx.GraphModule) -> Iterator[None]:
-    """Only tracing uses these kernels, and this lock lets one thread trace at a time."""
+def keep_operators_whole(module: torch.fx.GraphModule) -> Iterator[Callable[[], None]]:
+    """Gives a function that ends it early.
+
+    Only tracing uses these kernels, and this lock lets one thread trace at a time.
+    """
 
     def set_kernels(operator: Any, kernels: dict[Any, Any]) -> None:
         operator.py_kernels = kernels
         operator._dispatch_cache.clear()
 
     with torch._dynamo.convert_frame.compile_lock, contextlib.ExitStack() as stack:
+        # Tracing may have PyTorch list the composite operators, and export would keep that list.
+        if _composites.cache_info().currsize == 0:
+            stack.callback(_composites.cache_clear)
         for operator, replaced in _replacements(module):
             stack.callback(set_kernels, operator, operator.py_kernels)
             kernels = {key: old for key, old in operator.py_kernels.items() if key not in _KEYS}
             set_kernels(operator, kernels | replaced)
-        yield
+        yield stack.close
