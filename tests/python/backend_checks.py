@@ -3,9 +3,15 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
+from torch_models import randn
+
 
 def compiled(function, **options):
     return torch.compile(function, backend="tensmith", **{"fullgraph": True, **options})
+
+
+def leaf(*shape):
+    return randn(*shape).requires_grad_()
 
 
 def places(values):

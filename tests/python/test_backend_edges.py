@@ -6,14 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from backend_checks import assert_as_eager, assert_gradients, compiled, gradients
+from backend_checks import assert_as_eager, assert_gradients, compiled, gradients, leaf
 from torch_models import randn
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
-
-
-def leaf(*shape):
-    return randn(*shape).requires_grad_()
 
 
 def test_a_graph_that_only_takes_views_passes_gradients_on():

@@ -9,14 +9,10 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from backend_checks import assert_gradients, compiled
+from backend_checks import assert_gradients, compiled, leaf
 from torch_models import randn
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
-
-
-def leaf(*shape):
-    return randn(*shape).requires_grad_()
 
 
 def test_a_convolutional_network_trains_and_updates_its_statistics():

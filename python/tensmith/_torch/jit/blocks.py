@@ -14,9 +14,9 @@ from torch import fx
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tensmith._native import Error
+from tensmith._torch.sizes import SYMBOLIC
 
 aten = torch.ops.aten
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # By the name of the SymPy class. Those of two operands fold over more.
 _NUMBER_FUNCTIONS = {

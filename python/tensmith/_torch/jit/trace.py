@@ -15,10 +15,10 @@ from torch.fx.experimental import symbolic_shapes
 
 from tensmith._native import Error
 from tensmith._torch.jit import control_flow, custom_functions, refusals, trees
-from tensmith._torch.jit.blocks import SYMBOLIC
 from tensmith._torch.jit.surroundings import Surroundings
 from tensmith._torch.jit.tracer import Escaped, Tracer, current, memory_of
 from tensmith._torch.jit.transforms import replace_tensors, tensors_of
+from tensmith._torch.sizes import SYMBOLIC
 
 # PyTorch's modes keep some flags for the whole process, and a function may swap a module's weights.
 tracing_lock = threading.RLock()

@@ -28,7 +28,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from tensmith._native import Error
 from tensmith._torch import graph_text, layouts
 from tensmith._torch.jit import operators, refusals
-from tensmith._torch.jit.blocks import SYMBOLIC, Block, aten
+from tensmith._torch.jit.blocks import Block, aten
+from tensmith._torch.sizes import SYMBOLIC
 
 
 class _Active(threading.local):

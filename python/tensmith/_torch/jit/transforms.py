@@ -12,8 +12,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from tensmith._native import Error
 from tensmith._torch.jit import trees
-from tensmith._torch.jit.blocks import SYMBOLIC, Block
+from tensmith._torch.jit.blocks import Block
 from tensmith._torch.jit.tracer import Tracer, current, memory_of
+from tensmith._torch.sizes import SYMBOLIC
 
 Function = Callable[..., Any]
 
