@@ -7,6 +7,7 @@
 #include "codegen/cpu/host.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/cuda/kernels.h"
+#include "codegen/cuda/modules.h"
 #include "compiler/elf_image.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
@@ -127,7 +128,7 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     current = &graph;
   }
 
-  if (target.architecture != Target::Architecture::cuda) {
+  if (!target.is_gpu()) {
     log.start("winograd");
     graph = use_winograd(graph, target);
     finish_graph_stage(graph, log);
@@ -138,7 +139,12 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   }
 
   log.start("fuse");
-  Program program = fuse(graph);
+  GroupTest keeps_together;
+  if (target.is_gpu()) {
+    keeps_together = [&](const Kernel& kernel) { return cuda::suits_gpu(kernel, target); };
+  }
+  Program program = fuse(graph, keeps_together);
+  if (target.is_gpu()) cuda::add_scratch_buffers(program, target);
   log.dump_result("txt", [&] { return to_string(program); });
 
   log.start("plan_memory");
@@ -184,23 +190,28 @@ void write_library(const Program& program, const Provenance& provenance, const T
   mapping.finish();
 }
 
-std::string cuda_source(const Program& program) {
-  const std::vector<std::string> all_names = name_kernels(program);
-  std::vector<Kernel> kernels;
-  std::vector<std::string> names;
-  for (size_t i = 0; i < program.kernels.size(); ++i) {
-    if (!cuda::is_supported(program.kernels[i])) continue;
-    kernels.push_back(program.kernels[i]);
-    names.push_back(all_names[i]);
-  }
-  return cuda::emit_source(kernels, names).text;
-}
-
 void compile_graph(const Graph& graph, Provenance provenance, const Target& target,
                    const File& library, StageLog& log) {
   Program program = make_program(graph, target, log);
   if (target.architecture == Target::Architecture::cuda) {
-    if (log.is_dumping()) log.dump_file("kernels.cu", cuda_source(program));
+    log.start("kernels");
+    const std::vector<std::string> names = name_kernels(program);
+    std::vector<std::string> texts;
+    std::vector<bool> used(names.size());
+    for_each_step(program.entries[0].steps, [&](const Step& step) {
+      if (const auto* launch = std::get_if<Launch>(&step.action)) used[launch->kernel] = true;
+    });
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (used[i]) texts.push_back(cuda::emit_kernel(program.kernels[i], target, names[i]).text);
+    }
+    cuda::ModuleOptions options;
+    if (log.is_dumping()) options.dump = std::bind_front(&StageLog::dump_file, &log);
+    for (const cuda::DeviceCode& code : cuda::compile_modules(texts, target, options)) {
+      for (const cuda::DeviceFunction& f : code.functions) {
+        fprintf(stderr, "%s: %ld registers, %ld spilled\n", f.name.c_str(), f.registers,
+                f.spill_bytes);
+      }
+    }
     log.finish();
     fail("tensmith cannot make a library for ", target.name,
          " yet; --dump writes the CUDA source of the model's loop kernels");

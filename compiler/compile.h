@@ -41,6 +41,8 @@ struct CompileOptions {
   std::vector<std::string> operators;
   // Makes constants of an ONNX model's optional inputs, which spares their code and copies.
   bool constant_defaults = false;
+  // "fp32", or "tf32", which lets a GPU's tensor cores round the float32 operands of products.
+  std::string precision = "fp32";
 };
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.

@@ -2,14 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/embedded_file.h"
 #include "ir/error.h"
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define TENSMITH_EMBED(name, path)                                                   \
-  asm(".pushsection .rodata\n.hidden " #name "_begin\n.hidden " #name "_end\n" #name \
-      "_begin:\n.incbin \"" path "\"\n" #name "_end:\n.popsection");                 \
-  extern "C" [[gnu::visibility("hidden")]] const char name##_begin[], name##_end[]
-// NOLINTEND(bugprone-macro-parentheses)
 
 // The build defines the paths. An archive is empty when the C library's headers were missing.
 TENSMITH_EMBED(tensmith_runtime_x86_64, TENSMITH_RUNTIME_X86_64);

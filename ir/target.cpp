@@ -40,16 +40,19 @@ std::vector<Target> named_targets() {
              .vector_registers = 32,
              .has_fma = true};
 
-  auto cuda = [](const std::string& processor) {
+  // The multiprocessors are those of an A100 and an H100. Smaller cards have less shared memory.
+  auto cuda = [](const std::string& processor, int multiprocessors) {
     return Target{.name = "cuda:" + processor,
                   .architecture = Target::Architecture::cuda,
                   .triple = "nvptx64-nvidia-cuda",
                   .cpu = processor,
                   .tune = processor,
                   .has_fma = true,
-                  .cache_line_bytes = 128};
+                  .cache_line_bytes = 128,
+                  .multiprocessors = multiprocessors,
+                  .shared_bytes = 99 << 10};
   };
-  return {v2, v3, v4, arm, cuda("sm_80"), cuda("sm_90")};
+  return {v2, v3, v4, arm, cuda("sm_80", 108), cuda("sm_90", 132)};
 }
 
 #if defined(__x86_64__)
@@ -119,6 +122,12 @@ Target find_target(std::string_view name) {
     choices += ", " + target.name;
   }
   fail("unknown target '", name, "'; the choices are ", choices);
+}
+
+Target host_of(const Target& target) {
+  if (!target.is_gpu()) return target;
+  const bool is_x86 = host_instruction_set().architecture == Target::Architecture::x86_64;
+  return find_target(is_x86 ? "x86-64-v2" : "aarch64");
 }
 
 }  // namespace tensmith

@@ -25,9 +25,20 @@ struct Target {
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+
+  // Of a GPU.
+  int multiprocessors = 0;
+  int64_t shared_bytes = 0;  // the most that a block may use, on every card that runs the code
+  bool allows_tf32 = false;  // products may round float32 operands to 10 bits of fraction
+
+  bool is_gpu() const { return architecture == Architecture::cuda; }
 };
 
 // "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or "cuda:sm_90".
 Target find_target(std::string_view name);
+
+// The processor that loads the library: a CPU target itself, and for a GPU the least of this
+// machine's architecture.
+Target host_of(const Target& target);
 
 }  // namespace tensmith

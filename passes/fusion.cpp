@@ -27,15 +27,15 @@ Region slice_for(Value value) {
 
 class ProgramBuilder final : public fusion::Catalog {
  public:
-  Program build(const Graph& graph) {
+  Program build(const Graph& graph, const GroupTest& keeps_together) {
     const Preparable preparable(graph);
     program_.entries.push_back(
-        fusion::schedule(graph.body(), graph.signature(), &preparable, *this));
+        fusion::schedule(graph.body(), graph.signature(), &preparable, *this, keeps_together));
     program_.entries.back().name = "main";
     for (const auto& [slot, value] : prepared_) {
       const std::string name = concat("stored", slot);
       Function function =
-          fusion::schedule(slice_for(value), {.outputs = {{.name = name}}}, nullptr, *this);
+          fusion::schedule(slice_for(value), {.outputs = {{.name = name}}}, nullptr, *this, {});
       function.name = "prepare_" + name;
       program_.preparations.push_back({slot, std::move(function)});
     }
@@ -94,8 +94,8 @@ class ProgramBuilder final : public fusion::Catalog {
 
 }  // namespace
 
-Program fuse(const Graph& graph) {
-  Program program = ProgramBuilder().build(graph);
+Program fuse(const Graph& graph, const GroupTest& keeps_together) {
+  Program program = ProgramBuilder().build(graph, keeps_together);
   for (Function& entry : program.entries) batch_launches(entry, program.kernels);
   return program;
 }

@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define TENSMITH_ABI_VERSION 4
+#define TENSMITH_ABI_VERSION 5
 
 typedef int32_t TensmithStatus;
 enum {
@@ -32,9 +32,12 @@ enum {
   TENSMITH_INDEX_OUT_OF_RANGE = 2, /* an index read from a tensor */
   TENSMITH_CHECK_FAILED = 3,       /* a condition that the model itself states */
   TENSMITH_OUT_OF_MEMORY = 4,
-  TENSMITH_UNSUPPORTED_MACHINE = 5, /* the processor lacks instructions that the code uses */
+  TENSMITH_UNSUPPORTED_MACHINE = 5, /* the processor or GPU is too old for the code */
   TENSMITH_FILE_ERROR = 6,          /* a file cannot be opened, read or written */
-  TENSMITH_INTERRUPTED = 7          /* the context's poll asked to stop */
+  TENSMITH_INTERRUPTED = 7,         /* the context's poll asked to stop */
+  TENSMITH_NO_DRIVER = 8,           /* the GPU's driver is missing, or too old */
+  TENSMITH_NO_DEVICE = 9,           /* the driver finds no such GPU */
+  TENSMITH_DEVICE_ERROR = 10        /* any other failure of the driver */
 };
 
 typedef struct TensmithError {
@@ -72,7 +75,7 @@ enum {
   TENSMITH_I2 = 25
 };
 
-enum { TENSMITH_DEVICE_CPU = 0 };
+enum { TENSMITH_DEVICE_CPU = 0, TENSMITH_DEVICE_CUDA = 1 };
 
 /* Flags of a tensor. */
 enum { TENSMITH_PROVIDED = 1 /* the library filled this struct in; see `tensmith_call` */ };
@@ -170,11 +173,14 @@ typedef struct TensmithContext {
   size_t size;
   const TensmithPool* pool;           /* null: the library's own threads */
   const TensmithAllocator* allocator; /* null: the instance holds the outputs */
-  void* workspace;                    /* aligned to 64 bytes; null: the instance's own */
+  /* On the instance's device, and aligned to 64 bytes; null: the instance's own. */
+  void* workspace;
   size_t workspace_bytes;
-  void* stream;                     /* the queue of a device; code for a CPU ignores it */
+  void* stream;                     /* a CUstream; null: the default one. A CPU ignores it. */
   const TensmithObserver* observer; /* null: none */
   const TensmithPoll* poll;         /* null: none */
+  /* Takes the place of `allocator` for outputs on a GPU. Its memory is used on `stream`. */
+  const TensmithAllocator* device_allocator;
 } TensmithContext;
 
 typedef struct TensmithApi TensmithApi;
@@ -218,6 +224,10 @@ struct TensmithApi {
   TensmithStatus (*state_load)(TensmithInstance*, const char*, TensmithError*);
   /* From version 3 on: */
   const TensmithTensorInfo* (*optional_input)(const TensmithModel*, int64_t);
+  /* From version 5 on: */
+  int32_t (*device)(const TensmithModel*);
+  TensmithStatus (*instance_create_on)(const TensmithModel*, int32_t, TensmithInstance**,
+                                       TensmithError*);
 };
 
 /* The model as it was compiled. It lives for as long as the library is loaded. */
@@ -248,6 +258,11 @@ static inline const TensmithTensorInfo* tensmith_optional_input(const TensmithMo
                                                                 int64_t index) {
   if (model->api->version < 3) return NULL;
   return model->api->optional_input(model, index);
+}
+
+/* The kind of device that the model computes on. */
+static inline int32_t tensmith_device(const TensmithModel* model) {
+  return model->api->version < 5 ? TENSMITH_DEVICE_CPU : model->api->device(model);
 }
 
 /* The compiler's report, as JSON: target, signatures, kernels and memory. */
@@ -286,7 +301,8 @@ static inline void tensmith_model_release(const TensmithModel* model) {
   if (model) model->api->model_release(model);
 }
 
-/* An instance owns the model's state, the random counter and the memory that calls reuse. */
+/* An instance owns the model's state, the random counter and the memory that calls reuse. That of a
+ * CUDA model is on the calling thread's current GPU, or else on the first. */
 static inline TensmithStatus tensmith_instance_create(const TensmithModel* model,
                                                       TensmithInstance** instance,
                                                       TensmithError* error) {
@@ -312,6 +328,11 @@ static inline void tensmith_instance_destroy(TensmithInstance* instance) {
  * from the context's allocator and is the caller's to free. Without an allocator the data, and in
  * either case the sizes, last until the instance's next call returns; they may be inputs to it.
  *
+ * A CUDA model takes each tensor in host memory or on the instance's GPU. The `device` of an output
+ * that the library fills in says where it is wanted. The work goes on the context's stream. When
+ * the call returns, tensors in host memory are done with, and those on the GPU are in the stream's
+ * order.
+ *
  * After a failure, inputs and state are unchanged and outputs hold nothing of use. */
 static inline TensmithStatus tensmith_call(TensmithInstance* instance, int64_t entry,
                                            const TensmithTensor* inputs, int64_t input_count,
@@ -327,7 +348,7 @@ static inline int64_t tensmith_workspace_needed(const TensmithInstance* instance
 }
 
 /* Copies a state into `value`. If that has no data, or the flag TENSMITH_PROVIDED, it becomes a
- * view of the state instead, which lasts as long as the instance. */
+ * view of the state instead, on the instance's device, which lasts as long as the instance. */
 static inline TensmithStatus tensmith_state_read(TensmithInstance* instance, const char* name,
                                                  TensmithTensor* value, TensmithError* error) {
   return instance->api->state_read(instance, name, value, error);
@@ -357,6 +378,15 @@ static inline TensmithStatus tensmith_detail_too_old(TensmithError* error) {
   size_t i;
   for (i = 0; error && i < sizeof text; ++i) error->message[i] = text[i];
   return TENSMITH_INVALID_ARGUMENT;
+}
+
+/* Makes an instance on the GPU of that number. A model for the CPU takes only 0. */
+static inline TensmithStatus tensmith_instance_create_on(const TensmithModel* model,
+                                                         int32_t device_index,
+                                                         TensmithInstance** instance,
+                                                         TensmithError* error) {
+  if (model->api->version < 5) return tensmith_detail_too_old(error);
+  return model->api->instance_create_on(model, device_index, instance, error);
 }
 
 /* Writes all state to a safetensors file, under the states' names. The file appears whole or not

@@ -1,18 +1,13 @@
 #include "codegen/cpu/kernels.h"
 
-#include <llvm/Support/Threading.h>
 #include <llvm/Transforms/Utils/Cloning.h>
-
-#include <atomic>
-#include <exception>
-#include <mutex>
-#include <thread>
 
 #include "codegen/cpu/loop_kernel.h"
 #include "codegen/cpu/lowering.h"
 #include "codegen/cpu/object_file.h"
 #include "codegen/cpu/product_kernel.h"
 #include "codegen/cpu/row_kernel.h"
+#include "ir/parallel.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -35,7 +30,7 @@ KernelInterface emit_kernel(mlir::ModuleOp module, const Kernel& kernel, const T
                                             : emit_loop_kernel(frame, stage);
 }
 
-// The kernels of one call, and the threads' progress through them.
+// The kernels of one call.
 class Batch {
  public:
   Batch(std::span<const Kernel> kernels, std::span<const std::string> symbols, const Target& target,
@@ -45,27 +40,13 @@ class Batch {
     result_.objects.resize(kernels.size());
   }
 
-  // Only the caller's own thread reports, since a report may run the caller's code.
-  void work(bool reports) {
-    try {
-      const std::unique_ptr<mlir::MLIRContext> context = make_context();
-      const ObjectWriter writer(target_, ObjectWriter::Effort::full);
-      for (size_t number = next_++; number < kernels_.size(); number = next_++) {
-        compile(number, *context, writer);
-        const size_t done = ++done_;
-        if (reports && options_.progress) options_.progress(done, kernels_.size());
-      }
-    } catch (...) {
-      next_ = kernels_.size();
-      const std::scoped_lock lock(mutex_);
-      if (!failure_) failure_ = std::current_exception();
-    }
+  void work(Tasks& tasks) {
+    const std::unique_ptr<mlir::MLIRContext> context = make_context();
+    const ObjectWriter writer(target_, ObjectWriter::Effort::full);
+    while (const std::optional<size_t> number = tasks.next()) compile(*number, *context, writer);
   }
 
-  CompiledKernels take_result() {
-    if (failure_) std::rethrow_exception(failure_);
-    return std::move(result_);
-  }
+  CompiledKernels take_result() { return std::move(result_); }
 
  private:
   void compile(size_t number, mlir::MLIRContext& context, const ObjectWriter& writer) {
@@ -93,10 +74,6 @@ class Batch {
   const Target& target_;
   const KernelOptions& options_;
   CompiledKernels result_;
-  std::atomic<size_t> next_ = 0;
-  std::atomic<size_t> done_ = 0;
-  std::mutex mutex_;
-  std::exception_ptr failure_;
 };
 
 }  // namespace
@@ -105,16 +82,8 @@ CompiledKernels compile_kernels(std::span<const Kernel> kernels,
                                 std::span<const std::string> symbols, const Target& target,
                                 const KernelOptions& options) {
   Batch batch(kernels, symbols, target, options);
-  const size_t cores = options.dump ? 1 : llvm::hardware_concurrency().compute_thread_count();
-  std::vector<std::jthread> helpers;
-  try {
-    while (helpers.size() + 1 < std::min(cores, kernels.size())) {
-      helpers.emplace_back([&] { batch.work(false); });
-    }
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
-  }
-  batch.work(true);
-  helpers.clear();
+  share_among_threads(kernels.size(), options.dump ? 1 : usable_cores(), options.progress,
+                      [&](Tasks& tasks) { batch.work(tasks); });
   return batch.take_result();
 }
 

@@ -4,7 +4,10 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <charconv>
 #include <cstdlib>
+#include <optional>
+#include <sstream>
 
 #include "ir/error.h"
 
@@ -25,6 +28,34 @@ void* open_library() {
   fail(
       "a CUDA target needs NVRTC 12 or later: install the CUDA toolkit, or the Python package "
       "nvidia-cuda-nvrtc with TENSMITH_NVRTC set to its libnvrtc.so");
+}
+
+// The number just before `unit` in a line of the log.
+std::optional<int64_t> number_of(std::string_view line, std::string_view unit) {
+  const size_t end = line.find(unit);
+  if (end == std::string_view::npos) return std::nullopt;
+  const size_t start = line.rfind(' ', end - 1) + 1;
+  int64_t number = 0;
+  std::from_chars(line.data() + start, line.data() + end, number);
+  return number;
+}
+
+// From what the assembler logs. The spills of a subroutine count for the function that precedes it.
+std::vector<DeviceFunction> functions_in(const std::string& log) {
+  constexpr std::string_view kEntry = "Compiling entry function '";
+  std::vector<DeviceFunction> functions;
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    if (size_t start = line.find(kEntry); start != std::string::npos) {
+      start += kEntry.size();
+      functions.push_back({.name = line.substr(start, line.find('\'', start) - start)});
+    } else if (!functions.empty()) {
+      DeviceFunction& last = functions.back();
+      last.registers = number_of(line, " registers").value_or(last.registers);
+      last.spill_bytes += number_of(line, " bytes spill stores").value_or(0);
+    }
+  }
+  return functions;
 }
 
 // The part of nvrtc.h that is needed here. Each function returns 0 on success.
@@ -69,11 +100,12 @@ class Nvrtc {
     absl::Cleanup release = [&] { destroy(&program); };
 
     std::string architecture = "--gpu-architecture=" + processor;
-    std::array options{architecture.c_str(), "--std=c++17"};
+    // Only the additions that a kernel marks may fuse with a product, as on the CPU.
+    std::array options{architecture.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v"};
     int status = find<void*, int, const char**>("nvrtcCompileProgram")(program, options.size(),
                                                                        options.data());
-    if (status == 0) return {.cubin = read(program, "CUBIN"), .ptx = read_text(program, "PTX")};
     std::string log = read_text(program, "ProgramLog");
+    if (status == 0) return {read(program, "CUBIN"), read_text(program, "PTX"), functions_in(log)};
     if (status == kCompilationError) bug("NVRTC rejected the generated code:\n", log);
     fail("this NVRTC cannot compile for ", processor, ": ", log);
   }

@@ -1,101 +1,10 @@
-// The device functions that generated kernels call. Types carry the names of their dtypes.
+// The device functions that generated kernels call: the files of device/, as one text.
 #pragma once
 
 #include <string_view>
 
 namespace tensmith::cuda {
 
-inline constexpr std::string_view kPrelude = R"cuda(using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using i8 = signed char;
-using i16 = short;
-using i32 = int;
-using i64 = long long;
-using f32 = float;
-using f64 = double;
-
-// The 16-bit floats are for storage. They convert to and from f32, rounding to nearest even.
-struct f16 {
-  u16 bits;
-  f16() = default;
-  __device__ explicit f16(f32 x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  __device__ explicit operator f32() const {
-    f32 x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-    return x;
-  }
-};
-struct bf16 {
-  u16 bits;
-  bf16() = default;
-  __device__ explicit bf16(f32 x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  __device__ explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
-};
-
-template <class To, class From> __device__ To bit_cast(From x) {
-  To result;
-  memcpy(&result, &x, sizeof x);
-  return result;
-}
-
-// Indices
-__device__ inline i64 floor_div(i64 a, i64 b) {
-  if (b == 0) return 0;
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-__device__ inline i64 floor_mod(i64 a, i64 b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
-
-__device__ inline i64 lookup(i64 index, i64 limit, bool counts, u64 number, i64* fault) {
-  if (index >= 0 && index < limit) return index;
-  if (counts && atomicCAS(reinterpret_cast<u64*>(fault), 0ULL, number + 1) == 0) {
-    fault[1] = index;
-    fault[2] = limit;
-  }
-  return 0;
-}
-
-// Integers wrap around, and division never traps.
-template <class T> __device__ T wrapping_abs(T a) { return T(-1) < T(0) && i64(a) < 0 ? T(-u64(a)) : a; }
-template <class T> __device__ T safe_div(T a, T b) {
-  if (b == 0) return 0;
-  return T(-1) < T(0) && b == T(-1) ? T(-u64(a)) : T(a / b);
-}
-template <class T> __device__ T safe_rem(T a, T b) { return b == 0 ? T(0) : T(u64(a) - u64(safe_div(a, b)) * u64(b)); }
-template <class T> __device__ T shift_left(T a, T b) { return u64(b) < 8 * sizeof(T) ? T(u64(a) << b) : T(0); }
-template <class T> __device__ T shift_right(T a, T b) {
-  if (u64(b) < 8 * sizeof(T)) return T(a >> b);
-  return T(-1) < T(0) && i64(a) < 0 ? T(-1) : T(0);
-}
-
-__device__ inline i64 saturate_to_i64(f32 x) { return x != x ? 0 : __float2ll_rz(x); }
-__device__ inline i64 saturate_to_i64(f64 x) { return x != x ? 0 : __double2ll_rz(x); }
-
-// NaN if either operand is.
-template <class T> __device__ T maximum(T a, T b) { return a < b ? b : a; }
-template <class T> __device__ T minimum(T a, T b) { return b < a ? b : a; }
-__device__ inline f32 maximum(f32 a, f32 b) { return a != a || b != b ? a + b : fmaxf(a, b); }
-__device__ inline f32 minimum(f32 a, f32 b) { return a != a || b != b ? a + b : fminf(a, b); }
-__device__ inline f64 maximum(f64 a, f64 b) { return a != a || b != b ? a + b : fmax(a, b); }
-__device__ inline f64 minimum(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }
-
-// Folds over a warp and over a block. All of its threads must call; its first has the result.
-template <class T, class Combine> __device__ T warp_fold(T value, Combine combine) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    value = combine(value, T(__shfl_xor_sync(~0U, +value, distance)));
-  }
-  return value;
-}
-template <class T, class Combine> __device__ T block_fold(T value, T identity, Combine combine) {
-  __shared__ T partial[32];
-  value = warp_fold(value, combine);
-  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = value;
-  __syncthreads();
-  value = threadIdx.x < blockDim.x / 32 ? partial[threadIdx.x] : identity;
-  __syncthreads();
-  return warp_fold(value, combine);
-}
-)cuda";
+std::string_view prelude();
 
 }  // namespace tensmith::cuda

@@ -150,6 +150,16 @@ bool RowGroup::try_add_as_it_is(Nest& nest) {
   return true;
 }
 
+std::vector<RowGroup> RowGroup::pieces() const {
+  std::vector<RowGroup> pieces;
+  for (Nest nest : nests_) {
+    const bool may_join = nests_[0].chains && pieces.size() > 1 && !nest.chains &&
+                          !pieces.back().nests_[0].chains && pieces.back().conflicts_with(nest);
+    if (!may_join || !pieces.back().try_add(nest)) pieces.emplace_back(std::move(nest));
+  }
+  return pieces;
+}
+
 const Nest* RowGroup::writer_of(int buffer) const {
   const auto found = std::ranges::find(nests_, buffer, &Nest::buffer);
   return found == nests_.end() ? nullptr : &*found;

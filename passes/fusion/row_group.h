@@ -27,6 +27,9 @@ class RowGroup {
 
   const std::vector<Nest>& nests() const { return nests_; }
 
+  // Smaller groups that do the same, in order: each product apart, or else each nest.
+  std::vector<RowGroup> pieces() const;
+
   // The kernel, and its launch without the kernel's number. `is_private` says which of the buffers
   // written here nothing else uses; of those, the kernel keeps one row at a time.
   std::pair<Kernel, Launch> finish(absl::FunctionRef<bool(int)> is_private) const;

@@ -33,8 +33,9 @@ bool has_own_results(const Node& node) {
 
 class Scheduler {
  public:
-  Scheduler(const Region& body, const Preparable* preparable, Catalog& catalog)
-      : body_(body), plan_(body, preparable), catalog_(catalog) {}
+  Scheduler(const Region& body, const Preparable* preparable, Catalog& catalog,
+            const GroupTest& keeps_together)
+      : body_(body), plan_(body, preparable), catalog_(catalog), keeps_together_(keeps_together) {}
 
   Function run(const Signature& signature) {
     function_.signature = signature;
@@ -340,7 +341,9 @@ class Scheduler {
 
   // Until `make_kernels`, a launch's number is that of its group, or for a routine the complement
   // of its kernel's.
-  void launch(RowGroup group) {
+  void launch(RowGroup group) { add(Launch{.kernel = add_group(std::move(group))}); }
+
+  int add_group(RowGroup group) {
     const int number = static_cast<int>(groups_.size());
     for (const Nest& nest : group.nests()) {
       for_each_op(nest.stage, [&](const Op& op) {
@@ -350,7 +353,33 @@ class Scheduler {
       });
     }
     groups_.push_back(std::move(group));
-    add(Launch{.kernel = number});
+    return number;
+  }
+
+  std::pair<Kernel, Launch> finish_group(int number) const {
+    return groups_[number].finish([this](int buffer) { return is_local(buffer); });
+  }
+
+  // Appends the launch of a group, or those of its pieces if the target rejects it.
+  void append_suited(Steps& steps, int number) {
+    if (groups_[number].nests().size() == 1 || keeps_together_(finish_group(number).first)) {
+      return steps.push_back({Launch{.kernel = number}});
+    }
+    for (const Nest& nest : groups_[number].nests()) first_user_.erase(nest.buffer);
+    std::vector<int> pieces;
+    for (RowGroup& piece : groups_[number].pieces()) pieces.push_back(add_group(std::move(piece)));
+    for (const int piece : pieces) append_suited(steps, piece);
+  }
+
+  void split_unsuited_groups(Steps& steps) {
+    for (Step& step : std::exchange(steps, {})) {
+      const auto* launch = std::get_if<Launch>(&step.action);
+      if (launch != nullptr && launch->kernel >= 0) {
+        append_suited(steps, launch->kernel);
+      } else {
+        steps.push_back(std::move(step));
+      }
+    }
   }
 
   bool is_local(int buffer) const {
@@ -362,6 +391,7 @@ class Scheduler {
 
   // Only now is it known which buffers never leave their kernel.
   void make_kernels(Steps& steps) {
+    if (keeps_together_) split_unsuited_groups(steps);
     std::erase_if(steps, [&](const Step& step) {
       const auto* allocate = std::get_if<Allocate>(&step.action);
       return allocate != nullptr && is_local(allocate->buffer);
@@ -371,8 +401,7 @@ class Scheduler {
       if (launch != nullptr && launch->kernel < 0) {
         launch->kernel = ~launch->kernel;
       } else if (launch != nullptr) {
-        auto [kernel, finished] =
-            groups_[launch->kernel].finish([this](int buffer) { return is_local(buffer); });
+        auto [kernel, finished] = finish_group(launch->kernel);
         *launch = std::move(finished);
         catalog_.choose_kernel(*launch, std::move(kernel));
       } else if (auto* branch = std::get_if<Branch>(&step.action)) {
@@ -388,6 +417,7 @@ class Scheduler {
   const Region& body_;
   const StoragePlan plan_;
   Catalog& catalog_;
+  const GroupTest& keeps_together_;
   Function function_;
   Block* block_ = nullptr;
   absl::flat_hash_map<Value, int> buffers_;
@@ -403,8 +433,8 @@ class Scheduler {
 }  // namespace
 
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
-                  Catalog& catalog) {
-  return Scheduler(body, preparable, catalog).run(signature);
+                  Catalog& catalog, const GroupTest& keeps_together) {
+  return Scheduler(body, preparable, catalog, keeps_together).run(signature);
 }
 
 }  // namespace tensmith::fusion

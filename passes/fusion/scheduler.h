@@ -1,7 +1,7 @@
 // Orders the work of one function: its buffers, its kernel launches and its control flow.
 #pragma once
 
-#include "ir/program.h"
+#include "passes/fusion.h"
 #include "passes/preparable.h"
 
 namespace tensmith::fusion {
@@ -19,6 +19,6 @@ class Catalog {
 
 // `preparable` is null for a preparation, which computes everything itself.
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
-                  Catalog& catalog);
+                  Catalog& catalog, const GroupTest& keeps_together);
 
 }  // namespace tensmith::fusion

@@ -9,7 +9,6 @@ target_precompile_headers(tensmith_random_graphs REUSE_FROM tensmith_common_head
 set(random_graphs $<TARGET_OBJECTS:tensmith_random_graphs>)
 
 tensmith_test(random_programs SOURCES random_programs_test.cpp ${random_graphs} USES tensmith_passes)
-tensmith_test(cuda SOURCES cuda_test.cpp ${random_graphs} USES tensmith_cuda tensmith_passes)
 tensmith_test(random_graphs
   SOURCES random_graphs_test.cpp guarded_model.cpp ${random_graphs}
   USES tensmith)

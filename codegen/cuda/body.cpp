@@ -1,0 +1,211 @@
+#include "codegen/cuda/body.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "codegen/cuda/kernel_plan.h"
+#include "codegen/cuda/scalar.h"
+
+namespace tensmith::cuda {
+namespace {
+
+// Whether the result of 16-bit operands is a 16-bit float too.
+bool is_exact(Prim prim) {
+  return prim == Prim::where || prim == Prim::maximum || prim == Prim::minimum ||
+         prim == Prim::neg || prim == Prim::abs;
+}
+
+std::string rounded(DType dtype, const std::string& value) {
+  return compute_type(dtype) == dtype ? value : convert(DType::f32, dtype, value);
+}
+
+class BodyEmitter {
+ public:
+  BodyEmitter(Writer& out, const Body& body, const Points& points)
+      : out_(out), body_(body), points_(points), at_(points.at) {}
+
+  Texts run() {
+    for (const Op& op : body_) {
+      values_.emplace_back(at_.size());
+      if (is_access(op)) {
+        access(op);
+      } else if (op.kind == Op::Kind::lookup) {
+        look_up(op);
+      } else {
+        for (size_t point = 0; point < at_.size(); ++point) define(op, point, value(op, point));
+      }
+    }
+    return values_.empty() ? Texts(at_.size()) : values_.back();
+  }
+
+ private:
+  Exprs guard_at(const Op& op, size_t point) const {
+    Exprs guard;
+    for (const Expr& part : op.guard) guard.push_back(substitute(part, at_[point]));
+    return guard;
+  }
+
+  const std::string& operand(const Op& op, size_t position, size_t point) const {
+    return values_[op.operands[position]][point];
+  }
+
+  // Points with the same text share the variable.
+  void define(const Op& op, size_t point, const std::string& text) {
+    std::string& name = names_[{values_.size(), text}];
+    if (name.empty()) {
+      name = out_.fresh("v");
+      out_.line("const ", value_type(op.dtype), " ", name, " = ", text, ";");
+    }
+    values_.back()[point] = name;
+  }
+
+  std::string computed(const Op& op, size_t point) const {
+    Texts operands;
+    for (size_t i = 0; i < op.operands.size(); ++i) operands.push_back(operand(op, i, point));
+    const DType from = body_[op.operands.back()].dtype;
+    if (op.contracts) {
+      const Op& product = body_[op.operands[0]];
+      return rounded(op.dtype, concat("fma(", operand(product, 0, point), ", ",
+                                      operand(product, 1, point), ", ", operands[1], ")"));
+    }
+    if (op.prim == Prim::bitcast) {
+      return cast(value_type(op.dtype), cast(concat("bit_cast<", storage_type(op.dtype), ">"),
+                                             cast(storage_type(from), operands[0])));
+    }
+    if (op.prim == Prim::convert) return convert(from, op.dtype, operands[0]);
+    const std::string result = elementwise(op.prim, from, operands);
+    return is_exact(op.prim) ? result : rounded(op.dtype, result);
+  }
+
+  std::string value(const Op& op, size_t point) const {
+    switch (op.kind) {
+      case Op::Kind::constant:
+        return literal(op.dtype, op.value);
+      case Op::Kind::index:
+        return out_.index(substitute(op.index, at_[point]));
+      case Op::Kind::choose:
+        return concat(out_.condition(guard_at(op, point)), " ? ", operand(op, 0, point), " : ",
+                      operand(op, 1, point));
+      case Op::Kind::accumulator:
+        return rounded(op.dtype, points_.accumulators.at(point));
+      default:
+        return computed(op, point);
+    }
+  }
+
+  void look_up(const Op& op) {
+    absl::flat_hash_map<std::string, Expr> found;
+    for (size_t point = 0; point < at_.size(); ++point) {
+      const std::string call =
+          concat("lookup(", operand(op, 0, point), ", ", out_.index(op.limit), ", ",
+                 out_.condition(guard_at(op, point)), ", ", op.fault, ", fault)");
+      const auto [known, is_new] = found.try_emplace(call);
+      if (is_new) known->second = out_.let("x", extent_of(op.index), call);
+      if (is_new && known->second.is_constant()) out_.line(call, ";");
+      if (!op.index.is_constant()) at_[point][op.index] = known->second;
+    }
+  }
+
+  // How many points, from `first` on, one access can serve.
+  size_t pack_length(const Op& op, std::span<const Expr> indices, size_t first) const {
+    const Exprs guard = guard_at(op, first);
+    for (int64_t length = kPackBytes / bytes_of(op.dtype); length > 1; length /= 2) {
+      if (first + length > indices.size() || !is_pack(indices.subspan(first, length))) continue;
+      bool agree = true;
+      for (int64_t i = 1; i < length; ++i) {
+        agree = agree && guards_agree(guard, guard_at(op, first + i), length);
+      }
+      if (agree) return length;
+    }
+    return 1;
+  }
+
+  void access(const Op& op) {
+    Exprs indices;
+    for (const Substitution& point : at_) indices.push_back(substitute(op.index, point));
+    for (size_t point = 0, length = 1; point < at_.size(); point += length) {
+      const std::optional<std::string> variable =
+          points_.variable_of ? points_.variable_of(op, point) : std::nullopt;
+      length = variable ? 1 : pack_length(op, indices, point);
+      const std::string guard = out_.condition(guard_at(op, point));
+      const std::string buffer = concat("b", op.buffer);
+      if (length > 1) {
+        access_pack(op, point, length, concat(buffer, " + ", out_.index(indices[point])), guard);
+        continue;
+      }
+      const std::string place =
+          variable ? *variable : concat(buffer, "[", out_.index(indices[point]), "]");
+      if (op.kind == Op::Kind::load) {
+        const std::string loaded = cast(value_type(op.dtype), place);
+        define(op, point, guard == "true" ? loaded : concat(guard, " ? ", loaded, " : 0"));
+      } else {
+        const std::string stored = cast(storage_type(op.dtype), operand(op, 0, point));
+        out_.line(only_if(guard), place, " = ",
+                  variable ? cast(value_type(op.dtype), stored) : stored, ";");
+      }
+    }
+  }
+
+  void access_pack(const Op& op, size_t first, size_t length, const std::string& address,
+                   const std::string& guard) {
+    const std::string type = storage_type(op.dtype);
+    if (op.kind == Op::Kind::store) {
+      Texts elements;
+      for (size_t i = 0; i < length; ++i) elements.push_back(cast(type, operand(op, 0, first + i)));
+      return out_.line(only_if(guard), "store_pack<", length, ">(", address, ", {{",
+                       absl::StrJoin(elements, ", "), "}});");
+    }
+    std::string load = concat("load_pack<", length, ">(", address, ")");
+    if (guard != "true") load = concat(guard, " ? ", load, " : Pack<", type, ", ", length, ">{}");
+    std::string& pack = names_[{values_.size(), load}];
+    if (pack.empty()) {
+      pack = out_.fresh("pack");
+      out_.line("const auto ", pack, " = ", load, ";");
+    }
+    const std::string name = pack;
+    for (size_t i = 0; i < length; ++i) {
+      define(op, first + i, cast(value_type(op.dtype), concat(name, ".at[", i, "]")));
+    }
+  }
+
+  static std::string only_if(const std::string& guard) {
+    return guard == "true" ? "" : concat("if (", guard, ") ");
+  }
+
+  Writer& out_;
+  const Body& body_;
+  const Points& points_;
+  std::vector<Substitution> at_;  // with the counters that lookups have given so far
+  std::vector<Texts> values_;     // by operation, then by point
+  absl::flat_hash_map<std::pair<size_t, std::string>, std::string> names_;  // by operation and text
+};
+
+}  // namespace
+
+Points Points::run(const Expr& counter, const Expr& first, int64_t count,
+                   const Substitution& others) {
+  Points points{.at = std::vector<Substitution>(count, others)};
+  for (int64_t i = 0; i < count && !counter.is_constant(); ++i) points.at[i][counter] = first + i;
+  return points;
+}
+
+Texts emit_body(Writer& out, const Body& body, const Points& points) {
+  return BodyEmitter(out, body, points).run();
+}
+
+bool is_pack(std::span<const Expr> indices) {
+  for (int64_t i = 1; i < std::ssize(indices); ++i) {
+    if (indices[i] - indices[0] != i) return false;
+  }
+  return mod(indices[0], std::ssize(indices)) == 0;
+}
+
+bool guards_agree(const Exprs& a, const Exprs& b, int64_t step) {
+  return std::ranges::equal(a, b, [&](const Expr& x, const Expr& y) {
+    return x == y || floor_div(x, step) == floor_div(y, step) ||
+           (x.bounds().low >= 0 && y.bounds().low >= 0);
+  });
+}
+
+}  // namespace tensmith::cuda

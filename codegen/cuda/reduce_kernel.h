@@ -1,0 +1,11 @@
+// Reductions that are a kernel of their own.
+#pragma once
+
+#include "codegen/cuda/emission.h"
+
+namespace tensmith::cuda {
+
+// The stage need not be one of the kernel's own: it may use scratch buffers.
+void emit_reduction(Emission& emission, const Stage& stage);
+
+}  // namespace tensmith::cuda
