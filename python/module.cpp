@@ -92,6 +92,7 @@ void define_compiler(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(nb::init<>())
       .def_rw("target", &CompileOptions::target)
+      .def_rw("precision", &CompileOptions::precision)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("vjp", &CompileOptions::vjp)

@@ -22,6 +22,7 @@ def compile(
     source: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     *,
     target: str = "native",
+    precision: str = "fp32",
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
     shape: Mapping[str, Sequence[int | None] | str] | None = None,
     vjp: Sequence[str] | str | None = None,
@@ -35,7 +36,9 @@ def compile(
     """Compiles an ONNX or .pt2 file or its bytes, an `onnx.ModelProto` or an `ExportedProgram`.
 
     Args:
-        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64".
+        target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or
+            "cuda:sm_90".
+        precision: "fp32", or "tf32", which lets a GPU round the float32 operands of products.
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
         shape: fixes the sizes of inputs, except those that are None: `{"x": (None, 3, 224, 224)}`.
         vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
@@ -51,8 +54,11 @@ def compile(
     """
     if not isinstance(target, str):
         raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
+    if not isinstance(precision, str):
+        raise Error(f"precision must be 'fp32' or 'tf32', not {precision!r}")
     options = _native.CompileOptions()
     options.target = target
+    options.precision = precision
     options.dims = _as_flags("dim", dim, "..")
     options.shapes = _as_flags("shape", shape, "x")
     options.vjp = _as_names("vjp", vjp)

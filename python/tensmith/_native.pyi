@@ -14,6 +14,7 @@ class InternalError(Error): ...
 
 class CompileOptions:
     target: str
+    precision: str
     dims: list[str]
     shapes: list[str]
     vjp: list[str]
