@@ -39,6 +39,23 @@ Shape batch_of(Value x) { return sizes_between(x, 0, x.rank() - 2); }
 
 Value flipped(Value matrix) { return transpose(matrix, -2, -1); }
 
+// A product in the compute type, whose operands a GPU may round to the model's 16-bit type: see
+// passes/round_attention.h.
+Value inner_product(Value a, Value b, DType model) {
+  if (model == compute_type(model)) return prims::matmul(a, b);
+  return prims::composite("attention_product", {a, b}, {{"dtype", model}}, [](const Values& inner) {
+    return Values{prims::matmul(inner[0], inner[1])};
+  })[0];
+}
+
+Tangents inner_product_backward(const Application& at, const Tangents& cotangents,
+                                const std::vector<bool>& /*wanted*/) {
+  const DType model = at.attributes.dtype("dtype");
+  return {inner_product(only(cotangents), flipped(at.operands[1]), model),
+          inner_product(flipped(at.operands[0]), only(cotangents), model)};
+}
+DERIVATIVE("attention_product", .backward = inner_product_backward);
+
 // Some or all of the queries of an attention, with their rows of the mask.
 struct Attention {
   const Attributes& attributes;
@@ -76,18 +93,19 @@ struct Attention {
 
   Value weights() const { return safe_softmax(scores(), -1); }
 
-  Value result() const { return to(prims::matmul(weights(), widen(value)), query.dtype()); }
+  Value times(Value a, Value b) const { return inner_product(a, widen(b), query.dtype()); }
+
+  Value mix(Value weights) const { return to(times(weights, value), query.dtype()); }
 
   // Of the query, the key, the value and the mask if it is wanted, in the compute type. The row
   // sums could come from the result, but in 16 bits its rounding would swamp a peaked row's
   // gradient.
   Values gradients(Value cotangent, bool of_mask) const {
     const Value shares = weights();
-    const Value pulls = prims::matmul(cotangent, flipped(widen(value)));
+    const Value pulls = times(cotangent, flipped(value));
     const Value scores = shares * (pulls - sum(shares * pulls, {-1}, true));
-    Values all = {scaled(prims::matmul(scores, widen(key))),
-                  scaled(prims::matmul(flipped(scores), widen(query))),
-                  prims::matmul(flipped(shares), cotangent)};
+    Values all = {scaled(times(scores, key)), scaled(times(flipped(scores), query)),
+                  times(flipped(shares), cotangent)};
     if (mask && of_mask) all.push_back(sum_to_shape(scores, mask->shape()));
     return all;
   }
@@ -218,11 +236,11 @@ Value attention(Value query, Value key, Value value, OptionalValue mask, bool is
       arrange_attention(query, key, value, mask, is_causal, scale, grouped_heads);
   if (dropout_p != 0) {
     const Attention plain(call.attributes, call.operands);
-    const Value weights = dropout(plain.weights(), dropout_p);
-    return to(prims::matmul(weights, widen(plain.value)), query.dtype());
+    return plain.mix(dropout(plain.weights(), dropout_p));
   }
   return prims::composite("attention", call.operands, call.attributes, [&](const Values& inner) {
-    return Values{Attention(call.attributes, inner).result()};
+    const Attention whole(call.attributes, inner);
+    return Values{whole.mix(whole.weights())};
   })[0];
 }
 ATEN_OP(

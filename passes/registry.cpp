@@ -14,6 +14,7 @@
 #include "passes/lower_narrow.h"
 #include "passes/lower_random.h"
 #include "passes/lower_scan.h"
+#include "passes/round_attention.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
 
@@ -24,6 +25,8 @@ namespace {
 constexpr std::array kPasses{
     Pass{"cse", "compute equal nodes once", remove_dead_code},
     Pass{"dce", "remove nodes that no output or effect needs", remove_dead_code},
+    Pass{"round_attention", "give the products of 16-bit attention 16-bit operands, for a GPU",
+         round_attention},
     Pass{"expand_composites", "replace each composite by its decomposition", expand_composites},
     Pass{"lower_random", "make state of the random seed and counter", lower_random},
     Pass{"lower_scan", "turn each scan into a while loop", lower_scan},

@@ -10,15 +10,7 @@
 namespace tensmith::cuda {
 namespace {
 
-// Whether the result of 16-bit operands is a 16-bit float too.
-bool is_exact(Prim prim) {
-  return prim == Prim::where || prim == Prim::maximum || prim == Prim::minimum ||
-         prim == Prim::neg || prim == Prim::abs;
-}
-
-std::string rounded(DType dtype, const std::string& value) {
-  return compute_type(dtype) == dtype ? value : convert(DType::f32, dtype, value);
-}
+bool is_16_bit_float(DType dtype) { return compute_type(dtype) != dtype; }
 
 class BodyEmitter {
  public:
@@ -50,32 +42,45 @@ class BodyEmitter {
     return values_[op.operands[position]][point];
   }
 
-  // Points with the same text share the variable.
+  // An operand in its storage type. A 16-bit float that is only moved keeps its bits.
+  std::string stored(const Op& op, size_t position, size_t point) const {
+    const std::string& name = operand(op, position, point);
+    const DType dtype = body_[op.operands[position]].dtype;
+    if (op.kind == Op::Kind::store && dtype != op.dtype) return cast(storage_type(op.dtype), name);
+    return is_16_bit_float(dtype) ? name + "_bits" : name;
+  }
+
+  // Rounds to the operation's type. Points with the same text share the variable.
   void define(const Op& op, size_t point, const std::string& text) {
     std::string& name = names_[{values_.size(), text}];
     if (name.empty()) {
       name = out_.fresh("v");
-      out_.line("const ", value_type(op.dtype), " ", name, " = ", text, ";");
+      if (is_16_bit_float(op.dtype)) {
+        out_.line("const auto ", name, "_bits = ", cast(storage_type(op.dtype), text), ";");
+        out_.line("const f32 ", name, " = f32(", name, "_bits);");
+      } else {
+        out_.line("const ", value_type(op.dtype), " ", name, " = ", text, ";");
+      }
     }
     values_.back()[point] = name;
   }
 
   std::string computed(const Op& op, size_t point) const {
     Texts operands;
-    for (size_t i = 0; i < op.operands.size(); ++i) operands.push_back(operand(op, i, point));
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      operands.push_back(op.prim == Prim::where ? stored(op, i, point) : operand(op, i, point));
+    }
     const DType from = body_[op.operands.back()].dtype;
     if (op.contracts) {
       const Op& product = body_[op.operands[0]];
-      return rounded(op.dtype, concat("fma(", operand(product, 0, point), ", ",
-                                      operand(product, 1, point), ", ", operands[1], ")"));
+      return concat("fma(", operand(product, 0, point), ", ", operand(product, 1, point), ", ",
+                    operands[1], ")");
     }
     if (op.prim == Prim::bitcast) {
-      return cast(value_type(op.dtype), cast(concat("bit_cast<", storage_type(op.dtype), ">"),
-                                             cast(storage_type(from), operands[0])));
+      return cast(concat("bit_cast<", storage_type(op.dtype), ">"), stored(op, 0, point));
     }
-    if (op.prim == Prim::convert) return convert(from, op.dtype, operands[0]);
-    const std::string result = elementwise(op.prim, from, operands);
-    return is_exact(op.prim) ? result : rounded(op.dtype, result);
+    return op.prim == Prim::convert ? convert(from, compute_type(op.dtype), operands[0])
+                                    : elementwise(op.prim, from, operands);
   }
 
   std::string value(const Op& op, size_t point) const {
@@ -85,10 +90,10 @@ class BodyEmitter {
       case Op::Kind::index:
         return out_.index(substitute(op.index, at_[point]));
       case Op::Kind::choose:
-        return concat(out_.condition(guard_at(op, point)), " ? ", operand(op, 0, point), " : ",
-                      operand(op, 1, point));
+        return concat(out_.condition(guard_at(op, point)), " ? ", stored(op, 0, point), " : ",
+                      stored(op, 1, point));
       case Op::Kind::accumulator:
-        return rounded(op.dtype, points_.accumulators.at(point));
+        return points_.accumulators.at(point);
       default:
         return computed(op, point);
     }
@@ -137,12 +142,11 @@ class BodyEmitter {
       const std::string place =
           variable ? *variable : concat(buffer, "[", out_.index(indices[point]), "]");
       if (op.kind == Op::Kind::load) {
-        const std::string loaded = cast(value_type(op.dtype), place);
-        define(op, point, guard == "true" ? loaded : concat(guard, " ? ", loaded, " : 0"));
+        const std::string zero = cast(variable ? value_type(op.dtype) : storage_type(op.dtype), "");
+        define(op, point, guard == "true" ? place : concat(guard, " ? ", place, " : ", zero));
       } else {
-        const std::string stored = cast(storage_type(op.dtype), operand(op, 0, point));
         out_.line(only_if(guard), place, " = ",
-                  variable ? cast(value_type(op.dtype), stored) : stored, ";");
+                  variable ? operand(op, 0, point) : stored(op, 0, point), ";");
       }
     }
   }
@@ -152,7 +156,7 @@ class BodyEmitter {
     const std::string type = storage_type(op.dtype);
     if (op.kind == Op::Kind::store) {
       Texts elements;
-      for (size_t i = 0; i < length; ++i) elements.push_back(cast(type, operand(op, 0, first + i)));
+      for (size_t i = 0; i < length; ++i) elements.push_back(stored(op, 0, first + i));
       return out_.line(only_if(guard), "store_pack<", length, ">(", address, ", {{",
                        absl::StrJoin(elements, ", "), "}});");
     }
@@ -165,7 +169,7 @@ class BodyEmitter {
     }
     const std::string name = pack;
     for (size_t i = 0; i < length; ++i) {
-      define(op, first + i, cast(value_type(op.dtype), concat(name, ".at[", i, "]")));
+      define(op, first + i, concat(name, ".at[", i, "]"));
     }
   }
 

@@ -44,6 +44,11 @@ void Writer::block(std::string_view head, absl::FunctionRef<void()> lines) {
   line("}");
 }
 
+void Writer::only_if(const Exprs& guard, absl::FunctionRef<void()> lines) {
+  const std::string test = condition(guard);
+  block(test == "true" ? "" : concat("if (", test, ")"), lines);
+}
+
 void Writer::bind(const Expr& symbol, std::string_view value) {
   if (symbol.is_constant()) return;
   const std::string name = fresh(symbol.extent() ? "i" : "size");

@@ -20,6 +20,9 @@ class Writer {
   // `head { lines }`. Symbols that the lines bind are forgotten after it.
   void block(std::string_view head, absl::FunctionRef<void()> lines);
 
+  // The same, for the threads in which all of the guard's terms are >= 0.
+  void only_if(const Exprs& guard, absl::FunctionRef<void()> lines);
+
   // A name that is new to the function.
   std::string fresh(std::string_view stem) { return concat(stem, "_", next_name_++); }
 

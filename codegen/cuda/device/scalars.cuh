@@ -29,6 +29,11 @@ struct bf16 {
   __device__ explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
 };
 
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+
 template <class To, class From>
 __device__ To bit_cast(From x) {
   To result;
@@ -98,8 +103,16 @@ template <class T>
 __device__ T minimum(T a, T b) {
   return b < a ? b : a;
 }
-__device__ inline f32 maximum(f32 a, f32 b) { return a != a || b != b ? a + b : fmaxf(a, b); }
-__device__ inline f32 minimum(f32 a, f32 b) { return a != a || b != b ? a + b : fminf(a, b); }
+__device__ inline f32 maximum(f32 a, f32 b) {
+  f32 result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+__device__ inline f32 minimum(f32 a, f32 b) {
+  f32 result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
 __device__ inline f64 maximum(f64 a, f64 b) { return a != a || b != b ? a + b : fmax(a, b); }
 __device__ inline f64 minimum(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }
 
