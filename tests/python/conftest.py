@@ -24,6 +24,14 @@ def private_cache(tmp_path_factory):
     os.environ["TENSMITH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session")
+def gpu():
+    """Has CUDA models run on the stand-in driver, in this process and in its children."""
+    stand_in = importlib.import_module("stand_in")
+    os.environ.update(stand_in.ENVIRONMENT)
+    return stand_in
+
+
 @pytest.fixture
 def fresh_dynamo():
     importlib.import_module("torch").compiler.reset()
