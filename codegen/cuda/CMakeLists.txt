@@ -2,16 +2,25 @@ tensmith_layer(cuda
   SOURCES
     body.cpp emission.cpp kernels.cpp modules.cpp nvrtc.cpp prelude.cpp scalar.cpp writer.cpp
     map_kernel.cpp reduce_kernel.cpp row_kernel.cpp
-    ordered_kernel.cpp routine_kernel.cpp
-    product_kernel.cpp
-    attention_kernel.cpp
+    ordered_kernel.cpp point_launch.cpp scan_kernel.cpp scatter_kernel.cpp scatter_parts.cpp
+    routine_kernel.cpp fourier_kernel.cpp sort_kernel.cpp
+    product_kernel.cpp product_blas.cpp product_form.cpp product_loader.cpp product_tiles.cpp
+    product_tiling.cpp
+    attention_kernel.cpp attention_pattern.cpp
   USES tensmith_ir ${CMAKE_DL_LIBS})
 
 # A file may use those before it.
 set(device_files
   device/scalars.cuh
   device/folds.cuh
+  device/scans.cuh
+  device/scatters.cuh
+  device/sorts.cuh
+  device/fourier.cuh
+  device/suppression.cuh
   device/tensor_cores.cuh
+  device/products.cuh
+  device/attention.cuh
 )
 list(TRANSFORM device_files PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(prelude ${CMAKE_CURRENT_BINARY_DIR}/prelude.cuh)
