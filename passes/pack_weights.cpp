@@ -19,17 +19,6 @@ constexpr int64_t kFewChannels = 16;
 // So many are reordered in less time than a launch of the convolution takes.
 constexpr int64_t kFewWeights = 32 << 10;
 
-// The same tensor, stored with axis `from` moved to position `to`.
-Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
-  Ints order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  Ints back(order.size());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
-  return prims::transpose(prims::clone(prims::transpose(x, order)), back);
-}
-
 // The same [batch..., depth..., columns] tensor, stored as [batch..., panels, depth..., panel].
 Value store_in_panels(Value weight, int64_t batch_rank, int64_t panel) {
   const int64_t last = weight.rank() - 1;
@@ -76,6 +65,16 @@ void pad_explicitly(Value& x, Attributes& attributes) {
 }
 
 }  // namespace
+
+Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
+  Ints order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  Ints back(order.size());
+  for (int64_t axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
+  return prims::transpose(prims::clone(prims::transpose(x, order)), back);
+}
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   const Preparable preparable(graph);

@@ -56,6 +56,14 @@ void Emission::launch(const Grid& grid, absl::FunctionRef<void(Writer&)> lines) 
   plan_.launches.push_back({function, grid});
 }
 
+void Emission::only_if(const Expr& condition, absl::FunctionRef<void()> add) {
+  const size_t first = plan_.launches.size();
+  add();
+  for (DeviceLaunch& launch : std::span(plan_.launches).subspan(first)) {
+    launch.grid.blocks = launch.grid.blocks * condition;
+  }
+}
+
 int Emission::add_scratch(DType dtype, const Expr& count) {
   scratch_.push_back({dtype, plan_.scratch_bytes});
   plan_.scratch_bytes = plan_.scratch_bytes + round_up(count * bytes_of(dtype), kScratchAlignment);

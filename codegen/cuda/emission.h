@@ -19,6 +19,9 @@ class Emission {
   // scope: the passed and the scratch buffers as b0, b1, ..., `fault`, `turn` and `shared`.
   void launch(const Grid& grid, absl::FunctionRef<void(Writer&)> lines);
 
+  // The launches that `add` adds run only where the condition, 0 or 1, holds.
+  void only_if(const Expr& condition, absl::FunctionRef<void()> add);
+
   // Gives the number of a new buffer in the scratch memory, which operations can access.
   int add_scratch(DType dtype, const Expr& count);
 

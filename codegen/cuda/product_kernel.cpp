@@ -1,32 +1,83 @@
 #include "codegen/cuda/product_kernel.h"
 
-#include "codegen/cuda/body.h"
-#include "codegen/cuda/scalar.h"
+#include "codegen/cuda/product_blas.h"
+#include "codegen/cuda/product_tiles.h"
+#include "codegen/cuda/reduce_kernel.h"
 
 namespace tensmith::cuda {
+namespace {
+
+// With no more rows or columns, each element of the other operand serves too few sums for a tile to
+// gain anything. So little depth, or so few results in a matrix, would leave a tile mostly empty.
+constexpr int64_t kFewPlaces = 2;
+constexpr int64_t kFewTerms = 4;
+constexpr int64_t kFewResults = 32;
+
+bool fills_no_tile(const ProductForm& form) {
+  const Expr rows = extent_of(form.left.place);
+  const Expr columns = extent_of(form.right.place);
+  return provably_less_equal(min(rows, columns), kFewPlaces) ||
+         provably_less_equal(extent_of(form.depth), kFewTerms) ||
+         provably_less_equal(rows * columns, kFewResults);
+}
+
+// Gives the position of the body's value, as that type.
+int append(Body& whole, const Body& body, DType dtype) {
+  const int first = static_cast<int>(whole.size());
+  for (Op op : body) {
+    for (int& operand : op.operands) operand += first;
+    whole.push_back(std::move(op));
+  }
+  const int last = static_cast<int>(whole.size()) - 1;
+  if (whole.back().dtype == dtype) return last;
+  whole.push_back(
+      {.kind = Op::Kind::compute, .dtype = dtype, .prim = Prim::convert, .operands = {last}});
+  return last + 1;
+}
+
+Stage as_reduction(const Stage& stage, DType dtype) {
+  Stage sum{.kind = Stage::Kind::reduce,
+            .parallel = stage.parallel,
+            .serial = stage.serial,
+            .epilogue = stage.epilogue};
+  const int term = append(sum.term, stage.term, dtype);
+  const int factor = append(sum.term, stage.factor, dtype);
+  sum.term.push_back(
+      {.kind = Op::Kind::compute, .dtype = dtype, .prim = Prim::mul, .operands = {term, factor}});
+  return sum;
+}
+
+Stage sum_of_splits(const Stage& stage, const ProductForm& form, const Expr& splits, int buffer) {
+  const Expr split = Expr::counter("split", splits);
+  const Expr result = flatten(form.parallel, extents_of(form.parallel));
+  return {.kind = Stage::Kind::reduce,
+          .parallel = form.parallel,
+          .serial = {split},
+          .term = {{.kind = Op::Kind::load,
+                    .dtype = form.sum_type(),
+                    .buffer = buffer,
+                    .index = split * count_of(form.parallel) + result}},
+          .epilogue = stage.epilogue};
+}
+
+}  // namespace
 
 void emit_product(Emission& emission, const Stage& stage) {
-  const Expr count = count_of(stage.parallel);
-  emission.launch({.blocks = ceil_div(count, 256)}, [&](Writer& out) {
-    out.line("const i64 thread = blockIdx.x * 256LL + threadIdx.x;");
-    out.line("if (thread >= ", out.index(count), ") return;");
-    out.bind_point(stage.parallel, out.let("point", count, "thread"));
-    const DType dtype = stage.term.empty() ? DType::f32 : stage.term.back().dtype;
-    out.line(value_type(dtype), " total = ", literal(dtype, identity_of(stage.combiner, dtype)),
-             ";");
-    const bool ordered = stage.kind == Stage::Kind::ordered;
-    out.loop(count_of(stage.serial), Writer::Unroll::never, [&](const Expr& step) {
-      out.bind_point(stage.serial, step);
-      if (!stage.term.empty()) {
-        std::string term = emit_body(out, stage.term)[0];
-        if (!stage.factor.empty())
-          term = concat("(", term, " * ", emit_body(out, stage.factor)[0], ")");
-        out.line("total = ", elementwise(stage.combiner, dtype, {"total", term}), ";");
-      }
-      if (ordered) emit_body(out, stage.epilogue, {.accumulators = {"total"}});
+  const ProductForm form = product_form(stage, emission.target());
+  if (fills_no_tile(form)) return emit_reduction(emission, as_reduction(stage, form.sum_type()));
+  const ProductTiling tiling = choose_tiling(form, emission.target());
+  const Expr is_split = is_less(1, tiling.splits);
+  if (is_split == 0) {
+    emit_tiles(emission, form, tiling, std::nullopt);
+  } else {
+    const int sums =
+        emission.add_scratch(form.sum_type(), is_split * tiling.splits * count_of(form.parallel));
+    emit_tiles(emission, form, tiling, sums);
+    emission.only_if(is_split, [&] {
+      emit_reduction(emission, sum_of_splits(stage, form, tiling.splits, sums));
     });
-    if (!ordered) emit_body(out, stage.epilogue, {.accumulators = {"total"}});
-  });
+  }
+  offer_to_blas(emission, stage, form);
 }
 
 }  // namespace tensmith::cuda
