@@ -142,6 +142,14 @@ Result cuDevicePrimaryCtxRelease_v2(int device) {
   });
 }
 
+Result cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
+  return serve(__func__, Needs::initialization, [&] {
+    require_device(device);
+    given(flags) = 0;
+    given(active) = driver().contexts[device].references > 0;
+  });
+}
+
 Result cuCtxPushCurrent_v2(Handle context) {
   return serve(__func__, Needs::initialization,
                [&] { context_stack().push_back(device_of(context)); });
