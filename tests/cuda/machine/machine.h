@@ -50,7 +50,7 @@ struct LaunchShape {
 
 // What a launch would cost on real hardware, in units that do not depend on the card.
 struct Counts {
-  uint64_t instructions = 0;  // of warps, like the rest
+  uint64_t instructions = 0;  // of warps, like the rest; without mov, cvta and ld.param
   uint64_t tensor_instructions = 0;
   uint64_t global_requests = 0;
   uint64_t global_bytes = 0;    // that the threads ask for, each once in a request
