@@ -1,12 +1,14 @@
 tensmith_layer(cuda
   SOURCES
     body.cpp emission.cpp kernels.cpp modules.cpp nvrtc.cpp prelude.cpp scalar.cpp writer.cpp
-    map_kernel.cpp reduce_kernel.cpp row_kernel.cpp
+    access_pattern.cpp fold.cpp form.cpp thread_points.cpp
+    map_kernel.cpp transpose_kernel.cpp reduce_kernel.cpp row_kernel.cpp row_plan.cpp row_values.cpp
     ordered_kernel.cpp point_launch.cpp scan_kernel.cpp scatter_kernel.cpp scatter_parts.cpp
     routine_kernel.cpp fourier_kernel.cpp sort_kernel.cpp
     product_kernel.cpp product_blas.cpp product_form.cpp product_loader.cpp product_tiles.cpp
     product_tiling.cpp
     attention_kernel.cpp attention_pattern.cpp
+    service_kernels.cpp
   USES tensmith_ir ${CMAKE_DL_LIBS})
 
 # A file may use those before it.

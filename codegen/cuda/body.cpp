@@ -17,7 +17,7 @@ class BodyEmitter {
   BodyEmitter(Writer& out, const Body& body, const Points& points)
       : out_(out), body_(body), points_(points), at_(points.at) {}
 
-  Texts run() {
+  std::vector<Texts> run() {
     for (const Op& op : body_) {
       values_.emplace_back(at_.size());
       if (is_access(op)) {
@@ -28,7 +28,7 @@ class BodyEmitter {
         for (size_t point = 0; point < at_.size(); ++point) define(op, point, value(op, point));
       }
     }
-    return values_.empty() ? Texts(at_.size()) : values_.back();
+    return std::move(values_);
   }
 
  private:
@@ -47,7 +47,7 @@ class BodyEmitter {
     const std::string& name = operand(op, position, point);
     const DType dtype = body_[op.operands[position]].dtype;
     if (op.kind == Op::Kind::store && dtype != op.dtype) return cast(storage_type(op.dtype), name);
-    return is_16_bit_float(dtype) ? name + "_bits" : name;
+    return stored_name(body_[op.operands[position]], name);
   }
 
   // Rounds to the operation's type. Points with the same text share the variable.
@@ -195,7 +195,15 @@ Points Points::run(const Expr& counter, const Expr& first, int64_t count,
 }
 
 Texts emit_body(Writer& out, const Body& body, const Points& points) {
+  return body.empty() ? Texts(points.at.size()) : emit_operations(out, body, points).back();
+}
+
+std::vector<Texts> emit_operations(Writer& out, const Body& body, const Points& points) {
   return BodyEmitter(out, body, points).run();
+}
+
+std::string stored_name(const Op& op, const std::string& name) {
+  return is_16_bit_float(op.dtype) ? name + "_bits" : name;
 }
 
 bool is_pack(std::span<const Expr> indices) {

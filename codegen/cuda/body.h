@@ -29,6 +29,12 @@ struct Points {
 // scope, and aligned to 16 bytes.
 Texts emit_body(Writer& out, const Body& body, const Points& points = {});
 
+// The same for all operations, by position.
+std::vector<Texts> emit_operations(Writer& out, const Body& body, const Points& points);
+
+// The name that holds an operation's value in its storage type.
+std::string stored_name(const Op& op, const std::string& name);
+
 // Whether an access at these indices, in order, can be one pack.
 bool is_pack(std::span<const Expr> indices);
 
