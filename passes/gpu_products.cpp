@@ -74,7 +74,8 @@ bool pad_channels(Value& x, Value& filter) {
 void arrange_convolution(Value& x, Value& filter, bool on_tensor_cores) {
   const bool is_padded = on_tensor_cores && pad_channels(x, filter);
   if (!is_padded && has_packs(filter)) return;
-  if (has_whole_packs(filter, -2) || !has_whole_packs(filter, -1)) {
+  // Fused multiply-adds like their second operands in neighbouring registers.
+  if (!has_whole_packs(filter, -1) || (on_tensor_cores && has_whole_packs(filter, -2))) {
     filter = store_with_axis_moved(filter, filter.rank() - 1, 1);
   } else {
     filter = prims::clone(filter);

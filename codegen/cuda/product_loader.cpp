@@ -44,9 +44,14 @@ bool is_size(const Expr& expr) {
 TileLoader::TileLoader(Writer& out, const ProductForm& form, const ProductOperand& operand,
                        const ProductTiling& tiling, Tile tile)
     : out_(out), form_(form), operand_(operand), tiling_(tiling), tile_(std::move(tile)) {
-  for (int64_t first = 0; operand.is_copied && first < runs(); first += tiling.threads()) {
+  if (!operand.is_copied) return;
+  for (int64_t first = 0; first < runs(); first += tiling.threads()) {
     copies_.push_back(prepare_copy(position_of(mod(tile_.thread + first, runs()))));
   }
+  const Position first = position_of(mod(tile_.thread, runs()));
+  first_offset_ = out.fresh("to");
+  out.line("const u32 ", first_offset_, " = pinned(", tile_.type, "::offset(",
+           out.index(first.place), ", ", out.index(first.depth), "));");
 }
 
 // Neighbouring threads take neighbouring runs.
@@ -79,7 +84,7 @@ TileLoader::Copy TileLoader::prepare_copy(const Position& at) {
   std::string& pointer = pointers_[steady];
   if (pointer.empty()) {
     pointer = out_.fresh("from");
-    out_.line("const auto* ", pointer, " = b", load.buffer, " + ", out_.index(steady), ";");
+    out_.line("const auto* ", pointer, " = pinned(b", load.buffer, " + ", out_.index(steady), ");");
   }
   Copy copy{.pointer = pointer, .offset = moving, .constant_offset = constant};
 
@@ -105,31 +110,25 @@ Expr TileLoader::hoisted(const Expr& expr) {
   const auto [known, is_new] = variables_.try_emplace(steady);
   if (is_new) {
     known->second = Expr::symbol(out_.fresh("steady"), steady.bounds());
-    out_.bind(known->second, out_.index(steady));
+    out_.bind(known->second, cast("pinned", out_.index(steady)));
   }
   return known->second + moving + constant;
 }
 
-std::string TileLoader::condition(const std::vector<Test>& tests) const {
-  Texts parts;
-  for (const auto& [value, limit] : tests) {
-    if (!limit) {
-      parts.push_back(concat("(", out_.condition({value}), ")"));
-      continue;
-    }
-    const std::string_view narrow = "i32";
-    const char* type = index_type(value) == narrow && index_type(*limit) == narrow ? "u32" : "u64";
-    parts.push_back(
-        concat("(", cast(type, out_.index(value)), " < ", cast(type, out_.index(*limit)), ")"));
-  }
-  return parts.empty() ? "true" : absl::StrJoin(parts, " & ");
+std::string TileLoader::condition(const Test& test) const {
+  const auto& [value, limit] = test;
+  if (!limit) return out_.condition({value});
+  const std::string_view narrow = "i32";
+  const char* type = index_type(value) == narrow && index_type(*limit) == narrow ? "u32" : "u64";
+  return concat(cast(type, out_.index(value)), " < ", cast(type, out_.index(*limit)));
 }
 
-void TileLoader::load(const std::string& slot) {
+void TileLoader::load(const std::string& slot, const std::string& is_due) {
   const int threads = tiling_.threads();
-  const std::string head = runs() < threads ? concat("if (threadIdx.x < ", runs(), ")") : "";
-  out_.block(head, [&] {
-    if (operand_.is_copied) return copy(slot);
+  const std::string has_run = runs() < threads ? concat("threadIdx.x < ", runs()) : "true";
+  if (operand_.is_copied)
+    return out_.block(concat("if (", has_run, ")"), [&] { copy(slot, is_due); });
+  out_.block(concat("if (", has_run, " && ", is_due, ")"), [&] {
     const int64_t ops = std::ssize(operand_.body) * operand_.run;
     const int64_t turns = std::max<int64_t>(runs() / threads, 1);
     out_.line("#pragma unroll ", std::bit_floor<uint64_t>(std::clamp<int64_t>(
@@ -139,17 +138,16 @@ void TileLoader::load(const std::string& slot) {
   });
 }
 
-void TileLoader::copy(const std::string& slot) {
-  const Position first = position_of(mod(tile_.thread, runs()));
-  out_.line("const u32 to = ", slot, " + ", tile_.type, "::offset(", out_.index(first.place), ", ",
-            out_.index(first.depth), ");");
+void TileLoader::copy(const std::string& slot, const std::string& is_due) {
   for (int64_t i = 0; i < std::ssize(copies_); ++i) {
     const Copy& copy = copies_[i];
     const Position distance = position_of(i * tiling_.threads());
-    out_.line("copy_async<", operand_.run * bytes_of(form_.tile_type), ">(", tile_.type,
-              "::at(to, ", out_.index(distance.place), ", ", out_.index(distance.depth), "), ",
-              copy.pointer, " + ", out_.index(copy.offset), " + ", out_.index(copy.constant_offset),
-              ", ", condition(copy.tests), ");");
+    std::string is_valid = is_due;
+    for (const Test& test : copy.tests) is_valid += concat(" & (", condition(test), ")");
+    out_.line("copy_async<", operand_.run * bytes_of(form_.tile_type), ">(", tile_.type, "::at(",
+              slot, " + ", first_offset_, ", ", out_.index(distance.place), ", ",
+              out_.index(distance.depth), "), ", copy.pointer, " + ", out_.index(copy.offset),
+              " + ", out_.index(copy.constant_offset), ", ", is_valid, ");");
   }
 }
 

@@ -22,8 +22,9 @@ class TileLoader {
   TileLoader(Writer& out, const ProductForm& form, const ProductOperand& operand,
              const ProductTiling& tiling, Tile tile);
 
-  // Emits the copy of the step at hand, to that offset in shared memory.
-  void load(const std::string& slot);
+  // Emits the copy of the step at hand, to that offset in shared memory. Unless it is due, the slot
+  // gets zeros or nothing, and no operand is read.
+  void load(const std::string& slot, const std::string& is_due);
 
  private:
   // Of a run, within the tile.
@@ -47,8 +48,8 @@ class TileLoader {
   Expr within(const Expr& position, const Expr& counter, bool is_innermost);
   Copy prepare_copy(const Position& at);
   Expr hoisted(const Expr& expr);
-  std::string condition(const std::vector<Test>& tests) const;
-  void copy(const std::string& slot);
+  std::string condition(const Test& test) const;
+  void copy(const std::string& slot, const std::string& is_due);
   void compute(const std::string& slot, const Expr& run);
 
   Writer& out_;
@@ -57,6 +58,7 @@ class TileLoader {
   const ProductTiling& tiling_;
   Tile tile_;
   std::vector<Copy> copies_;  // of a thread
+  std::string first_offset_;  // of those, in a tile
   absl::flat_hash_map<Expr, std::string> pointers_;
   absl::flat_hash_map<Expr, Expr> variables_;
 };

@@ -78,9 +78,8 @@ class TileKernel {
               out_.index(warp[2] * tiling_.warp_columns), ", ", out_.index(slice_ * depth), ");");
   }
 
-  // Each round starts to load one step, into the slot that the round before has read, and
-  // multiplies the step that was started `stages - 1` rounds ago. The same lines fill and drain the
-  // pipeline.
+  // Each round multiplies one step, and starts to load a later one into the slot that the round
+  // before has read. Copies past the last step give zeros, which keeps branches out of the round.
   void sum_steps() {
     const Expr steps = ceil_div(extent_of(form_.depth), tiling_.depth);
     const Expr step = Expr::counter("step", steps);
@@ -94,20 +93,33 @@ class TileKernel {
               "(splits) - 1) / ", type, "(splits), first = share * ", out_.index(split_),
               ", count = splits == 1 ? steps : minimum(share, steps - first);");
     out_.line("constexpr u32 kSlotBytes = Left::kBytes + Right::kBytes;");
-    out_.line("u32 slot = 0;");
+    const auto load = [&](const std::string& round, const std::string& slot,
+                          const std::string& is_due) {
+      out_.bind(step, "first + " + round);
+      left.load(slot, is_due);
+      right.load(slot + " + Left::kBytes", is_due);
+    };
     out_.line("#pragma unroll 1");
-    out_.block(concat("for (", type, " round = 0; round < count + ", ahead, "; ++round)"), [&] {
+    out_.block(concat("for (i32 round = 0; round < ", ahead, "; ++round)"), [&] {
+      out_.block("if (round < count)", [&] { load("round", "round * kSlotBytes", "true"); });
+      out_.line("commit_copies();");
+    });
+    out_.line("u32 full = 0, vacant = ", ahead, " * kSlotBytes;");
+    out_.line("#pragma unroll 1");
+    out_.block(concat("for (", type, " round = 0; round < count; ++round)"), [&] {
       out_.line("await_copies<", ahead - 1, ">();");
       out_.line("__syncthreads();");
-      out_.block("if (round < count)", [&] {
-        out_.bind(step, "first + round");
-        left.load("slot");
-        right.load("slot + Left::kBytes");
+      out_.block("sums.add(full, [&]", [&] {
+        const std::string later = concat("round + ", ahead);
+        if (steps.bounds().high > ahead) load(later, "vacant", concat("(", later, " < count)"));
+        out_.line("commit_copies();");
       });
-      out_.line("commit_copies();");
-      out_.line("slot = slot == ", ahead, " * kSlotBytes ? 0 : slot + kSlotBytes;");
-      out_.line("if (round >= ", ahead, ") sums.add(slot);");
+      out_.line(");");
+      out_.line("vacant = full;");
+      out_.line("full = full == ", ahead, " * kSlotBytes ? 0 : full + kSlotBytes;");
     });
+    if (form_.on_tensor_cores) out_.line("sums.add_waiting();");
+    out_.line("await_copies<0>();");
     out_.line("__syncthreads();");
   }
 

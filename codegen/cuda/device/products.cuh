@@ -1,5 +1,16 @@
 // The tiles of a matrix product in shared memory, and the sums that one warp makes of them.
 
+// Keeps the value in a register. Else the compiler works it out again in each round of a loop.
+template <class T>
+__device__ T pinned(T value) {
+  if constexpr (sizeof(T) == 4) {
+    asm volatile("" : "+r"(value));
+  } else {
+    asm volatile("" : "+l"(value));
+  }
+  return value;
+}
+
 // `kPlaces` rows or columns of a matrix, by `kDepth` elements of its other dimension. Each line has
 // its 16-byte packs permuted, so that the same pack of neighbouring lines lies in other banks; they
 // move in groups of `kTwist`. `kReadInPairs` is for threads that read two neighbouring packs each.
@@ -35,7 +46,13 @@ struct TensorSums {
   using T = typename Left::Element;
   static constexpr int kPack = 16 / sizeof(T);
 
+  // Those of two packs of depth.
+  struct Fragments {
+    u32 left[kRows / 16][4], right[kColumns / 16][4];
+  };
+
   f32 sums[kRows / 16][kColumns / 8][4] = {};
+  Fragments waiting = {};
   u32 row, column, left, right;
 
   // A fragment is four matrices: two of 8 places, by two of a pack of depth. The left operand
@@ -70,25 +87,36 @@ struct TensorSums {
   __device__ TensorSums(u32 lane, u32 first_row, u32 first_column, u32 depth)
       : row(first_row + lane / 4),
         column(first_column + lane % 4 * 2),
-        left(lane_offset<Left, true>(lane, first_row, depth)),
-        right(lane_offset<Right, false>(lane, first_column, depth) + Left::kBytes) {}
+        left(pinned(lane_offset<Left, true>(lane, first_row, depth))),
+        right(pinned(lane_offset<Right, false>(lane, first_column, depth) + Left::kBytes)) {}
 
-  // The right tile follows the left one, which starts at `slot`.
-  __device__ __forceinline__ void add(u32 slot) {
+  // The right tile follows the left one, which starts at `slot`. Fragments are loaded one turn
+  // before their use, so the tensor cores have work across the barrier and during `start_copies`.
+  template <class Copies>
+  __device__ __forceinline__ void add(u32 slot, Copies start_copies) {
 #pragma unroll
     for (int depth = 0; depth < kDepth; depth += 2 * kPack) {
-      u32 a[kRows / 16][4];
+      Fragments next;
 #pragma unroll
-      for (int i = 0; i < kRows / 16; ++i) load<Left, true>(a[i], slot + left, 16 * i, depth);
+      for (int i = 0; i < kRows / 16; ++i)
+        load<Left, true>(next.left[i], slot + left, 16 * i, depth);
 #pragma unroll
-      for (int j = 0; j < kColumns / 8; j += 2) {
-        u32 b[4];
-        load<Right, false>(b, slot + right, 8 * j, depth);
+      for (int j = 0; j < kColumns / 16; ++j) {
+        load<Right, false>(next.right[j], slot + right, 16 * j, depth);
+      }
+      if (depth == 0) start_copies();
+      add_waiting();
+      waiting = next;
+    }
+  }
+
+  __device__ __forceinline__ void add_waiting() {
 #pragma unroll
-        for (int i = 0; i < kRows / 16; ++i) {
-          multiply_tile<T>(sums[i][j], a[i], b[0], b[1]);
-          multiply_tile<T>(sums[i][j + 1], a[i], b[2], b[3]);
-        }
+    for (int j = 0; j < kColumns / 8; ++j) {
+      const u32* pair = waiting.right[j / 2] + j % 2 * 2;
+#pragma unroll
+      for (int i = 0; i < kRows / 16; ++i) {
+        multiply_tile<T>(sums[i][j], waiting.left[i], pair[0], pair[1]);
       }
     }
   }
@@ -150,10 +178,12 @@ struct FusedSums {
   __device__ FusedSums(u32 lane, u32 first_row, u32 first_column, u32 depth)
       : row(first_row + (lane % 2 + lane / 16 * 2) * Rows::kRun),
         column(first_column + lane / 2 % 8 * Columns::kRun),
-        left(Left::offset(row, depth)),
-        right(Right::offset(column, depth)) {}
+        left(pinned(Left::offset(row, depth))),
+        right(pinned(Right::offset(column, depth))) {}
 
-  __device__ __forceinline__ void add(u32 slot) {
+  template <class Copies>
+  __device__ __forceinline__ void add(u32 slot, Copies start_copies) {
+    start_copies();
 #pragma unroll kUnrolled
     for (u32 depth = 0; depth < kDepth; depth += kPack) {
       T a[kRows / 4][kPack];
