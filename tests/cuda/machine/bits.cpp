@@ -1,4 +1,4 @@
-// Logic, shifts and bit fields.
+// Logic, shifts, bit fields and packed integers.
 #include <algorithm>
 #include <functional>
 
@@ -165,6 +165,31 @@ void reverse_bits(Decoder& decoder) {
   decode(decoder, run, type, {type});
 }
 
+// Part `index` of a word, of `bits` bits.
+uint32_t part_of(uint32_t word, uint32_t index, uint32_t bits, bool is_signed) {
+  const uint32_t raised = word << (32 - bits * (index + 1));
+  return is_signed ? int32_t(raised) >> (32 - bits) : raised >> (32 - bits);
+}
+
+// dp4a and dp2a, which NVRTC also makes of plain products of small numbers.
+template <uint32_t kTerms>
+void dot_product(Decoder& decoder) {
+  const Type left = decoder.take_type(), right = decoder.take_type();
+  const uint32_t first = kTerms == 2 ? 2 * decoder.take_one({"lo", "hi"}) : 0;
+  const Run run = lanewise(
+      [](uint32_t a, uint32_t b, uint32_t sum, uint32_t skipped, bool a_signed, bool b_signed) {
+        for (uint32_t term = 0; term < kTerms; ++term) {
+          sum += part_of(a, term, 32 / kTerms, a_signed) * part_of(b, skipped + term, 8, b_signed);
+        }
+        return sum;
+      });
+  decoder.emit_to_first(
+      run, 1, left,
+      {decoder.read(1, left), decoder.read(2, right), decoder.read(3, left),
+       decoder.constant(first), decoder.constant(is_signed(left), Width::predicate),
+       decoder.constant(is_signed(right), Width::predicate)});
+}
+
 }  // namespace
 
 void add_bit_operations(Opcodes& opcodes) {
@@ -179,7 +204,9 @@ void add_bit_operations(Opcodes& opcodes) {
                   {"prmt", permute},
                   {"bfe", extract_field},
                   {"bfi", insert_field},
-                  {"brev", reverse_bits}});
+                  {"brev", reverse_bits},
+                  {"dp2a", dot_product<2>},
+                  {"dp4a", dot_product<4>}});
   opcodes["popc"] = [](Decoder& d) { count_bits(d, [](auto a) { return std::popcount(a); }); };
   opcodes["clz"] = [](Decoder& d) { count_bits(d, [](auto a) { return std::countl_zero(a); }); };
   opcodes["bfind"] = [](Decoder& d) {

@@ -41,6 +41,13 @@ KERNEL integers(const i64* in, i64* out) {
   for (int i = 0; i < 16; ++i) out[(blockIdx.x * blockDim.x + threadIdx.x) * 16 + i] = all[i];
 }
 
+KERNEL packed(u32* x) {
+  const u32 a = x[0], b = x[1];
+  asm("dp2a.lo.u32.u32 %0, %1, %2, 1;" : "=r"(x[0]) : "r"(a), "r"(b));
+  asm("dp2a.hi.s32.u32 %0, %1, %2, 1;" : "=r"(x[1]) : "r"(a), "r"(b));
+  asm("dp4a.u32.s32 %0, %1, %2, 1;" : "=r"(x[2]) : "r"(a), "r"(b));
+}
+
 KERNEL narrow(const f32* in, u32* out) {
   const f32 x = in[threadIdx.x];
   u32 pair;
@@ -98,9 +105,11 @@ KERNEL product_f64(const f32* a, const f32* b, f32* out) {
 
 KERNEL together(int* out) {
   const int i = threadIdx.x;
+  u32 below;
+  asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
   const int all[] = {__shfl_up_sync(~0U, i, 3, 8), __shfl_down_sync(~0U, i, 3, 8),
                      __shfl_xor_sync(~0U, i, 5), __shfl_sync(~0U, i, 18, 16),
-                     int(__ballot_sync(~0U, i % 4 == 0)), __any_sync(~0U, i == 40),
+                     int(__ballot_sync(~0U, i % 4 == 0) & below), __any_sync(~0U, i == 40),
                      int(__match_any_sync(~0U, i / 8)), __reduce_add_sync(0xffffU << (i & 16), i),
                      __syncthreads_count(i % 3 == 0), __syncthreads_and(i < 63)};
   for (int k = 0; k < 10; ++k) out[i * 10 + k] = all[k];
@@ -225,6 +234,13 @@ TEST(Machine, ComputesWithIntegers) {
   }
 }
 
+TEST(Machine, MultipliesPackedIntegers) {
+  std::vector<int> x{int(0xfffe0103), int(0x80070605), 0};
+  gpu().launch("packed", {}, x);
+  EXPECT_THAT(x, ElementsAre(1 + 0x103 * 5 + 0xfffe * 6, 1 + 0x103 * 7 - 2 * 0x80,
+                             1 + 3 * 5 + 6 + 0xfe * 7 - 0xff * 0x80));
+}
+
 TEST(Machine, RoundsAsEachConversionSays) {
   std::vector<float> in{1 + 0x1p-11, 1 + 0x3p-11, -0x3p-25, 65520, 1 + 0x3p-8, 3e9, NAN};
   std::vector<uint32_t> out(5 * in.size());
@@ -286,7 +302,8 @@ TEST(Machine, ShufflesAndVotes) {
   for (int i = 0; i < 64; ++i) {
     EXPECT_THAT(std::span(out).subspan(10 * i, 10),
                 ElementsAre(i % 8 < 3 ? i : i - 3, i % 8 > 4 ? i : i + 3, i ^ 5, i / 16 * 16 + 2,
-                            0x11111111, i >= 32, 0xff << (i & 24), i / 16 * 256 + 120, 22, 0));
+                            0x11111111 % (1U << i % 32), i >= 32, 0xff << (i & 24),
+                            i / 16 * 256 + 120, 22, 0));
   }
 }
 

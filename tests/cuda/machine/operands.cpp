@@ -31,6 +31,16 @@ std::optional<Preset> special_named(std::string_view name) {
   return found == specials.end() ? std::nullopt : std::optional(found->second);
 }
 
+// As a function of the lane.
+Run lane_mask_named(std::string_view name) {
+  if (name == "%lanemask_eq") return lanewise([](uint32_t lane) { return 1U << lane; });
+  if (name == "%lanemask_lt") return lanewise([](uint32_t lane) { return ~(~0U << lane); });
+  if (name == "%lanemask_le") return lanewise([](uint32_t lane) { return ~(~1U << lane); });
+  if (name == "%lanemask_ge") return lanewise([](uint32_t lane) { return ~0U << lane; });
+  if (name == "%lanemask_gt") return lanewise([](uint32_t lane) { return ~1U << lane; });
+  return nullptr;
+}
+
 // All dynamic shared variables are the same memory.
 uint64_t add_region(std::vector<Region>& regions, const Variable& variable) {
   for (const Region& region : regions) {
@@ -144,6 +154,9 @@ std::span<const Operand> Decoder::items(size_t index, size_t count) const {
 Register Decoder::read_name(std::string_view name, Width width) {
   const std::optional<Symbol> symbol = find(name);
   if (symbol && symbol->kind == Symbol::Kind::value) return symbol->index;
+  if (const Run run = symbol ? nullptr : lane_mask_named(name)) {
+    return compute(run, Width::narrow, {read_name("%laneid", width)});
+  }
   if (const std::optional<Preset> preset = symbol ? std::nullopt : special_named(name)) {
     const auto [found, is_new] = specials_.try_emplace(name);
     if (is_new) found->second = add_register({.preset = preset});
