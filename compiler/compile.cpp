@@ -7,7 +7,8 @@
 #include "codegen/cpu/host.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/cuda/kernels.h"
-#include "codegen/cuda/modules.h"
+#include "compiler/cpu_kernels.h"
+#include "compiler/device_program.h"
 #include "compiler/elf_image.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
@@ -25,6 +26,7 @@
 #include "ir/verifier.h"
 #include "passes/autodiff/whole_graph.h"
 #include "passes/fusion.h"
+#include "passes/gpu_products.h"
 #include "passes/lower_complex.h"
 #include "passes/lower_narrow.h"
 #include "passes/memory_plan.h"
@@ -39,6 +41,20 @@ constexpr std::array kGraphPasses = {"expand_composites", "lower_random",    "lo
                                      "lower_complex",     "lower_narrow",    "fold_constants",
                                      "simplify",          "layout",          "fold_batch_norm",
                                      "simplify",          "split_reductions"};
+
+Target target_of(const CompileOptions& options) {
+  Target target = find_target(options.target);
+  if (options.precision != "fp32" && options.precision != "tf32") {
+    fail("unknown precision '", options.precision, "'; the choices are fp32 and tf32");
+  }
+  target.allows_tf32 = options.precision == "tf32";
+  if (target.allows_tf32 && !target.is_gpu()) {
+    fail("the precision tf32 needs a CUDA target, such as cuda:sm_80, but the target is ",
+         target.name);
+  }
+  if (target.is_gpu()) require_device_compiler(target);
+  return target;
+}
 
 void finish_graph_stage(const Graph& graph, StageLog& log) {
   log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
@@ -120,6 +136,10 @@ Graph run_pass(const Pass& pass, const Graph& graph, StageLog& log) {
 Program make_program(const Graph& source, const Target& target, StageLog& log) {
   Graph graph;
   const Graph* current = &source;
+  if (target.is_gpu()) {
+    graph = run_pass(find_pass("round_attention"), source, log);
+    current = &graph;
+  }
   for (const char* name : kGraphPasses) {
     const Pass& pass = find_pass(name);
     if (pass.run == lower_complex && !holds_complex(*current)) continue;
@@ -128,7 +148,12 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     current = &graph;
   }
 
-  if (!target.is_gpu()) {
+  if (target.is_gpu()) {
+    graph = run_pass(find_pass("order_columns"), graph, log);
+    log.start("gpu_products");
+    graph = arrange_gpu_products(graph, target);
+    finish_graph_stage(graph, log);
+  } else {
     log.start("winograd");
     graph = use_winograd(graph, target);
     finish_graph_stage(graph, log);
@@ -162,16 +187,25 @@ void write_library(const Program& program, const Provenance& provenance, const T
 
   log.start("kernels");
   const std::vector<std::string> names = name_kernels(program);
-  auto [interfaces, objects] = cpu::compile_kernels(program.kernels, names, target, options);
+  const Target host = host_of(target);
+  std::optional<cpu::DeviceProgram> device;
+  if (target.is_gpu())
+    device = compile_device_program(program, names, target, {progress, options.dump});
+  auto [interfaces, objects] = device
+                                   ? compile_preparations_and(host_steps_of(*device), program,
+                                                              names, host, {.dump = options.dump})
+                                   : cpu::compile_kernels(program.kernels, names, target, options);
 
   log.start("host");
   const cpu::WeightLayout layout = lay_out_weights(program);
-  const std::string report =
-      make_report(program, names, layout, target, provenance.format, provenance.constant_inputs);
-  objects.push_back(cpu::compile_host(program, interfaces, layout, report, target, options));
+  const cpu::DeviceProgram* on_device = device ? &*device : nullptr;
+  const std::string report = make_report(program, names, layout, target, provenance.format,
+                                         provenance.constant_inputs, on_device);
+  objects.push_back(
+      cpu::compile_host(program, interfaces, layout, report, host, options, on_device));
 
   log.start("link");
-  const std::string code = link_library(objects, layout.bytes, target);
+  const std::string code = link_library(objects, layout.bytes, host);
 
   log.start("weights");
   const LibraryParts parts = make_room_for_weights(code, layout.bytes);
@@ -184,7 +218,7 @@ void write_library(const Program& program, const Provenance& provenance, const T
 
   if (!program.preparations.empty()) {
     log.start("prepare");
-    prepare_weights(program, layout, runs_here(target) ? code : link_native_preparations(program),
+    prepare_weights(program, layout, runs_here(host) ? code : link_native_preparations(program),
                     weights, progress);
   }
   mapping.finish();
@@ -193,29 +227,6 @@ void write_library(const Program& program, const Provenance& provenance, const T
 void compile_graph(const Graph& graph, Provenance provenance, const Target& target,
                    const File& library, StageLog& log) {
   Program program = make_program(graph, target, log);
-  if (target.architecture == Target::Architecture::cuda) {
-    log.start("kernels");
-    const std::vector<std::string> names = name_kernels(program);
-    std::vector<std::string> texts;
-    std::vector<bool> used(names.size());
-    for_each_step(program.entries[0].steps, [&](const Step& step) {
-      if (const auto* launch = std::get_if<Launch>(&step.action)) used[launch->kernel] = true;
-    });
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (used[i]) texts.push_back(cuda::emit_kernel(program.kernels[i], target, names[i]).text);
-    }
-    cuda::ModuleOptions options;
-    if (log.is_dumping()) options.dump = std::bind_front(&StageLog::dump_file, &log);
-    for (const cuda::DeviceCode& code : cuda::compile_modules(texts, target, options)) {
-      for (const cuda::DeviceFunction& f : code.functions) {
-        fprintf(stderr, "%s: %ld registers, %ld spilled\n", f.name.c_str(), f.registers,
-                f.spill_bytes);
-      }
-    }
-    log.finish();
-    fail("tensmith cannot make a library for ", target.name,
-         " yet; --dump writes the CUDA source of the model's loop kernels");
-  }
   if (provenance.model) {
     const auto compile_form = [&](const captured::Model& form) {
       log.start("lower");
@@ -238,7 +249,7 @@ Artifact compile_in_memory(const Graph& graph, Provenance provenance, const Targ
 
 Artifact compile_model(const auto& source, const CompileOptions& options,
                        const std::filesystem::path& file = {}) {
-  const Target target = find_target(options.target);
+  const Target target = target_of(options);
   StageLog log(options);
   auto [graph, provenance] = import_model(source, options, log);
   return compile_in_memory(graph, std::move(provenance), target, log, file);
@@ -274,7 +285,7 @@ Artifact compile(const TracedText& traced, const CompileOptions& options) {
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
-  return compile(graph, find_target(options.target), options);
+  return compile(graph, target_of(options), options);
 }
 
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
@@ -286,7 +297,7 @@ Artifact compile(const Graph& graph, const Target& target, const CompileOptions&
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
                      const CompileOptions& options) {
-  const Target target = find_target(options.target);
+  const Target target = target_of(options);
   LibraryOutput output(library, model);
   StageLog log(options);
   auto [graph, provenance] = import_model(model, options, log);

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "codegen/cpu/host.h"
+#include "compiler/cpu_kernels.h"
 #include "compiler/link.h"
-#include "ir/error.h"
+#include "compiler/report.h"
 
 namespace tensmith {
 
@@ -21,30 +22,12 @@ bool runs_here(const Target& target) {
 std::string link_native_preparations(const Program& program) {
   Program reduced = program;
   reduced.entries.clear();
-  std::vector<int> used;
-  std::vector<Kernel> kernels;
-  std::vector<std::string> names;
-  std::vector<bool> seen(program.kernels.size());
-  for (const Preparation& preparation : program.preparations) {
-    for_each_step(preparation.function.steps, [&](const Step& step) {
-      const auto* launch = std::get_if<Launch>(&step.action);
-      if (launch == nullptr || seen[launch->kernel]) return;
-      seen[launch->kernel] = true;
-      used.push_back(launch->kernel);
-      kernels.push_back(program.kernels[launch->kernel]);
-      // The other machine's panels do not fit this one's tiles; the indices still find each
-      // element.
-      for (Stage& stage : kernels.back().stages) stage.panel = 0;
-      names.push_back(concat("k", launch->kernel));
-    });
-  }
-
   const Target native = find_target("native");
-  cpu::CompiledKernels compiled = cpu::compile_kernels(kernels, names, native);
-  std::vector<cpu::KernelInterface> interfaces(program.kernels.size());
-  for (size_t i = 0; i < used.size(); ++i) interfaces[used[i]] = compiled.interfaces[i];
+  cpu::CompiledKernels compiled =
+      compile_preparations_and({}, program, name_kernels(program), native);
   const cpu::WeightLayout no_weights{.stored = Ints(program.stored.size(), -1)};
-  compiled.objects.push_back(cpu::compile_host(reduced, interfaces, no_weights, "{}", native));
+  compiled.objects.push_back(
+      cpu::compile_host(reduced, compiled.interfaces, no_weights, "{}", native));
   return link_library(compiled.objects, 0, native);
 }
 

@@ -118,6 +118,49 @@ Json describe_kernels(const Program& program, std::span<const std::string> names
   return kernels;
 }
 
+Json describe_plan(const cpu::DeviceProgram& device, const cpu::DeviceProgram::Plan& plan) {
+  const int64_t count = plan.own_functions + std::max<int64_t>(plan.blas_functions, 0);
+  Json functions = Json::array();
+  for (const auto& function : std::span(device.functions).subspan(plan.first_function, count)) {
+    functions.push_back({{"name", function.name},
+                         {"threads", function.threads},
+                         {"shared_bytes", function.shared_bytes},
+                         {"registers", function.registers},
+                         {"spill_bytes", function.spill_bytes}});
+  }
+  return {
+      {"functions", functions}, {"on_host", plan.on_host}, {"cublas", plan.blas_functions >= 0}};
+}
+
+// Where the host works, or waits for the GPU.
+Json describe_device_steps(const Function& entry, const cpu::DeviceProgram& device) {
+  Json host_steps = Json::array();
+  int64_t index_checks = 0;
+  int64_t sizes = 0;
+  int64_t branches = 0;
+  int64_t loops = 0;
+  int64_t handles = 0;
+  for_each_step(entry.steps, [&](const Step& step) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) {
+      const cpu::DeviceProgram::Plan& plan = device.plans[launch->kernel];
+      if (plan.on_host) host_steps.push_back(plan.name);
+      if (!launch->faults.empty()) ++index_checks;
+    }
+    const auto* hold = std::get_if<Hold>(&step.action);
+    if (std::holds_alternative<Bind>(step.action)) ++sizes;
+    if (std::holds_alternative<Branch>(step.action)) ++branches;
+    if (std::holds_alternative<Loop>(step.action)) ++loops;
+    if (std::holds_alternative<Fetch>(step.action) || (hold != nullptr && hold->earlier)) ++handles;
+  });
+  return {{"host_steps", host_steps},
+          {"waits",
+           {{"index_checks", index_checks},
+            {"sizes", sizes},
+            {"branches", branches},
+            {"loops", loops},
+            {"handles", handles}}}};
+}
+
 }  // namespace
 
 std::vector<std::string> name_kernels(const Program& program) {
@@ -141,9 +184,17 @@ std::vector<std::string> name_kernels(const Program& program) {
 
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
-                        std::string_view format, const ConstantInputs& constant_inputs) {
+                        std::string_view format, const ConstantInputs& constant_inputs,
+                        const cpu::DeviceProgram* device) {
   Json entries = Json::array();
-  for (const Function& entry : program.entries) entries.push_back(describe_entry(entry));
+  for (const Function& entry : program.entries) {
+    entries.push_back(describe_entry(entry));
+    if (device != nullptr) entries.back().update(describe_device_steps(entry, *device));
+  }
+  Json kernels = describe_kernels(program, kernel_names);
+  for (size_t i = 0; device != nullptr && i < kernels.size(); ++i) {
+    kernels[i].update(describe_plan(*device, device->plans[i]));
+  }
   const Json& all_inputs = entries.back().at("inputs");
   const Json optional_inputs(all_inputs.begin() + std::ssize(entries.front().at("inputs")),
                              all_inputs.end());
@@ -156,9 +207,11 @@ std::string make_report(const Program& program, std::span<const std::string> ker
     if (tensor.kind != Stored::Kind::parameter) continue;
     parameters.push_back(describe_tensor(tensor.name, tensor.data.type()));
   }
-  const bool is_x86 = target.architecture == Target::Architecture::x86_64;
+  const bool is_x86 = host_of(target).architecture == Target::Architecture::x86_64;
   const Json report = {{"source", format},
                        {"target", target.name},
+                       {"device", target.is_gpu() ? "cuda" : "cpu"},
+                       {"precision", target.allows_tf32 ? "tf32" : "fp32"},
                        {"architecture", is_x86 ? "x86_64" : "aarch64"},
                        {"features", target.features},
                        {"weight_bytes", weights.bytes},
@@ -167,7 +220,7 @@ std::string make_report(const Program& program, std::span<const std::string> ker
                        {"constant_inputs", constant_inputs},
                        {"state", state},
                        {"parameters", parameters},
-                       {"kernels", describe_kernels(program, kernel_names)}};
+                       {"kernels", kernels}};
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

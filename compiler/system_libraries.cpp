@@ -23,7 +23,8 @@ Functions libc_functions() {
        "__cxa_finalize __errno_location bcmp calloc close fchmod free fsync getenv getpid madvise "
        "malloc memchr memcmp memmove memset mmap munmap open posix_memalign pread read realloc "
        "rename sched_yield sigfillset snprintf strchr strcmp strerror strlen strncmp strrchr "
-       "strstr strtoll syscall sysconf unlink vsnprintf write _setjmp longjmp pthread_self"},
+       "strstr strtoll syscall sysconf unlink vsnprintf write _setjmp longjmp pthread_self "
+       "pthread_mutex_lock pthread_mutex_unlock"},
       {{3, 0}, "realpath"},
       {{3, 2}, "__register_atfork"},
       {{3, 4}, "sched_getaffinity"},
@@ -32,7 +33,7 @@ Functions libc_functions() {
       {{17, 0}, "clock_gettime"},
       {{32, 0}, "pthread_sigmask"},
       {{33, 0}, "fstat stat"},
-      {{34, 0}, "dlclose dlopen dlsym pthread_create pthread_join"},
+      {{34, 0}, "dlclose dlerror dlopen dlsym pthread_create pthread_join"},
   };
 }
 

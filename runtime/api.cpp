@@ -1,6 +1,7 @@
 // The exported functions, and the table behind tensmith_model.h.
 #include "runtime/checkpoint.h"
 #include "runtime/cpu_features.h"
+#include "runtime/device.h"
 #include "runtime/entry.h"
 #include "runtime/instance.h"
 #include "runtime/pool.h"
@@ -77,7 +78,10 @@ constexpr TensmithApi api = {
     .pool = shared_pool,
     .model_derive = derive_model,
     .model_release = release_model,
-    .instance_create = create_instance,
+    .instance_create =
+        [](const TensmithModel* model, TensmithInstance** created, TensmithError* error) {
+          return create_instance(model, current_device, created, error);
+        },
     .instance_destroy = destroy_instance,
     .call = call_entry,
     .workspace_needed =
@@ -91,6 +95,8 @@ constexpr TensmithApi api = {
     .state_save = save_state,
     .state_load = load_state,
     .optional_input = optional_input_info,
+    .device = [](const TensmithModel*) { return model_device(); },
+    .instance_create_on = create_instance_on,
 };
 
 constinit const Model compiled_model = {{&api}, nullptr, 0};

@@ -6,27 +6,16 @@
 namespace tensmith::runtime {
 namespace {
 
-Call& as_call(Frame* frame) { return *static_cast<Call*>(frame); }
-
 char* reserve(Call& call, Block& block, int64_t bytes) {
-  if (bytes < 0) {
-    call.status = Failure(call.error) << "the sizes of this call make a tensor of impossible size";
-    return nullptr;
-  }
+  if (!is_possible(call, bytes)) return nullptr;
   char* data = block.reserve(bytes);
   if (!data) call.status = out_of_memory(call.error, bytes);
   return data;
 }
 
-// Null after a failure.
-const Block* named_block(Call& call, float handle, int64_t least, int64_t most) {
-  const Temporaries& temporaries = *call.temporaries;
-  if (handle >= 0 && handle < static_cast<float>(temporaries.arena_blocks)) {
-    const Block& block = temporaries.arena[static_cast<int64_t>(handle)];
-    if (block.data && least >= 0 && least <= block.held && block.held <= most) return &block;
-  }
-  call.status = Failure(call.error) << "a handle names a tensor of another size";
-  return nullptr;
+bool copy_bytes(Call& /*call*/, char* to, const void* from, int64_t bytes) {
+  if (bytes > 0) __builtin_memcpy(to, from, bytes);
+  return true;
 }
 
 // Results must not depend on whether the thread that took a task flushes denormals, as hosts often
@@ -139,16 +128,72 @@ TensmithStatus run_batch(Call& call) {
   batch.count = batch.tasks = batch.cycles = batch.scratch_stride = 0;
   if (!batch.faulty) return TENSMITH_OK;
 
-  auto [number_plus_one, index, extent] = batch.fault;
-  Failure failure(call.error, TENSMITH_INDEX_OUT_OF_RANGE);
-  failure << "index " << index << " is out of range for size " << extent;
-  const char* origin = batch.faulty->fault_origins[number_plus_one - 1];
-  if (*origin) failure << "\n  in " << origin;
-  call.status = failure;
+  call.status = index_fault(call.error, *batch.faulty, batch.fault);
   return call.status;
 }
 
+bool is_complete(const TensmithAllocator* allocator) {
+  return !allocator ||
+         (allocator->size >= sizeof *allocator && allocator->allocate && allocator->release);
+}
+
 }  // namespace
+
+bool is_possible(Call& call, int64_t bytes) {
+  if (bytes >= 0) return true;
+  call.status = Failure(call.error) << "the sizes of this call make a tensor of impossible size";
+  return false;
+}
+
+TensmithStatus index_fault(TensmithError* error, const LaunchDescriptor& launch,
+                           const int64_t* fault) {
+  Failure failure(error, TENSMITH_INDEX_OUT_OF_RANGE);
+  failure << "index " << fault[1] << " is out of range for size " << fault[2];
+  const char* origin = launch.fault_origins[fault[0] - 1];
+  if (*origin) failure << "\n  in " << origin;
+  return failure;
+}
+
+void* find_workspace(Call& call, int64_t bytes, Reserve reserve) {
+  call.temporaries->workspace_needed = bytes;
+  if (!call.context.workspace || bytes < 0) {
+    return reserve(call, call.temporaries->workspace, bytes);
+  }
+  if (static_cast<size_t>(bytes) <= call.context.workspace_bytes) return call.context.workspace;
+  call.status = Failure(call.error)
+                << "this call needs a workspace of " << bytes << " bytes, but the context has "
+                << static_cast<int64_t>(call.context.workspace_bytes);
+  return nullptr;
+}
+
+const Block* named_block(Call& call, float handle, int64_t least, int64_t most) {
+  const Temporaries& temporaries = *call.temporaries;
+  if (handle >= 0 && handle < static_cast<float>(temporaries.arena_blocks)) {
+    const Block& block = temporaries.arena[static_cast<int64_t>(handle)];
+    if (block.data && least >= 0 && least <= block.held && block.held <= most) return &block;
+  }
+  call.status = Failure(call.error) << "a handle names a tensor of another size";
+  return nullptr;
+}
+
+bool hold(Call& call, int64_t block, const float* earlier, int64_t kept_bytes, const void* from,
+          int64_t bytes, Reserve reserve, CopyBytes copy) {
+  Block& own = call.temporaries->arena[block];
+  const Block* source = earlier ? named_block(call, *earlier, kept_bytes, INT64_MAX) : &own;
+  if (!source) return false;
+  const int64_t total = kept_bytes + bytes;
+  if (source != &own || kept_bytes == 0 || kept_bytes != own.held || total > own.capacity) {
+    // Room for half as much again makes a run of appends linear.
+    Block& spare = call.temporaries->arena[block + 1];
+    if (!reserve(call, spare, total + kept_bytes / 2)) return false;
+    if (!copy(call, spare.data, source->data, kept_bytes)) return false;
+    const Block earlier_contents = own;
+    own = spare;
+    spare = earlier_contents;
+  }
+  own.held = total;
+  return copy(call, own.data + kept_bytes, from, bytes);
+}
 
 bool Temporaries::reserve_arena(int64_t blocks) {
   arena = zeroed<Block>(blocks);
@@ -175,15 +220,16 @@ TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& re
     __builtin_memcpy(&resolved, given, without_observer);
     if (given->size >= without_observer + sizeof(void*)) resolved.observer = given->observer;
     if (given->size >= offsetof(TensmithContext, poll) + sizeof(void*)) resolved.poll = given->poll;
+    if (given->size >= offsetof(TensmithContext, device_allocator) + sizeof(void*)) {
+      resolved.device_allocator = given->device_allocator;
+    }
   }
   if (!resolved.pool) resolved.pool = shared_pool();
   const TensmithPool& pool = *resolved.pool;
   if (pool.size < sizeof pool || pool.threads < 1 || !pool.run) {
     return Failure(error) << "the context's pool needs its `size`, `threads` and `run`";
   }
-  const TensmithAllocator* allocator = resolved.allocator;
-  if (allocator &&
-      (allocator->size < sizeof *allocator || !allocator->allocate || !allocator->release)) {
+  if (!is_complete(resolved.allocator) || !is_complete(resolved.device_allocator)) {
     return Failure(error) << "the context's allocator needs its `size`, `allocate` and `release`";
   }
   const TensmithObserver* observer = resolved.observer;
@@ -222,16 +268,7 @@ TensmithStatus run_preparation(const PreparationDescriptor& preparation, void* c
 }
 
 void* tensmith_host_workspace(Frame* frame, int64_t bytes) {
-  Call& call = as_call(frame);
-  call.temporaries->workspace_needed = bytes;
-  if (!call.context.workspace || bytes < 0) {
-    return reserve(call, call.temporaries->workspace, bytes);
-  }
-  if (static_cast<size_t>(bytes) <= call.context.workspace_bytes) return call.context.workspace;
-  call.status = Failure(call.error)
-                << "this call needs a workspace of " << bytes << " bytes, but the context has "
-                << static_cast<int64_t>(call.context.workspace_bytes);
-  return nullptr;
+  return find_workspace(as_call(frame), bytes, reserve);
 }
 
 void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes) {
@@ -242,21 +279,7 @@ void* tensmith_host_arena(Frame* frame, int64_t block, int64_t bytes) {
 int64_t tensmith_host_hold(Frame* frame, int64_t block, float* handle, const float* earlier,
                            int64_t kept_bytes, const void* from, int64_t bytes) {
   Call& call = as_call(frame);
-  Block& own = call.temporaries->arena[block];
-  const Block* source = earlier ? named_block(call, *earlier, kept_bytes, INT64_MAX) : &own;
-  if (!source) return call.status;
-  const int64_t total = kept_bytes + bytes;
-  if (source != &own || kept_bytes == 0 || kept_bytes != own.held || total > own.capacity) {
-    // Room for half as much again makes a run of appends linear.
-    Block& spare = call.temporaries->arena[block + 1];
-    if (!reserve(call, spare, total + kept_bytes / 2)) return call.status;
-    if (kept_bytes > 0) __builtin_memcpy(spare.data, source->data, kept_bytes);
-    const Block earlier_contents = own;
-    own = spare;
-    spare = earlier_contents;
-  }
-  if (bytes > 0) __builtin_memcpy(own.data + kept_bytes, from, bytes);
-  own.held = total;
+  if (!hold(call, block, earlier, kept_bytes, from, bytes, reserve, copy_bytes)) return call.status;
   *handle = static_cast<float>(block);
   return TENSMITH_OK;
 }

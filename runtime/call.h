@@ -53,6 +53,23 @@ struct Call : Frame {
   Batch batch;
 };
 
+inline Call& as_call(Frame* frame) { return *static_cast<Call*>(frame); }
+
+// What a CPU and a GPU do alike. After a failure, each has set the call's status, and gives null or
+// false.
+using Reserve = char* (*)(Call & call, Block& block, int64_t bytes);
+using CopyBytes = bool (*)(Call& call, char* to, const void* from, int64_t bytes);
+bool is_possible(Call& call, int64_t bytes);
+void* find_workspace(Call& call, int64_t bytes, Reserve reserve);
+const Block* named_block(Call& call, float handle, int64_t least, int64_t most);
+// All of a `Hold` but writing the new handle. `earlier` is in host memory.
+bool hold(Call& call, int64_t block, const float* earlier, int64_t kept_bytes, const void* from,
+          int64_t bytes, Reserve reserve, CopyBytes copy);
+
+// `fault` is the fault's number plus one, the index and its extent.
+TensmithStatus index_fault(TensmithError* error, const LaunchDescriptor& launch,
+                           const int64_t* fault);
+
 // Checks a caller's context, which may be null, and fills in its defaults.
 TensmithStatus resolve_context(const TensmithContext* given, TensmithContext& resolved,
                                TensmithError* error);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/device.h"
 #include "runtime/dtypes.h"
 #include "runtime/instance.h"
 #include "runtime/safetensors.h"
@@ -33,6 +34,37 @@ class Owned {
 
  private:
   Item* items_;
+};
+
+// All of an instance's state in host memory: its own block, or a copy of the one on a GPU.
+class HostState {
+ public:
+  explicit HostState(const Instance& instance)
+      : instance_(instance),
+        copy_(descriptor.device ? zeroed<char>(instance.state_bytes) : nullptr) {}
+
+  char* address(int64_t state) const {
+    char* own = instance_.state_addresses[state];
+    return descriptor.device ? copy_ + (own - instance_.state) : own;
+  }
+
+  TensmithStatus check(TensmithError* error) const {
+    return descriptor.device && !copy_ ? out_of_memory(error, instance_.state_bytes) : TENSMITH_OK;
+  }
+  TensmithStatus download(TensmithError* error) const {
+    if (!descriptor.device) return TENSMITH_OK;
+    return descriptor.device->read_state(instance_, instance_.state, bytes(), error);
+  }
+  TensmithStatus upload(TensmithError* error) const {
+    if (!descriptor.device) return TENSMITH_OK;
+    return descriptor.device->write_state(instance_, bytes(), instance_.state, error);
+  }
+
+ private:
+  TensmithTensor bytes() const { return {copy_, TENSMITH_U8, 1, &instance_.state_bytes}; }
+
+  const Instance& instance_;
+  Owned<char> copy_;
 };
 
 TensmithStatus file_error(TensmithError* error, const char* action, const char* path,
@@ -70,13 +102,13 @@ bool write_all(int file, const void* data, int64_t bytes) {
   return true;
 }
 
-bool write_contents(int file, const Instance& instance) {
+bool write_contents(int file, const HostState& states) {
   const int64_t length = write_header(nullptr);
   const Owned header(zeroed<char>(length));
   bool written = header && write_all(file, &length, length_bytes) &&
                  write_all(file, header, write_header(header));
   for_each_state_in_file_order([&](int64_t state) {
-    written = written && write_all(file, instance.state_addresses[state], state_bytes(state));
+    written = written && write_all(file, states.address(state), state_bytes(state));
   });
   return written && fsync(file) == 0;
 }
@@ -98,7 +130,8 @@ class Loader {
   Loader(int file, const char* path, TensmithError* error)
       : file_(file), path_(path), error_(error), ranges_(zeroed<Range>(descriptor.state_count)) {}
 
-  TensmithStatus load(Instance& instance) {
+  TensmithStatus load(const HostState& states) {
+    if (TensmithStatus status = states.check(error_)) return status;
     if (TensmithStatus status = read_header()) return status;
     if (TensmithStatus status = check_ranges()) return status;
     auto* data = static_cast<char*>(allocate(data_bytes_));
@@ -106,10 +139,10 @@ class Loader {
     TensmithStatus status = read(data, data_start_, data_bytes_);
     if (!status) status = check_booleans(data);
     for (int64_t state = 0; !status && state < descriptor.state_count; ++state) {
-      memcpy(instance.state_addresses[state], data + ranges_[state].begin, state_bytes(state));
+      memcpy(states.address(state), data + ranges_[state].begin, state_bytes(state));
     }
     release(data, data_bytes_);
-    return status;
+    return status ? status : states.upload(error_);
   }
 
  private:
@@ -225,14 +258,17 @@ TensmithStatus save_state(const TensmithInstance* handle, const char* path, Tens
   if (exists && !S_ISREG(old.st_mode))
     return file_error(error, "write", path, "not a regular file");
 
+  const HostState states(*static_cast<const Instance*>(handle));
+  if (TensmithStatus status = states.check(error)) return status;
+  if (TensmithStatus status = states.download(error)) return status;
+
   const size_t capacity = strlen(target) + 64;
   const Owned temporary(zeroed<char>(static_cast<int64_t>(capacity)));
   if (!temporary) return out_of_memory(error, static_cast<int64_t>(capacity));
   const int file = create_beside(target, temporary, capacity);
   if (file < 0) return file_error(error, "write", path);
   if (exists) fchmod(file, old.st_mode & 0777);
-  const bool saved =
-      write_contents(file, *static_cast<const Instance*>(handle)) && rename(temporary, target) == 0;
+  const bool saved = write_contents(file, states) && rename(temporary, target) == 0;
   const TensmithStatus status = saved ? TENSMITH_OK : file_error(error, "write", path);
   close(file);
   if (!saved) unlink(temporary);
@@ -244,7 +280,7 @@ TensmithStatus load_state(TensmithInstance* handle, const char* path, TensmithEr
   // Opening a named pipe would otherwise wait for a writer.
   const int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (file < 0) return file_error(error, "read", path);
-  const TensmithStatus status = Loader(file, path, error).load(as_instance(handle));
+  const TensmithStatus status = Loader(file, path, error).load(HostState(as_instance(handle)));
   close(file);
   return status;
 }

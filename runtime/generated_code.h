@@ -69,6 +69,8 @@ struct PreparationDescriptor {
   int64_t arena_blocks;
 };
 
+struct Device;
+
 struct ModelDescriptor {
   // What the code needs, in LLVM's names joined by commas: "x86-64-v3,avxvnni". The runtime itself
   // is compiled for the architecture's baseline.
@@ -83,6 +85,9 @@ struct ModelDescriptor {
   const StoredDescriptor* stored;
   int64_t preparation_count;
   const PreparationDescriptor* preparations;
+  // Both are null in a model for the CPU, so that its library holds none of the code for a GPU.
+  const Device* device;
+  const void* device_code;
 };
 
 // The name of the state that holds the seed and the counter, in a model that draws.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/cpu_features.h"
+#include "runtime/device.h"
 #include "runtime/status.h"
 
 namespace tensmith::runtime {
@@ -47,19 +48,29 @@ bool allocate_slots(Instance& instance) {
   return instance.temporaries.reserve_arena(arena_blocks);
 }
 
-bool allocate_state(Instance& instance) {
+void initialize_state(const Instance& instance) {
   for (int64_t state = 0; state < descriptor.state_count; ++state) {
-    instance.state_bytes += round_up(state_bytes(state), block_alignment);
+    if (int64_t offset = descriptor.states[state].offset; offset < 0) {
+      memset(instance.state_addresses[state], 0, state_bytes(state));
+    } else {
+      memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
+    }
   }
-  instance.state = static_cast<char*>(allocate(instance.state_bytes));
-  instance.state_addresses = zeroed<char*>(descriptor.state_count);
-  if (!instance.state || !instance.state_addresses) return false;
-  char* next = instance.state;
-  for (int64_t state = 0; state < descriptor.state_count; ++state) {
-    instance.state_addresses[state] = next;
-    next += round_up(state_bytes(state), block_alignment);
+}
+
+int64_t state_room(int64_t state) {
+  return round_up(state_bytes(state), descriptor.device ? device_alignment : block_alignment);
+}
+
+TensmithStatus attach_to_host(Instance& instance, TensmithError* error) {
+  auto* block = static_cast<char*>(allocate(instance.state_bytes));
+  if (!block) return out_of_memory(error, instance.state_bytes);
+  place_state(instance, block);
+  for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
+    instance.stored[stored] = stored_address(*instance.model, stored);
   }
-  return true;
+  initialize_state(instance);
+  return TENSMITH_OK;
 }
 
 TensmithStatus find_state(const char* name, const TensmithTensor* value, int64_t& state,
@@ -73,10 +84,17 @@ TensmithStatus find_state(const char* name, const TensmithTensor* value, int64_t
 TensmithStatus check_state_copy(const Instance& instance, int64_t state,
                                 const TensmithTensor& value, TensmithError* error) {
   const TensmithTensorInfo& info = descriptor.states[state].info;
-  if (TensmithStatus status = check_tensor(value, info, "state", error)) return status;
+  if (TensmithStatus status = check_tensor(value, info, "state", error, model_device())) {
+    return status;
+  }
   Span own = span_of(instance.state_addresses[state], state_bytes(state));
-  if (is_dense(value) || !span_of(value).overlaps(own)) return TENSMITH_OK;
-  return Failure(error) << "state '" << info.name << "' overlaps the strided tensor to copy";
+  if (!span_of(value).overlaps(own)) return TENSMITH_OK;
+  // A GPU copies in no order.
+  if (is_dense(value) && (!descriptor.device || value.data == instance.state_addresses[state])) {
+    return TENSMITH_OK;
+  }
+  return Failure(error) << "state '" << info.name << "' overlaps the "
+                        << (is_dense(value) ? "" : "strided ") << "tensor to copy";
 }
 
 }  // namespace
@@ -93,8 +111,19 @@ int64_t state_named(const char* name) {
   return -1;
 }
 
-TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
-                               TensmithError* error) {
+void place_state(Instance& instance, char* block) {
+  instance.state = block;
+  for (int64_t state = 0; state < descriptor.state_count; ++state) {
+    instance.state_addresses[state] = block;
+    block += state_room(state);
+  }
+  if (int64_t state = state_named(random_state); state >= 0 && state_bytes(state) == 16) {
+    instance.random = reinterpret_cast<uint64_t*>(instance.state_addresses[state]);
+  }
+}
+
+TensmithStatus create_instance(const TensmithModel* model, int32_t device_index,
+                               TensmithInstance** created, TensmithError* error) {
   if (!created) return Failure(error) << "the pointer for the new instance is null";
   *created = nullptr;
   if (TensmithStatus status = check_cpu_features(descriptor.features, error)) return status;
@@ -104,24 +133,41 @@ TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** cr
   instance->model = &as_model(model);
   retain_model(*instance->model);
   instance->stored = zeroed<void*>(descriptor.stored_count);
-  if (!instance->stored || !allocate_slots(*instance) || !allocate_state(*instance)) {
-    int64_t bytes = instance->state_bytes + int64_t{sizeof(Instance)};
+  instance->state_addresses = zeroed<char*>(descriptor.state_count);
+  for (int64_t state = 0; state < descriptor.state_count; ++state) {
+    instance->state_bytes += state_room(state);
+  }
+  TensmithStatus status = TENSMITH_OK;
+  if (!instance->stored || !instance->state_addresses || !allocate_slots(*instance)) {
+    status = out_of_memory(error, sizeof(Instance));
+  } else if (descriptor.device) {
+    status = descriptor.device->attach(*instance, device_index, error);
+  } else {
+    status = attach_to_host(*instance, error);
+  }
+  if (status) {
     destroy_instance(instance);
-    return out_of_memory(error, bytes);
+  } else {
+    *created = instance;
   }
-  for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
-    instance->stored[stored] = stored_address(*instance->model, stored);
+  return status;
+}
+
+TensmithStatus create_instance_on(const TensmithModel* model, int32_t device_index,
+                                  TensmithInstance** created, TensmithError* error) {
+  if (descriptor.device ? device_index >= 0 : device_index == 0) {
+    return create_instance(model, device_index, created, error);
   }
-  reset_state(instance);
-  if (int64_t state = state_named(random_state); state >= 0 && state_bytes(state) == 16) {
-    instance->random = reinterpret_cast<uint64_t*>(instance->state_addresses[state]);
-  }
-  *created = instance;
-  return TENSMITH_OK;
+  if (created) *created = nullptr;
+  return Failure(error) << (descriptor.device
+                                ? "the number of a GPU is at least 0, not "
+                                : "a model for the CPU takes only the device number 0, not ")
+                        << int64_t{device_index};
 }
 
 void destroy_instance(TensmithInstance* handle) {
   Instance& instance = as_instance(handle);
+  if (descriptor.device) descriptor.device->detach(instance);
   for (int64_t i = 0; i < instance.input_capacity; ++i) instance.inputs[i].copy.clear();
   for (int64_t i = 0; i < instance.output_capacity; ++i) {
     for (Block& block : instance.outputs[i].blocks) block.clear();
@@ -139,13 +185,21 @@ TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTe
   int64_t state = 0;
   if (TensmithStatus status = find_state(name, value, state, error)) return status;
   if (is_left_to_library(*value)) {
+    if (descriptor.device) {
+      if (TensmithStatus status = descriptor.device->expose_state(instance, error)) return status;
+    }
     const TensmithTensorInfo& info = descriptor.states[state].info;
     *value = provided_tensor(instance.state_addresses[state], info, info.sizes);
+    value->device = model_device();
+    value->device_index = instance.device_index;
     return TENSMITH_OK;
   }
   if (TensmithStatus status = check_state_copy(instance, state, *value, error)) return status;
   if (may_overlap_itself(*value)) {
     return Failure(error) << "the tensor for state '" << name << "' overlaps itself";
+  }
+  if (descriptor.device) {
+    return descriptor.device->read_state(instance, instance.state_addresses[state], *value, error);
   }
   copy_from_dense(instance.state_addresses[state], *value);
   return TENSMITH_OK;
@@ -157,28 +211,27 @@ TensmithStatus write_state(TensmithInstance* handle, const char* name, const Ten
   int64_t state = 0;
   if (TensmithStatus status = find_state(name, value, state, error)) return status;
   if (TensmithStatus status = check_state_copy(instance, state, *value, error)) return status;
+  if (descriptor.device) {
+    return descriptor.device->write_state(instance, *value, instance.state_addresses[state], error);
+  }
   copy_to_dense(*value, instance.state_addresses[state]);
   return TENSMITH_OK;
 }
 
 void reset_state(TensmithInstance* handle) {
   Instance& instance = as_instance(handle);
+  if (descriptor.device) return descriptor.device->reset_state(instance);
   const uint64_t seed = instance.random ? instance.random[0] : 0;
-  for (int64_t state = 0; state < descriptor.state_count; ++state) {
-    if (int64_t offset = descriptor.states[state].offset; offset < 0) {
-      memset(instance.state_addresses[state], 0, state_bytes(state));
-    } else {
-      memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
-    }
-  }
+  initialize_state(instance);
   set_seed(handle, seed, 0);
 }
 
 void set_seed(TensmithInstance* handle, uint64_t seed, uint64_t counter) {
-  if (uint64_t* random = as_instance(handle).random) {
-    random[0] = seed;
-    random[1] = counter;
-  }
+  const Instance& instance = as_instance(handle);
+  if (!instance.random) return;
+  if (descriptor.device) return descriptor.device->set_seed(instance, seed, counter);
+  instance.random[0] = seed;
+  instance.random[1] = counter;
 }
 
 }  // namespace tensmith::runtime

@@ -7,7 +7,12 @@
 
 namespace tensmith::runtime {
 
+namespace cuda {
+struct Residence;
+}
+
 struct InputSlot {
+  bool is_given;          // or else it is state or a default
   TensmithTensor tensor;  // the caller's, with `sizes` below: an output may overwrite the original
   int64_t* sizes;
   Span span;  // empty for state
@@ -28,6 +33,8 @@ struct Instance : TensmithInstance {
   void** stored;
   uint64_t* random;  // the state that holds the seed and the counter; null if nothing draws
   Temporaries temporaries;
+  cuda::Residence* residence;  // null on the CPU
+  int32_t device_index;
 
   char* state;  // all of it, in one block
   int64_t state_bytes;
@@ -49,8 +56,14 @@ inline Instance& as_instance(TensmithInstance* instance) {
 int64_t state_bytes(int64_t state);
 int64_t state_named(const char* name);  // -1 if there is none
 
-TensmithStatus create_instance(const TensmithModel* model, TensmithInstance** created,
-                               TensmithError* error);
+// Points `state_addresses` and `random` into a block of `state_bytes`.
+void place_state(Instance& instance, char* block);
+
+// The first takes `current_device` too.
+TensmithStatus create_instance(const TensmithModel* model, int32_t device_index,
+                               TensmithInstance** created, TensmithError* error);
+TensmithStatus create_instance_on(const TensmithModel* model, int32_t device_index,
+                                  TensmithInstance** created, TensmithError* error);
 void destroy_instance(TensmithInstance* handle);
 
 TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTensor* value,

@@ -44,9 +44,7 @@ void release(void* data, int64_t bytes) {
 
 char* Block::grow(int64_t bytes) {
   if (bytes > address_space) return nullptr;
-  // Sizes that creep up, as in decoding, then allocate a logarithmic number of times.
-  int64_t wanted = capacity + capacity / 2;
-  if (wanted < bytes) wanted = bytes;
+  int64_t wanted = next_capacity(bytes);
   if (wanted >= huge_page / 4) wanted = round_up(wanted, huge_page);
   clear();
   data = static_cast<char*>(allocate(wanted));

@@ -36,6 +36,11 @@ struct Block {
   // Growing loses the contents. Null when there is no memory.
   char* reserve(int64_t bytes) { return data && bytes <= capacity ? data : grow(bytes); }
   void clear();
+  // Sizes that creep up, as in decoding, then allocate a logarithmic number of times.
+  int64_t next_capacity(int64_t bytes) const {
+    const int64_t grown = capacity + capacity / 2;
+    return grown < bytes ? bytes : grown;
+  }
 
  private:
   char* grow(int64_t bytes);

@@ -5,6 +5,7 @@
 
 #include "runtime/call.h"
 #include "runtime/cpu_features.h"
+#include "runtime/device.h"
 #include "runtime/status.h"
 #include "runtime/tensor.h"
 
@@ -52,9 +53,13 @@ TensmithStatus copy_parameter(Model& model, const char* name, const TensmithTens
     return Failure(error) << "parameter '" << name << "' is given twice";
   }
   const TensmithTensorInfo& info = descriptor.stored[stored].info;
-  if (TensmithStatus status = check_tensor(value, info, "parameter", error)) return status;
+  if (TensmithStatus status = check_tensor(value, info, "parameter", error, model_device())) {
+    return status;
+  }
   if (TensmithStatus status = add_replacement(model, stored, error)) return status;
-  copy_to_dense(value, model.replacements[stored]->data);
+  void* copy = model.replacements[stored]->data;
+  if (descriptor.device) return descriptor.device->download(value, name, copy, error);
+  copy_to_dense(value, copy);
   return TENSMITH_OK;
 }
 

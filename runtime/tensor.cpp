@@ -80,7 +80,7 @@ int64_t dense_bytes(int64_t dtype, int64_t rank, const int64_t* sizes) {
 }
 
 TensmithStatus check_tensor(const TensmithTensor& tensor, const TensmithTensorInfo& info,
-                            const char* role, TensmithError* error) {
+                            const char* role, TensmithError* error, int32_t device) {
   auto refuse = [&] { return Failure(error) << role << " '" << info.name << "' "; };
   if (tensor.rank != info.rank && (tensor.rank < 0 || tensor.rank > max_printed_rank)) {
     return refuse() << "must be " << info << ", but has rank " << int64_t{tensor.rank};
@@ -96,8 +96,9 @@ TensmithStatus check_tensor(const TensmithTensor& tensor, const TensmithTensorIn
   }
   int64_t bytes = dense_bytes(tensor);
   if (bytes < 0) return refuse() << "has impossible sizes: " << tensor;
-  if (tensor.device != TENSMITH_DEVICE_CPU) {
-    return refuse() << "must be on the CPU, but is on device type " << int64_t{tensor.device};
+  if (tensor.device != TENSMITH_DEVICE_CPU && tensor.device != device) {
+    return refuse() << "must be on the CPU" << (device == TENSMITH_DEVICE_CPU ? "" : " or a GPU")
+                    << ", but is on device type " << int64_t{tensor.device};
   }
   if ((tensor.flags & ~uint64_t{TENSMITH_PROVIDED}) != 0) {
     return refuse() << "has unknown flags; set unused fields to zero";

@@ -23,10 +23,11 @@ inline Span span_of(const void* data, int64_t bytes) {
 // -1 when a size is negative or the product overflows.
 int64_t dense_bytes(int64_t dtype, int64_t rank, const int64_t* sizes);
 
-// Checks all but the sizes that `info` leaves open. `role` is a word such as "input". The functions
-// below take only tensors that passed.
+// Checks all but the sizes that `info` leaves open. `role` is a word such as "input". The tensor is
+// on the CPU or on `device`. The functions below take only tensors that passed.
 TensmithStatus check_tensor(const TensmithTensor& tensor, const TensmithTensorInfo& info,
-                            const char* role, TensmithError* error);
+                            const char* role, TensmithError* error,
+                            int32_t device = TENSMITH_DEVICE_CPU);
 
 inline int64_t dense_bytes(const TensmithTensor& tensor) {
   return dense_bytes(tensor.dtype, tensor.rank, tensor.sizes);

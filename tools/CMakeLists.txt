@@ -3,8 +3,9 @@ find_package(nlohmann_json REQUIRED)
 
 tensmith_layer(tools
   SOURCES
-    array.cpp bench.cpp compile.cpp inspect.cpp made_up_inputs.cpp npy.cpp ops.cpp peaks.cpp
-    printing.cpp profile.cpp progress_line.cpp recorder.cpp run.cpp session.cpp timer.cpp trace.cpp
+    array.cpp bench.cpp compile.cpp gpu.cpp inspect.cpp made_up_inputs.cpp npy.cpp ops.cpp
+    peaks.cpp printing.cpp profile.cpp progress_line.cpp recorder.cpp run.cpp session.cpp timer.cpp
+    trace.cpp
   USES tensmith absl::cleanup nlohmann_json::nlohmann_json)
 
 add_executable(tensmith_cli main.cpp)

@@ -36,7 +36,7 @@ void BenchCommand::run() const {
     return;
   }
   Table rows = timer.inputs_as_rows();
-  rows.insert(rows.end(), {{"threads", concat(session.threads())},
+  rows.insert(rows.end(), {describe_machine(session),
                            {"workspace", describe_bytes(workspace)},
                            {"runs", concat(calls)},
                            {"first call", describe_time(first_call)},

@@ -1,5 +1,6 @@
 // `tensmith inspect`.
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -48,6 +49,31 @@ Table list_symbols(const Json& symbols) {
   return rows;
 }
 
+// Such as "32 registers, or cuBLAS". A kernel's functions run one at a time.
+std::string describe_device_code(const Json& kernel) {
+  if (kernel.at("on_host").get<bool>()) return "on the host";
+  int64_t registers = 0;
+  int64_t spill_bytes = 0;
+  for (const Json& function : kernel.at("functions")) {
+    registers = std::max(registers, function.at("registers").get<int64_t>());
+    spill_bytes += function.at("spill_bytes").get<int64_t>();
+  }
+  return concat(registers, " registers",
+                spill_bytes == 0 ? "" : concat(", spills ", describe_bytes(spill_bytes)),
+                kernel.at("cublas").get<bool>() ? ", or cuBLAS" : "");
+}
+
+Table list_device_steps(const Json& entry) {
+  std::vector<std::string> waits;
+  for (const auto& [key, count] : entry.at("waits").items()) {
+    if (count != 0)
+      waits.push_back(concat(absl::StrReplaceAll(key, {{"_", " "}}), ": ", count.dump()));
+  }
+  const Json& host_steps = entry.at("host_steps");
+  return {{"host steps", host_steps.empty() ? "none" : join(host_steps)},
+          {"waits for", waits.empty() ? "nothing" : absl::StrJoin(waits, ", ")}};
+}
+
 // Leaves out those that only prepare weights.
 Table list_kernels(const Json& kernels) {
   Table rows;
@@ -55,6 +81,8 @@ Table list_kernels(const Json& kernels) {
     if (kernel.at("launches") == 0) continue;
     rows.push_back({text_of(kernel.at("name")), text_of(kernel.at("kind")),
                     text_of(kernel.at("launches")) + "x", describe_nodes(kernel.at("origins"))});
+    if (kernel.contains("functions"))
+      rows.back().insert(rows.back().end() - 1, describe_device_code(kernel));
   }
   return rows;
 }
@@ -64,14 +92,19 @@ void print_summary(const Json& report) {
   const Json& workspace = entry.at("workspace_bytes");
   const Json& features = report.at("features");
   const Table kernels = list_kernels(report.at("kernels"));
-  print(Table{{"source", text_of(report.at("source"))},
-              {"target",
-               text_of(report.at("target")) + (features.empty() ? "" : " with " + join(features))},
-              {"weights", describe_bytes(report.at("weight_bytes").get<int64_t>())},
-              {"parameters", concat(report.at("parameters").size())},
-              {"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
-                                                  : describe_bytes(workspace.get<int64_t>())},
-              {"launches", text_of(entry.at("launches"))}});
+  Table summary = {{"source", text_of(report.at("source"))},
+                   {"target", text_of(report.at("target")) +
+                                  (features.empty() ? "" : " with " + join(features))},
+                   {"weights", describe_bytes(report.at("weight_bytes").get<int64_t>())},
+                   {"parameters", concat(report.at("parameters").size())},
+                   {"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
+                                                       : describe_bytes(workspace.get<int64_t>())},
+                   {"launches", text_of(entry.at("launches"))}};
+  if (entry.contains("waits")) {
+    summary.push_back({"precision", text_of(report.at("precision"))});
+    std::ranges::move(list_device_steps(entry), std::back_inserter(summary));
+  }
+  print(summary);
   print_section("inputs", list_tensors(entry.at("inputs")));
   print_section("optional inputs", list_tensors(report.value("optional_inputs", Json::array())));
   print_section("outputs", list_tensors(entry.at("outputs")));

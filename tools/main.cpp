@@ -115,10 +115,14 @@ void add_compile(CLI::App& parent) {
   app.add_option("-o,--output", command.library, "The library; the header is put beside it")
       ->type_name("FILE.so")
       ->required();
-  app.add_option("--target", command.options.target,
-                 "native (default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+  app.add_option(
+         "--target", command.options.target,
+         "native (default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90")
       ->type_name("NAME")
       ->check(known_to(find_target));
+  app.add_option("--precision", command.options.precision,
+                 "fp32 (default), or tf32 for faster and coarser float32 products on a GPU")
+      ->type_name("NAME");
   add_model_options(app, command.options);
   app.add_flag("--constant-defaults", command.options.constant_defaults,
                "Make constants of an ONNX model's optional inputs");

@@ -43,7 +43,7 @@ struct Profile {
   double outside_milliseconds = 0;
   std::vector<Row> kernels;  // the slowest first
   Row total;
-  Peaks peaks;
+  std::optional<Peaks> peaks;  // none for a GPU
 
   double share_of_time(double milliseconds) const {
     return milliseconds > 0 ? milliseconds / (total.milliseconds + outside_milliseconds) : 0;
@@ -139,15 +139,18 @@ void check_trace_spares_inputs(const ProfileCommand& command, const std::string&
 }
 
 Json as_json(const Row& row, const Profile& profile) {
+  const auto share = [&](double rate, double Peaks::* peak) {
+    return profile.peaks ? Json(rate / *profile.peaks.*peak) : Json();
+  };
   return {{"launches", row.launches},
           {"ms", row.milliseconds},
           {"share_of_time", profile.share_of_time(row.milliseconds)},
           {"flops", row.flops},
           {"gflops", row.gflops()},
-          {"share_of_peak_gflops", row.gflops() / profile.peaks.gflops},
+          {"share_of_peak_gflops", share(row.gflops(), &Peaks::gflops)},
           {"bytes", row.bytes},
           {"gb_per_s", row.gb_per_second()},
-          {"share_of_peak_gb_per_s", row.gb_per_second() / profile.peaks.gb_per_second}};
+          {"share_of_peak_gb_per_s", share(row.gb_per_second(), &Peaks::gb_per_second)}};
 }
 
 void print_json(const Profile& profile, const Timer& timer, const Session& session) {
@@ -161,8 +164,8 @@ void print_json(const Profile& profile, const Timer& timer, const Session& sessi
   print(Json{{"inputs", timer.inputs_as_json()},
              {"target", session.target()},
              {"threads", session.threads()},
-             {"peak_gflops", profile.peaks.gflops},
-             {"peak_gb_per_s", profile.peaks.gb_per_second},
+             {"peak_gflops", profile.peaks ? Json(profile.peaks->gflops) : Json()},
+             {"peak_gb_per_s", profile.peaks ? Json(profile.peaks->gb_per_second) : Json()},
              {"runs", profile.runs},
              {"median_ms", profile.call_milliseconds},
              {"outside_kernels_ms", profile.outside_milliseconds},
@@ -171,12 +174,16 @@ void print_json(const Profile& profile, const Timer& timer, const Session& sessi
 }
 
 void print_table(const Profile& profile, const Timer& timer, const Session& session) {
-  const Peaks& peaks = profile.peaks;
+  const std::optional<Peaks>& peaks = profile.peaks;
   Table rows = timer.inputs_as_rows();
-  rows.insert(rows.end(), {{"threads", concat(session.threads())},
-                           {"peak", absl::StrFormat("%.1f GFLOP/s with %s, %.1f GB/s", peaks.gflops,
-                                                    session.target(), peaks.gb_per_second)},
-                           {"runs", concat(profile.runs)},
+  rows.push_back(describe_machine(session));
+  if (peaks) {
+    rows.push_back({"peak", absl::StrFormat("%.1f GFLOP/s with %s, %.1f GB/s", peaks->gflops,
+                                            session.target(), peaks->gb_per_second)});
+  } else {
+    rows.push_back({"note", "each kernel's time includes its launch and a wait for it"});
+  }
+  rows.insert(rows.end(), {{"runs", concat(profile.runs)},
                            {"median", describe_time(profile.call_milliseconds)}});
   print(rows);
 
@@ -185,13 +192,17 @@ void print_table(const Profile& profile, const Timer& timer, const Session& sess
   };
   const auto rate = [](double value) { return absl::StrFormat("%7.1f", value); };
   const auto percent = [](double share) { return absl::StrFormat("%6.1f%%", 100 * share); };
+  const auto of_peak = [&](double value, double Peaks::* peak) {
+    return peaks ? percent(value / *peaks.*peak) : "      -";
+  };
   rows = {{"kernel", "launches", "      time", "  share", "GFLOP/s", "of peak", "   GB/s",
            "of peak", "nodes"}};
   const auto add = [&](const Row& row) {
     rows.push_back({row.name, absl::StrFormat("%8d", row.launches), time(row.milliseconds),
                     percent(profile.share_of_time(row.milliseconds)), rate(row.gflops()),
-                    percent(row.gflops() / peaks.gflops), rate(row.gb_per_second()),
-                    percent(row.gb_per_second() / peaks.gb_per_second), describe_nodes(row.nodes)});
+                    of_peak(row.gflops(), &Peaks::gflops), rate(row.gb_per_second()),
+                    of_peak(row.gb_per_second(), &Peaks::gb_per_second),
+                    describe_nodes(row.nodes)});
   };
   std::ranges::for_each(profile.kernels, add);
   add(profile.total);
@@ -212,7 +223,8 @@ void ProfileCommand::run() const {
 
   Profile profile = measure_kernels(timer);
   if (trace_file != nullptr) trace_file->write(0, trace_call(timer, session.pool(), library));
-  profile.peaks = measure_peaks(find_target(session.target()), session.pool());
+  if (!session.is_on_gpu())
+    profile.peaks = measure_peaks(find_target(session.target()), session.pool());
   files.commit();
   (json ? print_json : print_table)(profile, timer, session);
 }

@@ -21,6 +21,7 @@ class Session {
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;
   std::string target() const;
+  bool is_on_gpu() const { return tensmith_device(library_.model()) == TENSMITH_DEVICE_CUDA; }
   const TensmithPool& pool() const { return *tensmith_pool(library_.model()); }
   int threads() const { return pool().threads; }
   TensmithInstance* instance() const { return instance_.get(); }
@@ -30,6 +31,10 @@ class Session {
 
   // Reads the file of each "NAME=FILE" into that input's position, the optional ones aside.
   std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;
+
+  void leave_outputs_on_gpu() {
+    for (TensmithTensor& output : outputs_) output.device = TENSMITH_DEVICE_CUDA;
+  }
 
   // The outputs last until the next call.
   std::span<const TensmithTensor> call(std::span<const TensmithTensor> inputs,

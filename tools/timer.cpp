@@ -28,21 +28,42 @@ double Samples::percentile(size_t percent) const {
   return *wanted;
 }
 
+Table::value_type describe_machine(const Session& session) {
+  if (session.is_on_gpu()) return {"device", "GPU 0, which holds the inputs and outputs"};
+  return {"threads", concat(session.threads())};
+}
+
 Timer::Timer(Session& session, const MeasureOptions& options)
     : session_(session), options_(options), inputs_(complete_inputs(session, options)) {
+  if (session.is_on_gpu()) {
+    gpu_.emplace();
+    session.leave_outputs_on_gpu();
+  }
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    views_.push_back(inputs_[i].view());
-    if (session.inputs()[i]->mutated == 0) continue;
+    TensmithTensor& view = views_.emplace_back(inputs_[i].view());
     const std::span<std::byte> bytes = inputs_[i].bytes();
-    mutated_.push_back({bytes, {bytes.begin(), bytes.end()}});
+    if (gpu_) {
+      view.device = TENSMITH_DEVICE_CUDA;
+      view.data = gpu_->allocate(bytes.size());
+      gpu_->upload(view.data, bytes);
+    }
+    if (session.inputs()[i]->mutated != 0)
+      mutated_.push_back({view.data, {bytes.begin(), bytes.end()}});
   }
 }
 
 Interval Timer::call(const TensmithContext* context) {
-  for (const auto& [place, original] : mutated_) std::ranges::copy(original, place.begin());
+  for (const auto& [place, original] : mutated_) {
+    if (gpu_) {
+      gpu_->upload(place, original);
+    } else {
+      std::ranges::copy(original, static_cast<std::byte*>(place));
+    }
+  }
   tensmith_state_reset(session_.instance());
   const Clock::time_point start = Clock::now();
   session_.call(views_, context);
+  if (gpu_) gpu_->wait();
   return {start, Clock::now()};
 }
 

@@ -4,9 +4,11 @@
 #include <absl/functional/function_ref.h>
 
 #include <chrono>
+#include <optional>
 #include <vector>
 
 #include "tools/commands.h"
+#include "tools/gpu.h"
 #include "tools/printing.h"
 #include "tools/session.h"
 
@@ -41,7 +43,11 @@ class Samples {
   std::vector<double> values_;
 };
 
-// All calls start from the same inputs and state.
+// A row for the threads or the GPU.
+Table::value_type describe_machine(const Session& session);
+
+// All calls start from the same inputs and state. For a model on a GPU, inputs and outputs stay
+// there, and a call lasts until the GPU is done.
 class Timer {
  public:
   // Reads or makes up the inputs.
@@ -58,12 +64,13 @@ class Timer {
 
  private:
   struct Mutated {
-    std::span<std::byte> place;
+    void* place;
     std::vector<std::byte> original;
   };
 
   Session& session_;
   const MeasureOptions& options_;
+  std::optional<Gpu> gpu_;
   std::vector<Array> inputs_;
   std::vector<TensmithTensor> views_;
   std::vector<Mutated> mutated_;

@@ -2,7 +2,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/Llvm.cmake)
 
 tensmith_layer(cpu
   SOURCES
-    host.cpp host_function.cpp host_sizes.cpp object_file.cpp
+    host.cpp host_builder.cpp host_device_steps.cpp host_function.cpp host_sizes.cpp host_steps.cpp
+    object_file.cpp
     builder.cpp conversions.cpp elementwise.cpp indices.cpp vector_math.cpp
     blocks.cpp body.cpp costs.cpp frame.cpp kernels.cpp loop_kernel.cpp lowering.cpp memory.cpp
     interleaved.cpp masked_columns.cpp product_kernel.cpp product_panel.cpp product_plan.cpp

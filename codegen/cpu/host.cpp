@@ -3,8 +3,10 @@
 #include <llvm/IR/IRBuilder.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
+#include "codegen/cpu/host_device_steps.h"
 #include "codegen/cpu/host_function.h"
 #include "codegen/cpu/object_file.h"
 #include "ir/error.h"
@@ -30,33 +32,34 @@ Target baseline_of(const Target& target) {
           .cpu = is_x86 ? "x86-64" : "generic"};
 }
 
-// Adds one of the runtime's structs to a table. Its fields are `head` and then `rest`.
-template <class Record>
-void append(Words& table, const Words& head, const Words& rest = {}) {
-  if ((head.size() + rest.size()) * sizeof(int64_t) != sizeof(Record)) {
-    bug("a table of the host code does not match the runtime's");
-  }
-  table.insert(table.end(), head.begin(), head.end());
-  table.insert(table.end(), rest.begin(), rest.end());
-}
-
 class DescriptorEmitter {
  public:
   DescriptorEmitter(llvm::Module& module, const Program& program,
-                    std::span<const KernelInterface> kernels, const WeightLayout& weights)
-      : constants_(module), program_(program), kernels_(kernels), weights_(weights) {}
+                    std::span<const KernelInterface> kernels, const WeightLayout& weights,
+                    const DeviceProgram* device)
+      : constants_(module), program_(program), on_cpu_(kernels), weights_(weights) {
+    if (device != nullptr) on_device_.emplace(*device, kernels);
+  }
 
   void emit(const std::string& report, const Target& target) {
     std::string features = target.cpu;
     for (const std::string& feature : target.features) features += "," + feature;
+    const Words common = {constants_.text(features),
+                          section(kReportSection, report, 1),
+                          section(kWeightsSection, "placeholder", kPageBytes),  //
+                          count(program_.entries),
+                          entries(),  //
+                          count(weights_.states),
+                          states(),  //
+                          count(program_.stored),
+                          stored(),  //
+                          count(program_.preparations),
+                          preparations()};
     Words fields;
-    append<runtime::ModelDescriptor>(fields,
-                                     {constants_.text(features), section(kReportSection, report, 1),
-                                      section(kWeightsSection, "placeholder", kPageBytes),  //
-                                      count(program_.entries), entries(),                   //
-                                      count(weights_.states), states(),                     //
-                                      count(program_.stored), stored(),                     //
-                                      count(program_.preparations), preparations()});
+    append<runtime::ModelDescriptor>(fields, common,
+                                     on_device_
+                                         ? on_device_->descriptor_fields(constants_, weights_.bytes)
+                                         : Words(2, constants_.null()));
     llvm::GlobalVariable* descriptor =
         constants_.define(llvm::ConstantStruct::getAnon(fields), "tensmith_descriptor");
     descriptor->setLinkage(llvm::GlobalValue::ExternalLinkage);
@@ -120,12 +123,13 @@ class DescriptorEmitter {
           {integer(state_position(input)), integer(default_position(input))});
       if (!input.initial_state) ++passed;
     }
+    StepEmitter& steps = on_device_ ? static_cast<StepEmitter&>(*on_device_) : on_cpu_;
     const Expr& workspace = entry.workspace_bytes;
     append<runtime::EntryDescriptor>(
         table,
         {constants_.text(entry.name), integer(passed), integer(returned),
          integer(workspace.is_constant() ? workspace.constant() : -1)},
-        {emit_host_function("entry." + entry.name, entry, program_, kernels_, constants_),
+        {emit_host_function("entry." + entry.name, entry, program_, steps, constants_),
          count(signature.inputs), constants_.table(inputs), constants_.table(outputs),
          integer(entry.arena_blocks)});
   }
@@ -163,7 +167,7 @@ class DescriptorEmitter {
       const Ints sources = stored_sources(function);
       append<runtime::PreparationDescriptor>(
           table,
-          {emit_host_function(concat("prepare.", result), function, program_, kernels_, constants_),
+          {emit_host_function(concat("prepare.", result), function, program_, on_cpu_, constants_),
            integer(result), count(sources), constants_.integers(sources),
            integer(function.arena_blocks)});
     }
@@ -172,7 +176,8 @@ class DescriptorEmitter {
 
   HostConstants constants_;
   const Program& program_;
-  std::span<const KernelInterface> kernels_;
+  CpuSteps on_cpu_;
+  std::optional<DeviceSteps> on_device_;
   const WeightLayout& weights_;
 };
 
@@ -180,12 +185,13 @@ class DescriptorEmitter {
 
 std::string compile_host(const Program& program, std::span<const KernelInterface> kernels,
                          const WeightLayout& weights, const std::string& report,
-                         const Target& target, const KernelOptions& options) {
+                         const Target& target, const KernelOptions& options,
+                         const DeviceProgram* device) {
   const ObjectWriter writer(baseline_of(target), ObjectWriter::Effort::quick);
   llvm::LLVMContext context;
   llvm::Module module("host", context);
   writer.adopt(module);
-  DescriptorEmitter(module, program, kernels, weights).emit(report, target);
+  DescriptorEmitter(module, program, kernels, weights, device).emit(report, target);
   if (options.dump) {
     std::string text;
     llvm::raw_string_ostream(text) << module;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cpu/device_program.h"
 #include "codegen/cpu/kernels.h"
 #include "ir/program.h"
 
@@ -28,10 +29,12 @@ struct WeightLayout {
   int64_t bytes = 0;
 };
 
-// Gives a relocatable object. Only the kernels that are launched need an interface.
+// Gives a relocatable object. Only the kernels that are launched on the CPU need an interface. With
+// `device`, the entry points run on a GPU, and `target` is its host.
 std::string compile_host(const Program& program, std::span<const KernelInterface> kernels,
                          const WeightLayout& weights, const std::string& report,
-                         const Target& target, const KernelOptions& options = {});
+                         const Target& target, const KernelOptions& options = {},
+                         const DeviceProgram* device = nullptr);
 
 // Gives an object that defines these functions, to be linked against and never called.
 std::string compile_placeholders(std::span<const std::string> names, const Target& target);

@@ -8,11 +8,22 @@
 #include <string>
 #include <vector>
 
+#include "ir/error.h"
 #include "ir/type.h"
 
 namespace tensmith::cpu {
 
 using Words = std::vector<llvm::Constant*>;
+
+// Adds one of the runtime's structs to a table. Its fields are `head` and then `rest`.
+template <class Record>
+void append(Words& table, const Words& head, const Words& rest = {}) {
+  if ((head.size() + rest.size()) * sizeof(int64_t) != sizeof(Record)) {
+    bug("a table of the host code does not match the runtime's");
+  }
+  table.insert(table.end(), head.begin(), head.end());
+  table.insert(table.end(), rest.begin(), rest.end());
+}
 
 // Equal data is stored once.
 class HostConstants {
