@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <span>
 
+#include "codegen/cuda/nvrtc.h"
 #include "ir/error.h"
 #include "ir/target.h"
 
@@ -69,5 +70,7 @@ std::string describe_native_target() {
                                   has_fma, has_masked_memory, cache_line_bytes, l1_bytes, l2_bytes),
                        " ");
 }
+
+std::string nvrtc_version() { return cuda::compile_source("", find_target("cuda:sm_80")).ptx; }
 
 }  // namespace tensmith::python

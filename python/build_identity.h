@@ -11,4 +11,7 @@ std::string build_id();
 // Every field of the target "native".
 std::string describe_native_target();
 
+// How NVRTC signs its code: the release, the build and the version of PTX.
+std::string nvrtc_version();
+
 }  // namespace tensmith::python

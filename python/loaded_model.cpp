@@ -15,6 +15,7 @@
 #include "python/released_gil.h"
 #include "python/signal_poll.h"
 #include "runtime/pool.h"
+#include "runtime/tensor.h"
 
 namespace nb = nanobind;
 
@@ -47,6 +48,52 @@ uint64_t file_offset(const void* address) {
   return value;
 }
 
+// The tensors that Python describes for `LoadedModel::call_on_gpu`.
+class DescribedTensors {
+ public:
+  DescribedTensors(const nb::list& descriptions, int32_t gpu, const TensmithTensor& for_none) {
+    size_t axes = 0;
+    for (const nb::handle item : descriptions) axes += item.is_none() ? 0 : rank_of(item);
+    numbers_.reserve(2 * axes);
+    for (const nb::handle item : descriptions) {
+      tensors.push_back(item.is_none() ? for_none : read(nb::cast<nb::tuple>(item), gpu));
+    }
+  }
+
+  absl::InlinedVector<TensmithTensor, 8> tensors;
+
+ private:
+  static size_t rank_of(nb::handle item) { return nb::len(nb::object(item[3])); }
+
+  TensmithTensor read(const nb::tuple& item, int32_t gpu) {
+    const bool is_on_gpu = nb::cast<bool>(item[1]);
+    return {.data = as_pointer(item[0]),
+            .dtype = nb::cast<int32_t>(item[2]),
+            .rank = static_cast<int32_t>(rank_of(item)),
+            .sizes = append(item[3]),
+            .strides = append(item[4]),
+            .device = is_on_gpu ? TENSMITH_DEVICE_CUDA : TENSMITH_DEVICE_CPU,
+            .device_index = is_on_gpu ? gpu : 0};
+  }
+
+  const int64_t* append(nb::handle numbers) {
+    const size_t start = numbers_.size();
+    for (const nb::handle number : numbers) numbers_.push_back(nb::cast<int64_t>(number));
+    return numbers_.data() + start;
+  }
+
+  absl::InlinedVector<int64_t, 64> numbers_;
+};
+
+bool has_state_on(const TensmithModel* model, TensmithInstance* instance, int32_t gpu) {
+  for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model, i); ++i) {
+    TensmithTensor view = {};
+    if (tensmith_state_read(instance, info->name, &view, nullptr) != TENSMITH_OK) return false;
+    if (view.device == TENSMITH_DEVICE_CUDA) return view.device_index == gpu;
+  }
+  return false;
+}
+
 }  // namespace
 
 LoadedModel::LoadedModel(const std::string& path)
@@ -73,16 +120,38 @@ void LoadedModel::inspect() {
   if (tensmith_state(model_.get(), 0)) turn_ = std::make_shared<Turn>();
 }
 
-LoadedModel::Instance LoadedModel::create_instance() const {
+LoadedModel::Instance LoadedModel::create_instance(int32_t gpu) const {
   TensmithInstance* instance = nullptr;
   TensmithError error;
-  if (tensmith_instance_create(model_.get(), &instance, &error)) fail(error.message);
+  if (gpu == kAnywhere ? tensmith_instance_create(model_.get(), &instance, &error)
+                       : tensmith_instance_create_on(model_.get(), gpu, &instance, &error)) {
+    fail(error.message);
+  }
   return Instance(instance);
 }
 
+void LoadedModel::move_state_to(int32_t gpu) {
+  if (!has_state_on(model_.get(), stateful_->instance.get(), gpu)) {
+    Instance moved = create_instance(gpu);
+    for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model_.get(), i); ++i) {
+      TensmithTensor value = {nullptr, static_cast<int32_t>(info->dtype),
+                              static_cast<int32_t>(info->rank), info->sizes};
+      std::vector<std::byte> copy(std::max<int64_t>(runtime::dense_bytes(value), 1));
+      value.data = copy.data();
+      TensmithError error;
+      if (tensmith_state_read(stateful_->instance.get(), info->name, &value, &error) ||
+          tensmith_state_write(moved.get(), info->name, &value, &error)) {
+        fail(error.message);
+      }
+    }
+    stateful_->instance = std::move(moved);
+  }
+  stateful_->gpu = gpu;
+}
+
 template <class Action>
-TensmithStatus LoadedModel::in_turn(Use use, Action action, TensmithError& error) {
-  if (!stateful_) stateful_ = create_instance();
+TensmithStatus LoadedModel::in_turn(Use use, Action action, int32_t gpu, TensmithError& error) {
+  if (!stateful_) stateful_ = std::make_unique<Stateful>(create_instance(gpu), gpu);
   if (turn_->fork_generation != fork_generation()) {
     // Its holder may be a thread that this process lacks, stopped where the instance is sound.
     turn_ = std::make_shared<Turn>();
@@ -91,7 +160,8 @@ TensmithStatus LoadedModel::in_turn(Use use, Action action, TensmithError& error
   const std::shared_ptr<Turn> turn = turn_;
   if (turn->holder == std::this_thread::get_id()) {
     // The call that a handler interrupts has not changed the state yet.
-    if (use == Use::reads_state) return action(stateful_.get(), nullptr, &error);
+    if (use == Use::reads_state)
+      return action(stateful_->instance.get(), static_cast<SignalPoll*>(nullptr), &error);
     fail(
         "a signal handler can read or save the state of a model that it interrupts, but can "
         "neither call the model nor change the state");
@@ -102,29 +172,31 @@ TensmithStatus LoadedModel::in_turn(Use use, Action action, TensmithError& error
   turn->holder = std::this_thread::get_id();
   const absl::Cleanup give_up = [&] { turn->holder = std::thread::id(); };
   const ForkGuard guard;
+  if (gpu != kAnywhere && gpu != stateful_->gpu) move_state_to(gpu);
   SignalPoll poll(released, &guard);
-  const TensmithStatus status = action(stateful_.get(), &poll, &error);
+  const TensmithStatus status = action(stateful_->instance.get(), &poll, &error);
   poll.rethrow();
   return status;
 }
 
 template <class Action>
-void LoadedModel::with_instance(Use use, Action action) {
+void LoadedModel::with_instance(Use use, Action action, int32_t gpu) {
   TensmithError error;
   TensmithStatus status = TENSMITH_OK;
   if (turn_) {
-    status = in_turn(use, action, error);
+    status = in_turn(use, action, gpu, error);
   } else {
-    if (idle_.empty()) idle_.push_back(create_instance());
-    Instance instance = std::move(idle_.back());
-    idle_.pop_back();
+    std::vector<Instance>& idle = idle_[gpu];
+    if (idle.empty()) idle.push_back(create_instance(gpu));
+    Instance instance = std::move(idle.back());
+    idle.pop_back();
     {
       ReleasedGil released;
       SignalPoll poll(released);
       status = action(instance.get(), &poll, &error);
       poll.rethrow();
     }
-    idle_.push_back(std::move(instance));
+    idle.push_back(std::move(instance));
   }
   if (status != TENSMITH_OK) fail(error.message);
 }
@@ -149,6 +221,43 @@ nb::object LoadedModel::call_with_optional(const std::vector<size_t>& positions,
   return run(arrays, inputs);
 }
 
+nb::list LoadedModel::call_on_gpu(const nb::list& inputs, const nb::list& outputs,
+                                  nb::handle memory) {
+  if (std::cmp_not_equal(outputs.size(), output_count_)) bug("an output is not described");
+  GpuCall gpu(memory);
+  const DescribedTensors given(inputs, gpu.index(), {});
+  DescribedTensors wanted(outputs, gpu.index(), gpu.wanted_output());
+  absl::InlinedVector<int64_t, 32> sizes(output_axes_);
+  invoke(given.tensors, wanted.tensors, sizes.data(), &gpu);
+  nb::list provided;
+  for (int64_t i = 0; i < output_count_; ++i) {
+    if (outputs[i].is_none()) provided.append(gpu.adopt(wanted.tensors[i]));
+  }
+  return provided;
+}
+
+void LoadedModel::invoke(std::span<const TensmithTensor> inputs, std::span<TensmithTensor> outputs,
+                         int64_t* sizes, GpuCall* gpu) {
+  const auto call = [&](TensmithInstance* instance, SignalPoll* poll, TensmithError* error) {
+    TensmithContext context = shared_context();
+    context.poll = poll;
+    const TensmithPool limited = limited_pool(thread_limit);
+    if (thread_limit > 0) context.pool = &limited;
+    if (gpu != nullptr) gpu->join(context, poll->released());
+    const TensmithStatus status = tensmith_call(instance, 0, inputs.data(), std::ssize(inputs),
+                                                outputs.data(), output_count_, &context, error);
+    if (gpu != nullptr) gpu->rethrow();
+    if (status != TENSMITH_OK) return status;
+    // The instance holds the sizes, and may serve another thread next.
+    for (TensmithTensor& output : outputs) {
+      std::copy_n(output.sizes, output.rank, sizes);
+      output.sizes = std::exchange(sizes, sizes + output.rank);
+    }
+    return status;
+  };
+  with_instance(Use::changes_state, call, gpu != nullptr ? gpu->index() : kAnywhere);
+}
+
 nb::object LoadedModel::run(const nb::tuple& arrays, std::span<const TensmithTensor> inputs) {
   for (int64_t i : mutated_inputs_) {
     if (i < std::ssize(inputs) && !is_writable(arrays[i])) {
@@ -158,22 +267,7 @@ nb::object LoadedModel::run(const nb::tuple& arrays, std::span<const TensmithTen
   }
   absl::InlinedVector<TensmithTensor, 8> outputs(output_count_);
   absl::InlinedVector<int64_t, 32> sizes(output_axes_);
-  with_instance(Use::changes_state, [&](auto* instance, const TensmithPoll* poll, auto* error) {
-    TensmithContext context = shared_context();
-    context.poll = poll;
-    const TensmithPool limited = limited_pool(thread_limit);
-    if (thread_limit > 0) context.pool = &limited;
-    TensmithStatus status = tensmith_call(instance, 0, inputs.data(), std::ssize(inputs),
-                                          outputs.data(), output_count_, &context, error);
-    if (status != TENSMITH_OK) return status;
-    // The instance holds the sizes, and may serve another thread next.
-    int64_t* next = sizes.data();
-    for (TensmithTensor& output : outputs) {
-      std::copy_n(output.sizes, output.rank, next);
-      output.sizes = std::exchange(next, next + output.rank);
-    }
-    return status;
-  });
+  invoke(inputs, outputs, sizes.data(), nullptr);
 
   int64_t adopted = 0;
   try {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -12,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "python/gpu_call.h"
 #include "runtime/library.h"
 
 namespace tensmith::python {
@@ -26,6 +28,11 @@ class LoadedModel {
   // The last arrays are the optional inputs at these positions.
   nanobind::object call_with_optional(const std::vector<size_t>& positions,
                                       const nanobind::tuple& arrays);
+  // A tensor is (address, whether that is on the GPU, dtype, sizes, strides), or None for an
+  // optional input that is left out or an output that `memory` is to allocate; see `GpuCall`. Gives
+  // those outputs.
+  nanobind::list call_on_gpu(const nanobind::list& inputs, const nanobind::list& outputs,
+                             nanobind::handle memory);
 
   std::unique_ptr<LoadedModel> derive(const std::vector<std::string>& names,
                                       const nanobind::tuple& arrays) const;
@@ -50,6 +57,11 @@ class LoadedModel {
   };
   using Model = std::shared_ptr<const TensmithModel>;
   using Instance = std::unique_ptr<TensmithInstance, Release>;
+  static constexpr int32_t kAnywhere = -1;  // in place of the number of a GPU
+  struct Stateful {
+    Instance instance;
+    int32_t gpu = kAnywhere;  // if it is known
+  };
   enum class Use : uint8_t { reads_state, changes_state };
   struct Turn {
     int fork_generation = 0;
@@ -60,12 +72,16 @@ class LoadedModel {
   LoadedModel(std::shared_ptr<runtime::Library> library, Model model);
   void inspect();
   nanobind::object run(const nanobind::tuple& arrays, std::span<const TensmithTensor> inputs);
-  Instance create_instance() const;
+  // Leaves the outputs pointing to copies of their sizes in `sizes`. `gpu` may be null.
+  void invoke(std::span<const TensmithTensor> inputs, std::span<TensmithTensor> outputs,
+              int64_t* sizes, GpuCall* gpu);
+  Instance create_instance(int32_t gpu) const;
+  void move_state_to(int32_t gpu);
   // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
   template <class Action>
-  void with_instance(Use use, Action action);
+  void with_instance(Use use, Action action, int32_t gpu = kAnywhere);
   template <class Action>
-  TensmithStatus in_turn(Use use, Action action, TensmithError& error);
+  TensmithStatus in_turn(Use use, Action action, int32_t gpu, TensmithError& error);
   template <class Copy>
   void copy_state(Use use, const std::vector<std::string>& names, const nanobind::tuple& arrays,
                   Copy copy);
@@ -75,11 +91,12 @@ class LoadedModel {
   int64_t output_count_ = 0;
   int64_t output_axes_ = 0;
   std::vector<int64_t> mutated_inputs_;
-  // A model with state has one instance, and calls take turns. Any other has one per thread that is
-  // calling it, and the GIL guards the idle ones.
-  Instance stateful_;
+  // A model with state has one instance, which follows its inputs from GPU to GPU, and calls take
+  // turns. Any other has one per GPU and thread that is calling it, and the GIL guards the idle
+  // ones.
+  std::unique_ptr<Stateful> stateful_;
   std::shared_ptr<Turn> turn_;  // null without state
-  std::vector<Instance> idle_;
+  std::map<int32_t, std::vector<Instance>> idle_;
 };
 
 }  // namespace tensmith::python

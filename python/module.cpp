@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "python/arrays.h"
 #include "python/build_identity.h"
+#include "python/dlpack.h"
 #include "python/fork_guard.h"
 #include "python/loaded_model.h"
 #include "python/released_gil.h"
@@ -112,6 +113,7 @@ void define_compiler(nb::module_& module) {
       .def_prop_ro("report", &Artifact::report);
   module.def("build_id", build_id);
   module.def("native_target", describe_native_target);
+  module.def("nvrtc_version", nvrtc_version);
   module.def("compile_file", compile_interruptibly<std::filesystem::path>);
   module.def("compile_bytes", compile_bytes);
   module.def("compile_traced", [](const std::string& text, const CompileOptions& options) {
@@ -132,6 +134,7 @@ void define_runtime(nb::module_& module) {
       .def(nb::init<const std::string&>())
       .def("call", &LoadedModel::call)
       .def("call_with_optional", &LoadedModel::call_with_optional)
+      .def("call_on_gpu", &LoadedModel::call_on_gpu)
       .def_rw("thread_limit", &LoadedModel::thread_limit)
       .def_prop_ro("has_used_state", &LoadedModel::has_used_state)
       .def("derive", &LoadedModel::derive)
@@ -154,5 +157,6 @@ NB_MODULE(_native, module) {
   tensmith::python::define_errors(module);
   tensmith::python::define_compiler(module);
   tensmith::python::define_runtime(module);
+  tensmith::python::define_dlpack(module);
   tensmith::python::define_torch_library(module);
 }

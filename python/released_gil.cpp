@@ -20,10 +20,10 @@ void ReleasedGil::take_back() {
 
 void ReleasedGil::check_signals() {
   if (std::this_thread::get_id() != thread_) return;
-  take_back();
-  const std::exception_ptr raised =
-      PyErr_CheckSignals() == 0 ? nullptr : std::make_exception_ptr(nanobind::python_error());
-  state_ = PyEval_SaveThread();
+  std::exception_ptr raised;
+  with_gil([&] {
+    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nanobind::python_error());
+  });
   if (raised) std::rethrow_exception(raised);
 }
 

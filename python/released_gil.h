@@ -20,6 +20,14 @@ class ReleasedGil {
   // Runs Python's signal handlers, and throws what they raise. Does nothing on another thread.
   void check_signals();
 
+  // `action` must not throw.
+  template <class Action>
+  void with_gil(Action action) {
+    take_back();
+    action();
+    state_ = PyEval_SaveThread();
+  }
+
  private:
   void take_back();
 

@@ -21,6 +21,8 @@ class SignalPoll : public TensmithPoll {
     if (raised_) std::rethrow_exception(raised_);
   }
 
+  ReleasedGil& released() const { return released_; }
+
  private:
   bool should_stop_now() noexcept;
 

@@ -5,11 +5,13 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
 #include <memory>
 
 #include "compiler/compile.h"
 #include "ir/error.h"
 #include "python/arrays.h"
+#include "python/gpu_call.h"
 #include "python/output_memory.h"
 #include "python/released_gil.h"
 #include "python/signal_poll.h"
@@ -75,6 +77,7 @@ class TorchLibrary {
     if (!model_) fail("cannot load the compiled graph: ", library_->error());
     const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
     input_count_ = entry.input_count;
+    gpu_workspace_bytes_ = entry.workspace_bytes;
     for (int64_t i = 0; i < entry.input_count + entry.output_count; ++i) {
       infos_.push_back(i < input_count_ ? tensmith_input(model_.get(), 0, i)
                                         : tensmith_output(model_.get(), 0, i - input_count_));
@@ -122,35 +125,101 @@ class TorchLibrary {
     auto result = std::make_unique<TorchLibrary>(*this);
     result->model_ = {derived, tensmith_model_release};
     result->idle_.clear();
+    result->idle_on_gpus_.clear();
     return result;
   }
 
   // `values` has the inputs and then the outputs. Gives the status, and after it the message of a
   // failure, or an array for each output that is None.
   nb::tuple call(const nb::tuple& values, int32_t threads, uint64_t seed) {
-    if (values.size() != infos_.size()) bug("a compiled graph got the wrong number of values");
     TorchViews views(infos_.size(), axes_);
-    for (size_t i = 0; i < infos_.size(); ++i) views.append(values[i], *infos_[i], orders_[i]);
-
+    view(values, views);
     TensmithError error;
     Loan instance(idle_);
-    if (!instance.item()) {
+    prepare(instance.item(), 0, seed);
+    const TensmithStatus status = run(instance.item().get(), views.data(), threads, error);
+    return outcome(status, error, values, views, adopt_output);
+  }
+
+  // The same for a CUDA library; see `GpuCall` for `memory`.
+  nb::tuple call_on_gpu(const nb::tuple& values, int32_t threads, uint64_t seed,
+                        nb::handle memory) {
+    GpuCall gpu(memory);
+    TorchViews views(infos_.size(), axes_);
+    view(values, views);
+    for (size_t i = input_count_; i < infos_.size(); ++i) {
+      if (values[i].is_none()) views.data()[i] = gpu.wanted_output();
+    }
+    TensmithError error;
+    Loan instance(idle_on_gpus_[gpu.index()]);
+    prepare(instance.item(), gpu.index(), seed);
+    const TensmithStatus status = run(instance.item().get(), views.data(), threads, gpu, error);
+    return outcome(status, error, values, views, [&](auto& output) { return gpu.adopt(output); });
+  }
+
+ private:
+  using Instance = std::shared_ptr<TensmithInstance>;
+
+  void view(const nb::tuple& values, TorchViews& views) const {
+    if (values.size() != infos_.size()) bug("a compiled graph got the wrong number of values");
+    for (size_t i = 0; i < infos_.size(); ++i) views.append(values[i], *infos_[i], orders_[i]);
+  }
+
+  void prepare(Instance& instance, int32_t device_index, uint64_t seed) const {
+    if (!instance) {
       TensmithInstance* made = nullptr;
-      if (tensmith_instance_create(model_.get(), &made, &error)) fail(error.message);
-      instance.item() = {made, tensmith_instance_destroy};
+      TensmithError error;
+      if (tensmith_instance_create_on(model_.get(), device_index, &made, &error)) {
+        fail(error.message);
+      }
+      instance = {made, tensmith_instance_destroy};
     }
-    tensmith_seed(instance.item().get(), seed, 0);
-    if (const TensmithStatus status = run(instance.item().get(), views.data(), threads, error)) {
-      return nb::make_tuple(status, nb::bytes(error.message));
-    }
+    tensmith_seed(instance.get(), seed, 0);
+  }
+
+  template <class Adopt>
+  nb::tuple outcome(TensmithStatus status, const TensmithError& error, const nb::tuple& values,
+                    TorchViews& views, Adopt adopt) const {
+    if (status != TENSMITH_OK) return nb::make_tuple(status, nb::bytes(error.message));
     nb::list provided;
     for (size_t i = input_count_; i < infos_.size(); ++i) {
-      if (values[i].is_none()) provided.append(adopt_output(views.data()[i]));
+      if (values[i].is_none()) provided.append(adopt(views.data()[i]));
     }
     return nb::make_tuple(0, provided);
   }
 
- private:
+  TensmithStatus call_with(TensmithInstance* instance, TensmithTensor* tensors,
+                           const TensmithContext& context, TensmithError& error) const {
+    return tensmith_call(instance, 0, tensors, input_count_, tensors + input_count_,
+                         std::ssize(infos_) - input_count_, &context, &error);
+  }
+
+  // The workspace is PyTorch's for the length of the call. Its allocator then hands that memory to
+  // whatever comes next on the stream, so libraries hold none between calls.
+  TensmithStatus run(TensmithInstance* instance, TensmithTensor* tensors, int32_t threads,
+                     GpuCall& gpu, TensmithError& error) {
+    const TensmithPool pool = torch_pool(threads);
+    while (true) {
+      const int64_t bytes = gpu_workspace_bytes_ < 0 ? 1 : gpu_workspace_bytes_;
+      TensmithContext context = {sizeof context, &pool, nullptr,
+                                 bytes == 0 ? nullptr : gpu.allocate(bytes),
+                                 static_cast<size_t>(bytes)};
+      TensmithStatus status = TENSMITH_OK;
+      {
+        ReleasedGil released;
+        SignalPoll poll(released);
+        context.poll = &poll;
+        gpu.join(context, released);
+        status = call_with(instance, tensors, context, error);
+        poll.rethrow();
+      }
+      gpu.rethrow();
+      const int64_t needed = tensmith_workspace_needed(instance);
+      gpu_workspace_bytes_ = std::max(gpu_workspace_bytes_, needed);
+      if (status == TENSMITH_OK || needed <= bytes) return status;
+    }
+  }
+
   TensmithStatus run(TensmithInstance* instance, TensmithTensor* tensors, int32_t threads,
                      TensmithError& error) const {
     Loan loan(idle_workspaces());
@@ -163,9 +232,7 @@ class TorchLibrary {
       TensmithContext context = {sizeof context, &pool, output_allocator(), workspace.memory.get(),
                                  static_cast<size_t>(workspace.bytes)};
       context.poll = &poll;
-      const TensmithStatus status =
-          tensmith_call(instance, 0, tensors, input_count_, tensors + input_count_,
-                        std::ssize(infos_) - input_count_, &context, &error);
+      const TensmithStatus status = call_with(instance, tensors, context, error);
       poll.rethrow();
       const int64_t needed = tensmith_workspace_needed(instance);
       if (status == TENSMITH_OK || !workspace.memory || needed <= workspace.bytes) return status;
@@ -179,7 +246,9 @@ class TorchLibrary {
   std::vector<const TensmithTensorInfo*> infos_;
   int64_t input_count_ = 0;
   size_t axes_ = 0;
-  std::vector<std::shared_ptr<TensmithInstance>> idle_;
+  std::vector<Instance> idle_;
+  std::map<int32_t, std::vector<Instance>> idle_on_gpus_;
+  int64_t gpu_workspace_bytes_ = -1;  // the most that a call has needed; negative until known
 };
 
 }  // namespace
@@ -197,7 +266,8 @@ void define_torch_library(nb::module_& module) {
       .def_prop_ro("draws", &TorchLibrary::draws)
       .def_prop_ro("mutated", &TorchLibrary::mutated)
       .def("with_parameters", &TorchLibrary::with_parameters)
-      .def("call", &TorchLibrary::call);
+      .def("call", &TorchLibrary::call)
+      .def("call_on_gpu", &TorchLibrary::call_on_gpu);
 }
 
 }  // namespace tensmith::python

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "ir/error.h"
+#include "python/dlpack.h"
 #include "runtime/dtypes.h"
 #include "runtime/tensor.h"
 
@@ -30,14 +31,6 @@ PyTypeObject* tensor_class = nullptr;  // never released
 
 bool is_tensor(nb::handle value) { return PyObject_TypeCheck(value.ptr(), tensor_class) != 0; }
 
-int32_t dtype_of(nb::dlpack::dtype type) {
-  constexpr std::string_view kKinds = "iuf??cb";  // NumPy's letter for each of DLPack's codes
-  if (type == nb::dlpack::dtype{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1}) {
-    return TENSMITH_BF16;
-  }
-  return type.code < kKinds.size() ? runtime::find_dtype(kKinds[type.code], type.bits / 8) : 0;
-}
-
 // It points to the tensor's own sizes and strides. False, with a Python error, if it has no view.
 bool view_tensor(nb::handle tensor, TensmithTensor& result) {
   dltensor view;
@@ -48,6 +41,7 @@ bool view_tensor(nb::handle tensor, TensmithTensor& result) {
             .sizes = view.shape,
             .strides = view.strides,
             .device = view.device.device_type - nb::device::cpu::value};
+  if (result.device != TENSMITH_DEVICE_CPU) result.device_index = view.device.device_id;
   return true;
 }
 
@@ -128,6 +122,7 @@ size_t fingerprint(const nb::tuple& tensors) {
     TensmithTensor tensor;
     if (!view_tensor(item, tensor)) throw nb::python_error();
     hash = absl::HashOf(hash, tensor.data);
+    if (tensor.device != TENSMITH_DEVICE_CPU) continue;
     if (tensor.data == nullptr || runtime::dense_bytes(tensor) <= 0) continue;
     const int64_t bytes = runtime::element_bytes(tensor.dtype);
     for (int64_t sample = 0; sample < kSamples; ++sample) {

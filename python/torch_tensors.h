@@ -41,7 +41,7 @@ class TorchViews {
 // that of another value.
 bool any_overlap(const nanobind::tuple& values, const std::vector<size_t>& positions);
 
-// A hash of each tensor's address and of a few of its elements.
+// A hash of each tensor's address and, on the CPU, of a few of its elements.
 size_t fingerprint(const nanobind::tuple& tensors);
 
 }  // namespace tensmith::python

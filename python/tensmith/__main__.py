@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tensmith._folders import get_cmake_dir, get_include
+from tensmith._nvidia import library_folders
 
 
 def main() -> None:
@@ -13,6 +14,9 @@ def main() -> None:
         if sys.argv[1:] == [flag]:
             print(find())
             return
+    if folders := library_folders():
+        given = os.environ.get("LD_LIBRARY_PATH")
+        os.environ["LD_LIBRARY_PATH"] = ":".join(map(str, [given, *folders] if given else folders))
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(Path(__file__).parent / "bin" / "tensmith", ["tensmith", *sys.argv[1:]])

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensmith import _native
+from tensmith import _native, _nvidia
 from tensmith._model import Model, from_memory
 from tensmith._native import Error
 from tensmith._tensors import is_torch
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def compile(
     source: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     *,
-    target: str = "native",
+    target: str | None = None,
     precision: str = "fp32",
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
     shape: Mapping[str, Sequence[int | None] | str] | None = None,
@@ -37,7 +37,7 @@ def compile(
 
     Args:
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or
-            "cuda:sm_90".
+            "cuda:sm_90". The default is "native", or the GPU that an `ExportedProgram` is on.
         precision: "fp32", or "tf32", which lets a GPU round the float32 operands of products.
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
         shape: fixes the sizes of inputs, except those that are None: `{"x": (None, 3, 224, 224)}`.
@@ -52,6 +52,8 @@ def compile(
         constant_defaults: makes constants of an ONNX model's optional inputs.
         dump: a folder that receives each stage's IR and time.
     """
+    if target is None:
+        target = _default_target(source)
     if not isinstance(target, str):
         raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
     if not isinstance(precision, str):
@@ -75,6 +77,8 @@ def compile(
         source = _decompose(source, decompositions)
     if dump is not None:
         options.dump = dump
+    if target.startswith("cuda"):
+        _nvidia.preload_nvrtc()
     if isinstance(source, str | os.PathLike):
         return from_memory(_native.compile_file(source, options))
     return from_memory(_native.compile_bytes(serialize(source), options))
@@ -83,6 +87,17 @@ def compile(
 def load(path: str | os.PathLike[str]) -> Model:
     """Opens a library that tensmith made. It is native code: load only what you trust."""
     return Model(_native.Artifact.open(path))
+
+
+def _default_target(source: Any) -> str:
+    export = sys.modules.get("torch.export")
+    if not export or not isinstance(source, export.ExportedProgram):
+        return "native"
+    values = (node.meta.get("val") for node in source.graph.find_nodes(op="placeholder"))
+    devices = {value.device for value in values if is_torch(value) and value.is_cuda}
+    if not devices or not sys.modules["torch"].cuda.is_available():
+        return "native"
+    return min(_nvidia.target_of(device.index) for device in devices)
 
 
 def _as_flags(option: str, values: Mapping[str, Any] | None, separator: str) -> list[str]:

@@ -9,18 +9,19 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tensmith import _native
+from tensmith import _gpu_call, _native, _nvidia
 from tensmith._lock import ProcessLock
 from tensmith._native import Error
 from tensmith._tensors import (
     Array,
+    gpu_of,
     is_torch,
     native_dtype,
     to_native,
@@ -67,7 +68,18 @@ def _convert_named(
     for name in values:
         if name not in dtypes:
             raise Error(f"the model has no {role} named {name!r}")
-    return tuple(to_native(v, f"{role} '{name}'", dtypes[name]) for name, v in values.items())
+    return tuple(
+        to_native(
+            v.detach().cpu() if is_torch(v) and v.is_cuda else v, f"{role} '{name}'", dtypes[name]
+        )
+        for name, v in values.items()
+    )
+
+
+def _count_writes(tensors: Iterable[Any]) -> None:
+    """Autograd must learn that a tensor it may have saved has changed."""
+    for tensor in filter(is_torch, tensors):
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 class Model:
@@ -90,7 +102,8 @@ class Model:
             self.inputs = _infos(entry["inputs"])
             self.outputs = _infos(entry["outputs"])
             self.optional_inputs = _infos(self._report.get("optional_inputs", []))
-        except (LookupError, TypeError, ValueError) as error:
+            self._is_cuda = self._report["target"].startswith("cuda")
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
             raise Error(f"the library's report is damaged: {error}") from error
         self._optional = {info.name: position for position, info in enumerate(self.optional_inputs)}
         self._mutated = [position for position, info in enumerate(self.inputs) if info.mutated]
@@ -134,7 +147,10 @@ class Model:
         return copy
 
     def __call__(self, /, *tensors: Any, **by_name: Any) -> tuple[Any, ...]:
-        """Runs the model, and returns new tensors: torch's if an input is one, else NumPy's."""
+        """Runs the model, and returns new tensors: torch's if an input is one, else NumPy's.
+
+        If an input is on a GPU, so are the outputs.
+        """
         if by_name or len(tensors) != len(self.inputs):
             if self._optional and not self._optional.keys().isdisjoint(by_name):
                 return self._call_with_optional(tensors, by_name)
@@ -252,6 +268,8 @@ class Model:
                         f"the model was compiled for {self._report['target']} and cannot run on "
                         f"this {platform.machine()} machine"
                     )
+                if self._is_cuda:
+                    _nvidia.preload_for(self._artifact.report)
                 self._loaded = _native.LoadedModel(self._artifact.path)
                 self._artifact = self._artifact.without_descriptor()
             return self._loaded
@@ -286,6 +304,10 @@ class Model:
         positions = [self._optional[name] for name in fed]
         tensors = (*self._bind(tensors, by_name), *fed.values())
         infos = (*self.inputs, *(self.optional_inputs[position] for position in positions))
+        if (gpu := _gpu_call.common_gpu(tensors, infos)) is not None:
+            pairs = {info.name: (tensor, info) for tensor, info in zip(tensors, infos, strict=True)}
+            everything = (*self.inputs, *self.optional_inputs)
+            return self._call_on_gpu(gpu, [pairs.get(info.name) for info in everything])
         arrays = tuple(
             to_native(tensor, f"input '{info.name}'", info.dtype)
             for tensor, info in zip(tensors, infos, strict=True)
@@ -300,6 +322,8 @@ class Model:
         views = view_plain_torch(tensors)
         outputs = None if views is None else loaded.call(views)
         if outputs is None:
+            if (gpu := _gpu_call.common_gpu(tensors, self.inputs)) is not None:
+                return self._call_on_gpu(gpu, list(zip(tensors, self.inputs, strict=True)))
             arrays = [
                 to_native(tensor, f"input '{info.name}'", info.dtype, info.mutated)
                 for tensor, info in zip(tensors, self.inputs, strict=True)
@@ -309,11 +333,24 @@ class Model:
                 raise _native.InternalError("an input reached the runtime without being converted")
             if not any(map(is_torch, tensors)):
                 return tuple(map(to_numpy, outputs))
-        for position in self._mutated:
-            if is_torch(tensors[position]):
-                # Autograd must learn that a tensor it may have saved has changed.
-                sys.modules["torch"].autograd.graph.increment_version(tensors[position])
+        if self._mutated:
+            _count_writes(tensors[position] for position in self._mutated)
         return tuple(map(to_torch, outputs))
+
+    def _call_on_gpu(
+        self, gpu: int, inputs: Sequence[tuple[Any, TensorInfo] | None]
+    ) -> tuple[Any, ...]:
+        given = [pair for pair in inputs if pair]
+        if not self._is_cuda:
+            name = next(info.name for tensor, info in given if gpu_of(tensor) is not None)
+            raise Error(
+                f"input '{name}' is on cuda:{gpu}, but the model was compiled for the CPU "
+                f"({self._report['target']}); move the input to the CPU, or compile the model with "
+                "target='cuda:sm_80'"
+            )
+        outputs = _gpu_call.call_on_gpu(self._loaded or self._load(), gpu, inputs, self.outputs)
+        _count_writes(tensor for tensor, info in given if info.mutated)
+        return outputs
 
     def _came_from_torch(self) -> bool:
         if self._report["source"] != "pt2" or importlib.util.find_spec("torch") is None:

@@ -19,11 +19,26 @@ _PLAIN_DTYPES = {
 }
 # A type that NumPy lacks is carried by a structured dtype, whose one field has the type's name.
 _CARRIED_NAMES = {carrier: name for name, carrier in _native.carriers.items()}
+_DLPACK_GPUS = (2, 13)  # CUDA's own and its managed memory
 
 
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def gpu_of(value: Any) -> int | None:
+    """The number of the CUDA device that holds a tensor, if one does."""
+    if is_torch(value):
+        return value.get_device() if value.is_cuda else None
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, index = value.__dlpack_device__()
+    return int(index) if kind in _DLPACK_GPUS else None
+
+
+def dtype_name(array: Array) -> str:
+    return _CARRIED_NAMES.get(array.dtype) or array.dtype.name
 
 
 def native_dtype(name: str) -> np.dtype[Any]:
@@ -62,7 +77,7 @@ def view_plain_torch(values: tuple[Any, ...]) -> tuple[Array, ...] | None:
     torch = sys.modules.get("torch")
     arrays = []
     for value in values:
-        if torch is None or type(value) is not torch.Tensor:
+        if torch is None or type(value) is not torch.Tensor or value.is_cuda:
             return None
         try:
             arrays.append(value.numpy())
@@ -81,9 +96,28 @@ def to_torch(array: Array) -> Any:
     name = _CARRIED_NAMES.get(array.dtype)
     if name is None:
         return torch.from_numpy(array)
-    if "float8" not in name and name != "bfloat16":
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(name))
+
+
+def torch_dtype(name: str) -> Any:
+    if name in _native.carriers and "float8" not in name and name != "bfloat16":
         raise Error(f"torch has no usable dtype for an output of {name}; pass NumPy arrays")
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+    return getattr(sys.modules["torch"], name)
+
+
+def plain_torch(tensor: Any, label: str, mutated: bool) -> Any:
+    """The tensor, outside autograd and with its values in memory."""
+    if tensor.requires_grad:
+        if mutated and sys.modules["torch"].is_grad_enabled():
+            raise Error(f"{label} is updated in place, but requires grad; use torch.no_grad()")
+        tensor = tensor.detach()
+    if not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
+    if mutated:
+        raise Error(
+            f"cannot use {label}: it is updated in place, but is a conjugated or negated view"
+        )
+    return tensor.resolve_conj().resolve_neg()
 
 
 def _is_aligned(array: Array) -> bool:
@@ -97,12 +131,7 @@ def _view_torch(tensor: Any, label: str, mutated: bool) -> Array:
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise Error(f"{label} must be on the CPU, but is on {tensor.device}")
-    if tensor.requires_grad:
-        if mutated and torch.is_grad_enabled():
-            raise Error(f"{label} is updated in place, but requires grad; use torch.no_grad()")
-        tensor = tensor.detach()
-    if not mutated:
-        tensor = tensor.resolve_conj().resolve_neg()
+    tensor = plain_torch(tensor, label, mutated)
     carrier = _native.carriers.get(str(tensor.dtype).removeprefix("torch."))
     try:
         if carrier is not None:

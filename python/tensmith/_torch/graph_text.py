@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tensmith import _native
+from tensmith._torch.devices import tensors_in
 from tensmith._torch.layouts import inverse
 from tensmith._torch.sizes import SYMBOLIC, KnownSizes, PartSizes, finite_range, formula_text
 
@@ -72,8 +73,8 @@ def lacks(node: Node) -> Iterator[tuple[str, str]]:
                 if inner_node.op == "call_function":
                     yield from lacks(inner_node)
         value = source.meta.get("val")
-        for tensor in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(tensor, torch.Tensor) and (kind := _foreign_kind(tensor)):
+        for tensor in tensors_in(value):
+            if kind := _foreign_kind(tensor):
                 yield name, f"tensmith has no code for {kind}"
                 return
 
@@ -88,7 +89,7 @@ def _is_supported(node: Node) -> bool:
 
 
 def _foreign_kind(tensor: Any) -> str | None:
-    if tensor.device.type != "cpu":
+    if not (tensor.is_cpu or (tensor.is_cuda and not torch.version.hip)):
         return f"a tensor on {tensor.device.type}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "a sparse or nested tensor"
@@ -113,13 +114,15 @@ def _size(size: Any) -> Json:
     return {"as_expr": {"expr_str": text}}
 
 
-def _meta(dtype: Any, sizes: list[Json], strides: list[Json], offset: Any = 0) -> Json:
+def _meta(
+    dtype: Any, sizes: list[Json], strides: list[Json], offset: Any = 0, device: str = "cpu"
+) -> Json:
     return {
         "dtype": _DTYPES[dtype],
         "sizes": sizes,
         "strides": strides,
         "storage_offset": _size(offset),
-        "device": {"type": "cpu"},
+        "device": {"type": device},
         "layout": _STRIDED,
     }
 
@@ -128,7 +131,7 @@ def _layout(tensor: Any, order: Sequence[int] | None = None) -> Json:
     sizes, strides = ([_size(x) for x in numbers] for numbers in (tensor.shape, tensor.stride()))
     if order is not None:
         sizes, strides = ([numbers[axis] for axis in order] for numbers in (sizes, strides))
-    return _meta(tensor.dtype, sizes, strides, tensor.storage_offset())
+    return _meta(tensor.dtype, sizes, strides, tensor.storage_offset(), tensor.device.type)
 
 
 class _Block:
@@ -320,10 +323,10 @@ class PartText(_Block):
 
     def add_literal(self, node: Node) -> None:
         with _disable_current_modes():
-            tensor = attribute_of(node).resolve_conj().resolve_neg()
+            tensor = attribute_of(node)
             flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
             self._top["literals"][node.name] = bytes(
-                flat.copy_(tensor.flatten()).view(torch.uint8).tolist()
+                flat.copy_(tensor.cpu().flatten()).view(torch.uint8).tolist()
             ).hex()
         self._values[node] = self._define(node.name, tensor)
 

@@ -14,6 +14,7 @@ from torch._inductor import inductor_prims
 from torch.fx import GraphModule
 
 from tensmith import _native
+from tensmith._torch import cuda_operators, devices
 from tensmith._torch.in_place import keep_layouts_in_place
 from tensmith._torch.linear_layers import hide_linear_layers, restore_linear_layers
 from tensmith._torch.offsets import count_offsets_as_stated
@@ -33,16 +34,17 @@ def compile_with_autograd(
         end_tracing()  # the partitioner imports Inductor, whose tables must see PyTorch's kernels
         return partition(*graphs, **arguments)
 
+    graph = module if isinstance(module, GraphModule) else module.gm  # wrapped, to flatten inputs
+    for_gpus = cuda_operators.DECOMPOSITIONS if devices.gpus_of_dynamo(graph) else {}
     backend = aot_autograd(
         fw_compiler=compilers.forward,
         bw_compiler=lambda backward, _: compilers.plan(backward).load(),
         inference_compiler=compilers.inference,
         partition_fn=split,
-        decompositions=_decompositions(),
+        decompositions=_decompositions() | for_gpus,
         keep_inference_input_mutations=True,
         ignore_shape_env=torch._guards.TracingContext.get().fake_mode.static_shapes,
     )
-    graph = module if isinstance(module, GraphModule) else module.gm  # wrapped, to flatten inputs
     keep_layouts_in_place(graph)
     hide_linear_layers(graph)
     # No buffer is overwritten by the backward pass, so it may run twice.
@@ -66,11 +68,12 @@ def compile_with_autograd(
 class _Compilers:
     def __init__(self, settings: Settings, inputs: Sequence[Any]):
         self._settings = settings
-        # Nothing tells when an inference tensor changes, as a cache of keys and values does.
+        # Nothing tells when an inference tensor changes, as a cache of keys and values does, or
+        # when a batch norm updates its statistics on a GPU.
         self._unwatched = {
             position
             for position, value in enumerate(inputs)
-            if type(value) is torch.Tensor and value.is_inference()
+            if type(value) is torch.Tensor and (value.is_inference() or value.is_cuda)
         }
         self.facts: Any = None
         self.inference_plan: Plan | None = None

@@ -20,6 +20,7 @@ def _result_of(x: Any, weight: Any, bias: Any = None) -> Any:
 _library = torch.library.Library("tensmith", "FRAGMENT")
 _library.define("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor")
 _library.impl("linear", torch.nn.functional.linear, "CPU")
+_library.impl("linear", torch.nn.functional.linear, "CUDA")
 _library.impl("linear", _result_of, "Meta")
 _STAND_IN = torch.ops.tensmith.linear.default
 
@@ -43,7 +44,9 @@ def _is_plain(node: Node) -> bool:
     """Autocast, autograd, the transforms and tensor subclasses know nothing of the stand-in."""
     result, *operands = (x.meta.get("example_value") for x in (node, *node.all_input_nodes))
     is_dense = all(
-        type(x) is torch._subclasses.FakeTensor and x.is_cpu and x.layout == torch.strided
+        type(x) is torch._subclasses.FakeTensor
+        and (x.is_cpu or x.is_cuda)
+        and x.layout == torch.strided
         for x in (result, *operands)
     )
     return (

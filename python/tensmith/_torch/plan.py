@@ -17,15 +17,32 @@ Program = Callable[[list[Any]], list[Any]]
 _empty = torch._C._dynamo.guards._empty_strided_cpu
 
 
-def _empty_at(sizes: Sequence[int], strides: Sequence[int], offset: int, dtype: Any) -> Any:
+def _empty_on(sizes: Sequence[int], strides: Sequence[int], dtype: Any, gpu: int | None) -> Any:
+    if gpu is None:
+        return _empty(sizes, strides, dtype)
+    if gpu == torch._C._cuda_getDevice():
+        return torch._C._dynamo.guards._empty_strided_cuda(sizes, strides, dtype)
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=torch.device("cuda", gpu))
+
+
+def _empty_at(
+    sizes: Sequence[int], strides: Sequence[int], offset: int, dtype: Any, gpu: int | None = None
+) -> Any:
     reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    return _empty((offset + max(reach + 1, 0),), (1,), dtype).as_strided(sizes, strides, offset)
+    whole = _empty_on((offset + max(reach + 1, 0),), (1,), dtype, gpu)
+    return whole.as_strided(sizes, strides, offset)
 
 
 def _in_memory(tensor: Any) -> Any:
     if tensor._is_zerotensor():
-        return _empty((), (), tensor.dtype).zero_().expand(tensor.shape)
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     return tensor.resolve_conj().resolve_neg()
+
+
+def _upload(scalar: Any, gpu: int) -> Any:
+    """A library would wait for the GPU to read host memory. The clone is not pinned, so the driver
+    takes its value at once."""
+    return scalar.detach().clone().to(torch.device("cuda", gpu), non_blocking=True)
 
 
 @dataclass
@@ -42,8 +59,10 @@ class Plan:
             "math": math,
             "torch": torch,
             "empty": _empty,
+            "empty_on": _empty_on,
             "empty_at": _empty_at,
             "in_memory": _in_memory,
+            "upload": _upload,
             "parts": self.parts,
             "constants": self.constants,
         }

@@ -11,12 +11,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from tensmith import _native
-from tensmith._torch import layouts
+from tensmith._torch import devices, layouts
 from tensmith._torch.graph_text import PartText, Refusal, is_literal, lacks, target_name
 from tensmith._torch.part import Interface, Part, compile_part
 from tensmith._torch.plan import Plan, Program
@@ -51,16 +52,18 @@ class Options:
     dump: str | None = None
     may_guard: bool = False
     """Whether the caller checks what is assumed about symbols here."""
+    may_copy: bool = False
+    """Whether PyTorch may copy tensors between devices without a word."""
 
 
 def compile_program(module: GraphModule, *, strict: bool, frozen: Sequence[int] = ()) -> Program:
     """Each node of the graph has its fake value in `meta["val"]`."""
-    return make_plan(module, Options(strict, frozen)).load()
+    return make_plan(module, Options(strict, frozen, may_copy=True)).load()
 
 
 def make_plan(module: GraphModule, options: Options) -> Plan:
     missing = {
-        node.name: dict(lacks(node))
+        node.name: _obstacles(node)
         for node in module.graph.nodes
         if node.op == "call_function" and node.target is not operator.getitem
     }
@@ -69,7 +72,7 @@ def make_plan(module: GraphModule, options: Options) -> Plan:
         left = {
             name: reason
             for node in module.graph.nodes
-            if missing.get(node.name) and not _is_free(node)
+            if missing.get(node.name) and not _is_free(node, options)
             for name, reason in missing[node.name].items()
         }
         if left and options.strict:
@@ -87,6 +90,13 @@ def make_plan(module: GraphModule, options: Options) -> Plan:
                 missing[refusal.name] = {target_name(nodes[0].target): refusal.reason}
 
 
+def _obstacles(node: Node) -> dict[str, str]:
+    found = dict(lacks(node))
+    if not found and (reason := devices.crossing(node)):
+        return {target_name(node.target): reason}
+    return found
+
+
 def _is_about_numbers(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
         return node.target in _ABOUT_SIZES
@@ -94,8 +104,10 @@ def _is_about_numbers(node: Node) -> bool:
     return all(isinstance(value, NUMBERS) for value in values)
 
 
-def _is_free(node: Node) -> bool:
+def _is_free(node: Node, options: Options) -> bool:
     """Whether PyTorch would compute no element of a tensor for it."""
+    if options.may_copy and devices.is_copy(node) and devices.crossing(node):
+        return True
     is_view = layouts.parent_of(node) is not None and layouts.written_by(node) is None
     operators = (node.target, *node.args[:2])
     is_service = any(
@@ -114,13 +126,36 @@ def _unless_plain(order: list[int]) -> list[int]:
     return [] if order == sorted(order) else order
 
 
+class _GpuNodes:
+    """The nodes of the next part for a GPU. It runs after the next part for the CPU, so that
+    arithmetic on CPU scalars, which may stand between any two of them, does not cut it up."""
+
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
+        self.nodes: dict[Node, None] = {}
+        self._read: set[Node] = set()
+        self._written: set[Node] = set()
+
+    def add(self, call: Node) -> None:
+        self.nodes.update(dict.fromkeys(_with_results(call)))
+        self._read.update(map(layouts.root_of, call.all_input_nodes))
+        self._written.update(layouts.writes_of(call))
+
+    def must_precede(self, call: Node) -> bool:
+        return not self._read.isdisjoint(layouts.writes_of(call)) or any(
+            source in self.nodes or layouts.root_of(source) in self._written
+            for source in call.all_input_nodes
+        )
+
+
 class _Cutter:
     def __init__(self, module: GraphModule, options: Options, refused: set[str]):
         self._nodes, self._options, self._refused = list(module.graph.nodes), options, refused
         placeholders = module.graph.find_nodes(op="placeholder")
         self._written = {root for node in self._nodes for root in layouts.writes_of(node)}
         self._frozen = {placeholders[position] for position in options.frozen} - self._written
-        self._open: dict[Node, None] = {}  # the nodes of the next part, in order
+        self._open: dict[Node, None] = {}  # the nodes of the next part for the CPU, in order
+        self._on_gpu: _GpuNodes | None = None
         self.code = PythonCode(placeholders)
         self.parts: list[Part] = []
 
@@ -128,7 +163,7 @@ class _Cutter:
         for node in self._nodes:
             if node.op == "call_function" and node.target is not operator.getitem:
                 self._place(node)
-        self._close_part()
+        self._close_parts()
         return self.code.finish(self._nodes[-1].args[0])
 
     def _place(self, node: Node) -> None:
@@ -142,13 +177,29 @@ class _Cutter:
         can_go_first = is_about_numbers or sees_memory
         if not (can_go_first and all(map(self.code.holds, node.all_input_nodes))):
             if node.name not in self._refused:
-                self._open.update(dict.fromkeys(_with_results(node)))
+                self._add_to_part(node)
                 return
-            self._close_part()
+            self._close_parts()
         for source in node.all_input_nodes:
             self._lay_out_as_stated(source)
         for each in _with_results(node):
             self.code.call(each)
+
+    def _add_to_part(self, node: Node) -> None:
+        gpu = devices.gpu_of(node)
+        if (started := self._on_gpu) is not None:
+            if gpu is None and started.must_precede(node):
+                if _is_about_numbers(node):
+                    gpu = started.gpu
+                else:
+                    self._close_parts()
+            elif gpu not in (None, started.gpu):
+                self._close_parts()
+        if gpu is None:
+            self._open.update(dict.fromkeys(_with_results(node)))
+        else:
+            self._on_gpu = self._on_gpu or _GpuNodes(gpu)
+            self._on_gpu.add(node)
 
     def _lay_out_as_stated(self, node: Node) -> None:
         """A custom kernel may rely on the graph's strides, and so do views of its results."""
@@ -159,11 +210,16 @@ class _Cutter:
             variable = self.code.value(node)
             self.code.emit(f"{variable} = {variable}.contiguous()")
 
-    def _close_part(self) -> None:
-        nodes, self._open = self._open, {}
+    def _close_parts(self) -> None:
+        self._close(self._open, None)
+        if self._on_gpu is not None:
+            self._close(self._on_gpu.nodes, self._on_gpu.gpu)
+        self._open, self._on_gpu = {}, None
+
+    def _close(self, nodes: dict[Node, None], gpu: int | None) -> None:
         outputs = self._outputs_of(nodes)
         if outputs or any(x.is_impure(impure_random=False) or layouts.writes_of(x) for x in nodes):
-            self._add_part(nodes, outputs)
+            self._add_part(nodes, outputs, gpu)
 
     def _outputs_of(self, nodes: dict[Node, None]) -> dict[Node, bool]:
         """Tells for each whether PyTorch will take views of it."""
@@ -194,11 +250,14 @@ class _Cutter:
                 outputs[node] = True
         return outputs
 
-    def _add_part(self, nodes: dict[Node, None], outputs: dict[Node, bool]) -> None:
+    def _add_part(
+        self, nodes: dict[Node, None], outputs: dict[Node, bool], gpu: int | None
+    ) -> None:
         text, code = PartText(self.code.sizes), self.code
         arguments: list[str] = []
         orders: list[list[int]] = []
         parameters: list[Node] = []
+        written = {root for node in nodes for root in layouts.writes_of(node)}
         sources = (source for node in nodes for source in node.all_input_nodes)
         for node in dict.fromkeys(source for source in sources if source not in nodes):
             value = node.meta.get("val")
@@ -210,10 +269,15 @@ class _Cutter:
             elif isinstance(value, torch.Tensor):
                 order = node.meta.get(layouts.PREFERRED_ORDER) or layouts.memory_order(value)
                 arguments.append(self._readable(node))
+                if gpu is not None and value.is_cpu and layouts.root_of(node) not in written:
+                    arguments[-1] = f"upload({arguments[-1]}, {gpu})"
                 text.add_tensor(node, value, order)
                 orders.append(_unless_plain(order))
             elif isinstance(value, NUMBERS) and text.add_number(node):
                 arguments.append(code.value(node))
+                if gpu is not None:
+                    scalar = f"empty((), (), {_dtype_of(value)}).fill_({arguments[-1]})"
+                    arguments[-1] = f"upload({scalar}, {gpu})"
                 orders.append([])
         for node in nodes:
             text.add_call(node)
@@ -223,7 +287,7 @@ class _Cutter:
         whole, symbols = text.finish()
         orders += [[] for _ in symbols] + [_unless_plain(x) for x in output_orders.values()]
         names = [node.name for node in parameters]
-        self._compile(whole, Interface(orders, names, self._options.functional))
+        self._compile(whole, Interface(orders, names, self._options.functional), gpu)
 
         unsized = [node for node in outputs if not self._allocate(node, output_orders[node])]
         arguments += symbols + [
@@ -232,7 +296,8 @@ class _Cutter:
         frozen = f", {code.value(tuple(parameters))}" if parameters else ""
         results = f"[{', '.join(map(code.declare, unsized))}] = " if unsized else ""
         values = "".join(f"{argument}, " for argument in arguments)
-        code.emit(f"{results}parts[{len(self.parts) - 1}](({values}){frozen})")
+        call = "(" if gpu is None else f".on_gpu({gpu}, "
+        code.emit(f"{results}parts[{len(self.parts) - 1}]{call}({values}){frozen})")
         for node, order in output_orders.items():
             variable = code.declare(node)
             if isinstance(node.meta["val"], NUMBERS):
@@ -241,9 +306,9 @@ class _Cutter:
                 code.emit(f"{variable} = {variable}.permute({layouts.inverse(order)})")
             code.learn_sizes(node)
 
-    def _compile(self, text: str, interface: Interface) -> None:
+    def _compile(self, text: str, interface: Interface, gpu: int | None) -> None:
         try:
-            self.parts.append(compile_part(text, interface, self._options.dump))
+            self.parts.append(compile_part(text, interface, self._options.dump, gpu))
         except _native.Error as error:
             if (place := _PLACE.search(str(error))) is None:
                 raise
@@ -264,10 +329,7 @@ class _Cutter:
         """False where the sizes depend on data, and the library has to."""
         value, python = node.meta["val"], self.code.sizes.python
         if isinstance(value, NUMBERS):
-            is_real = isinstance(value, torch.SymFloat | float)
-            is_flag = isinstance(value, torch.SymBool | bool)
-            dtype = torch.bool if is_flag else (torch.float64 if is_real else torch.int64)
-            self.code.emit(f"{self.code.declare(node)} = empty((), (), {dtype})")
+            self.code.emit(f"{self.code.declare(node)} = empty((), (), {_dtype_of(value)})")
             return True
         sizes, strides = [python(x) for x in value.shape], [python(x) for x in value.stride()]
         offset = python(value.storage_offset())
@@ -277,9 +339,16 @@ class _Cutter:
             for place, axis in enumerate(order):
                 strides[axis] = " * ".join([f"({sizes[a]})" for a in order[place + 1 :]] or ["1"])
         layout = ", ".join(f"({''.join(f'{x}, ' for x in each)})" for each in (sizes, strides))
-        call = f"empty({layout}" if offset == "0" else f"empty_at({layout}, {offset}"
-        self.code.emit(f"{self.code.declare(node)} = {call}, {value.dtype})")
+        name, gpu = ("empty_on", f", {value.device.index}") if value.is_cuda else ("empty", "")
+        call = f"{name}({layout}" if offset == "0" else f"empty_at({layout}, {offset}"
+        self.code.emit(f"{self.code.declare(node)} = {call}, {value.dtype}{gpu})")
         return True
+
+
+def _dtype_of(number: Any) -> torch.dtype:
+    if isinstance(number, torch.SymBool | bool):
+        return torch.bool
+    return torch.float64 if isinstance(number, torch.SymFloat | float) else torch.int64
 
 
 def _can_freeze(value: torch.Tensor) -> bool:

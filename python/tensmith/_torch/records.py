@@ -17,6 +17,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tensmith import _cache
+from tensmith._torch import devices
 from tensmith._torch.part import Interface, find_part
 from tensmith._torch.plan import Plan
 from tensmith._torch.settings import Compiled, Settings
@@ -111,6 +112,7 @@ def _key(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> str:
     facts = [
         (torch.__version__, torch.version.git_version, settings.freezing),
         _global_state(),
+        _gpu_state(module),
         [_describe_input(node, x, sharers) for node, x in zip(placeholders, inputs, strict=True)],
         [_describe_call(node) for node in module.graph.nodes],
         # Tracing takes these as given.
@@ -137,13 +139,35 @@ def _global_state() -> tuple[Any, ...]:
     )
 
 
+def _gpu_state(module: GraphModule) -> tuple[Any, ...]:
+    gpus = devices.gpus_of_dynamo(module)
+    if not gpus:
+        return ()
+    if torch.version.hip:
+        raise _Unrecordable
+    return (
+        [
+            (gpu, torch.cuda.get_device_capability(gpu), devices.compilation_for(gpu))
+            for gpu in gpus
+        ],
+        torch.cuda.current_device(),
+        torch.is_autocast_enabled("cuda"),
+        torch.get_autocast_dtype("cuda"),
+        # These decide the strides of results.
+        torch.backends.cudnn.enabled,
+        torch.backends.cuda.mem_efficient_sdp_enabled(),
+        torch.backends.cuda.cudnn_sdp_enabled(),
+        torch._C._get_sdp_priority_order(),
+    )
+
+
 def _describe_input(node: Node, value: Any, sharers: dict[int, int]) -> Any:
     if isinstance(value, torch.SymInt):
         return value
     fake = node.meta.get("example_value")
     if type(value) not in (torch.Tensor, torch.nn.Parameter) or fake is None:
         raise _Unrecordable
-    if value.layout != torch.strided or value.is_nested or not value.is_cpu:
+    if value.layout != torch.strided or value.is_nested or not (value.is_cpu or value.is_cuda):
         raise _Unrecordable
     # Tracing may make a constant of a Python float, which arrives as a tensor and is read here.
     if any(user.target == "item" for user in node.users):
@@ -152,7 +176,14 @@ def _describe_input(node: Node, value: Any, sharers: dict[int, int]) -> Any:
     storage = value.untyped_storage()._cdata
     sharer = sharers.setdefault(storage, len(sharers))
     return (
-        *(type(value), value.dtype, value.requires_grad, value.is_conj(), value.is_neg()),
+        *(
+            type(value),
+            value.device,
+            value.dtype,
+            value.requires_grad,
+            value.is_conj(),
+            value.is_neg(),
+        ),
         *(fake.shape, fake.stride(), fake.storage_offset(), sharer, value.is_inference()),
         node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"),
     )

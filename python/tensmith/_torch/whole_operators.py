@@ -17,6 +17,8 @@ from torch._decomp import decompositions
 from torch._decomp.decompositions import lstm_impl, one_layer_lstm, upsample_compute_output_size
 from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace as _composites
 
+from tensmith._torch import cuda_operators, devices
+
 aten = torch.ops.aten
 
 _KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
@@ -102,6 +104,9 @@ def _replacements(module: torch.fx.GraphModule) -> Iterator[tuple[Any, dict[Any,
     yield aten.lstm.input, dict.fromkeys(_KEYS, _lstm)
     if _may_write_to_windows(module):
         yield aten.unfold.default, dict.fromkeys(_KEYS, _unfold)
+    if devices.gpus_of_dynamo(module):
+        for operator, kernel in cuda_operators.COMPOSITES.items():
+            yield operator, dict.fromkeys(_KEYS, kernel)
 
     # PyTorch cannot tell the results of these from symbolic sizes.
     for name in (*_RESIZES, *_ANTIALIASED):

@@ -9,6 +9,7 @@ import torch
 
 from tensmith import _native
 from tensmith._native import Error
+from tensmith._torch import devices
 from tensmith._torch.jit import trees
 from tensmith._torch.jit.trace import Trace
 from tensmith._torch.plan import Program
@@ -22,7 +23,7 @@ class Compiled:
         """`frozen` has the positions of the inputs to pack once, and again after they change."""
         self.trace = trace
         self._frozen = frozen
-        self._program: Program | None = None
+        self._programs: dict[str, Program] = {}  # by precision
         self._by_overlap: dict[Any, Compiled] = {}
 
     def overlaps(self, inputs: Sequence[Any]) -> bool:
@@ -37,12 +38,14 @@ class Compiled:
             )
         if self.overlaps(inputs):
             return self._call_on_storages(inputs)
-        if self._program is None:
-            self._program = compile_program(self.trace.module, strict=True, frozen=self._frozen)
+        precision = devices.precision() if self.trace.gpus else ""
+        if (program := self._programs.get(precision)) is None:
+            program = compile_program(self.trace.module, strict=True, frozen=self._frozen)
+            self._programs[precision] = program
         given = list(inputs)
         for i in self.trace.lazy:
             given[i] = given[i].resolve_conj().resolve_neg()
-        outputs = self._program(given)
+        outputs = program(given)
         if self.trace.written:
             torch.autograd.graph.increment_version([inputs[i] for i in self.trace.written])
         # A view of an input is one of PyTorch's.

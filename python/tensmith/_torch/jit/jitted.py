@@ -98,7 +98,7 @@ class Jitted:
             tuple(map(type, arguments.tensors)),
             layouts,
             torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+            torch._C._is_any_autocast_enabled() and _autocast_dtypes(),
             torch.get_default_dtype(),
         )
         if found := self._find(key, arguments, walks=False):
@@ -131,6 +131,12 @@ class Jitted:
         while sum(map(len, self._traces.values())) > MAX_TRACES:
             del self._traces[next(iter(self._traces))]
         return compiled, inputs
+
+
+def _autocast_dtypes() -> tuple[Any, ...]:
+    return tuple(
+        torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")
+    )
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

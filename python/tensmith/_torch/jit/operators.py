@@ -10,6 +10,7 @@ import torch
 from tensmith import _native
 
 _KEYS = torch._C.DispatchKey
+_AUTOCASTS = {"cpu": _KEYS.AutocastCPU, "cuda": _KEYS.AutocastCUDA}
 
 
 def must_expand(op: Any) -> bool:
@@ -18,10 +19,13 @@ def must_expand(op: Any) -> bool:
         return False
     if not _native.supports_operator(str(op)):
         return True
-    if op.has_kernel_for_dispatch_key(_KEYS.AutocastCPU) or op.is_view:
+    if op.is_view:
         return False
     with torch.overrides.enable_reentrant_dispatch():
-        return bool(torch.is_autocast_enabled("cpu"))
+        return any(
+            torch.is_autocast_enabled(device) and not op.has_kernel_for_dispatch_key(key)
+            for device, key in _AUTOCASTS.items()
+        )
 
 
 def draws(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -32,10 +33,10 @@ def vjp(function: Callable[..., Any], has_aux: bool, primals: tuple[Any, ...]) -
     arguments.require_writable(trace.written)
     inputs = arguments.tensors + trace.last_captured
     copies = {id(tensor): tensor.detach().clone() for tensor in inputs}
-    random_state = torch.get_rng_state() if trace.draws else None
+    random_state = [(x, x.get_state()) for x in _generators(trace)]
     leaves = trace.results(inputs, Compiled(trace)(inputs))
 
-    seeds = [torch.empty(leaf.shape, dtype=leaf.dtype) for leaf in transforms.tensors_of(leaves)]
+    seeds = [leaf.new_empty(leaf.shape) for leaf in transforms.tensors_of(leaves)]
     example = trees.unflatten(trace.structure, transforms.replace_tensors(leaves, seeds))[0]
     primals = trees.unflatten(arguments.structure, arguments.leaves)[0]
     second = Trace(backward, *trees.flatten(((primals, example), {})))
@@ -45,6 +46,11 @@ def vjp(function: Callable[..., Any], has_aux: bool, primals: tuple[Any, ...]) -
         trace.structure, to_numpy(leaves) if arguments.is_numpy else leaves
     )
     return output, pullback, *aux
+
+
+def _generators(trace: Trace) -> list[Any]:
+    on_gpus = [torch.cuda.default_generators[gpu] for gpu in trace.gpus]
+    return [torch.default_generator, *on_gpus] if trace.draws else []
 
 
 class Pullback:
@@ -73,8 +79,9 @@ class Pullback:
                     "from it; call vjp inside the jitted function too"
                 )
             return trees.unflatten(trace.structure, trace.results(inputs, trace.inline(inputs)))
-        with torch.random.fork_rng(devices=[], enabled=trace.draws):
-            if trace.draws:
-                torch.set_rng_state(self._random_state)
+        with contextlib.ExitStack() as stack:
+            for generator, state in self._random_state:
+                stack.callback(generator.set_state, generator.get_state())
+                generator.set_state(state)
             leaves = trace.results(inputs, self._compiled(inputs))
         return trees.unflatten(trace.structure, to_numpy(leaves) if arguments.is_numpy else leaves)

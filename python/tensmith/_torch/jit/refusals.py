@@ -77,8 +77,8 @@ def check_tensor(tensor: Any, label: str) -> None:
         raise Error(ESCAPED)
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         raise Error(f"{label} is a {type(tensor).__name__}; tensor subclasses cannot be traced")
-    if not tensor.is_cpu:
-        raise Error(f"{label} must be on the CPU, but is on {tensor.device}")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise Error(f"{label} must be on the CPU or a CUDA device, but is on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise Error(f"{label} must be a dense tensor, and not quantized")
 

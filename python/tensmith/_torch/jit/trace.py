@@ -14,6 +14,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental import symbolic_shapes
 
 from tensmith._native import Error
+from tensmith._torch.devices import gpus_in
 from tensmith._torch.jit import control_flow, custom_functions, refusals, trees
 from tensmith._torch.jit.surroundings import Surroundings
 from tensmith._torch.jit.tracer import Escaped, Tracer, current, memory_of
@@ -32,7 +33,12 @@ def layout_of(tensor: Any) -> tuple[Any, ...]:
 
 
 def kind_of(tensor: Any) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.requires_grad, tensor.is_cpu, tensor.is_conj() or tensor.is_neg()
+    return (
+        tensor.dtype,
+        tensor.requires_grad,
+        tensor.is_cpu or tensor.device,
+        tensor.is_conj() or tensor.is_neg(),
+    )
 
 
 class Trace:
@@ -109,11 +115,9 @@ class Trace:
         tracer = current()
         tracer.written.update(memory_of(tracer.tracer_for(inputs[i])) for i in self.written)
         values = [node.meta["val"] for node in self.module.graph.output_node().args[0]]
-        with torch._C.DisableTorchFunction():
-            types = [(value.shape, value.dtype) for value in values]
         module, literals = _without_literals(self.module)
         args = (tracer.block.attribute(module), [*literals, *inputs])
-        outputs = [tracer.new(*pair) for pair in types]
+        outputs = [tracer.new(value) for value in values]
         return tracer.emit(torch.ops.higher_order.hints_wrapper, args, outputs)
 
     def _record(
@@ -153,6 +157,7 @@ class Trace:
         if set(self.lazy) & set(self.written):
             raise Error("the function writes to a conjugated or negated view; resolve it first")
         self.module = tracer.root.module()
+        self.gpus = gpus_in(node.meta.get("val") for node in self.module.graph.nodes)
         self.draws = bool(tracer.root.draws)
         self.uses_offsets = tracer.uses_offsets
         self.is_dynamic = any(map(dynamic, distinct.values()))

@@ -27,6 +27,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from tensmith._native import Error
 from tensmith._torch import graph_text, layouts
+from tensmith._torch.cuda_operators import sample_grid
 from tensmith._torch.jit import operators, refusals
 from tensmith._torch.jit.blocks import Block, aten
 from tensmith._torch.sizes import SYMBOLIC
@@ -113,18 +114,24 @@ class Tracer:
         ):
             yield
 
-    def new(self, sizes: Sequence[Any], dtype: Any, strides: Sequence[Any] | None = None) -> Any:
-        """A tracer that no node gives yet."""
+    def new(
+        self, like: Any, sizes: Sequence[Any] | None = None, strides: Sequence[Any] | None = None
+    ) -> Any:
+        """A tracer that no node gives yet, with the dtype and device of a tensor, and by default
+        its sizes."""
+        with torch._C.DisableTorchFunction():
+            kind = {"dtype": like.dtype, "device": like.device}
+            sizes = like.shape if sizes is None else sizes
         with self._unrecorded():
             if strides is None:
-                tracer = torch.empty(sizes, dtype=dtype, device="cpu")
+                tracer = torch.empty(sizes, **kind)
             else:
-                tracer = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+                tracer = torch.empty_strided(sizes, strides, **kind)
         self._unplaced[id(tracer)] = tracer
         return tracer
 
     def add_input(self, tensor: Any, sizes: Sequence[Any], strides: Sequence[Any]) -> Any:
-        tracer = self.new(sizes, tensor.dtype, strides)
+        tracer = self.new(tensor, sizes, strides)
         with torch._C.DisableTorchFunction():
             tracer.requires_grad_(tensor.requires_grad)
         self.inputs.append(tracer)
@@ -251,9 +258,11 @@ class Tracer:
             return self._literal(args[0])
         refusals.check_operator(op, kwargs, self.block.is_differentiated)
         args, kwargs = _map(self.tracer_for, (args, kwargs))
-        if operators.must_expand(op):
+        # PyTorch would ask cuDNN for the sizes of this one's result.
+        samples_on_gpu = op is aten.grid_sampler.default and args[0].is_cuda
+        if samples_on_gpu or operators.must_expand(op):
             with self._dispatch, torch.overrides.enable_reentrant_dispatch():
-                return op.decompose(*args, **kwargs)
+                return (sample_grid if samples_on_gpu else op.decompose)(*args, **kwargs)
 
         written = operators.written(op, args, kwargs)
         restrides = torch.Tag.inplace_view in op.tags
@@ -305,7 +314,7 @@ class Tracer:
             copy, constant = (tensor.clone(memory_format=torch.contiguous_format) for _ in range(2))
         with self._unrecorded():
             tracer = aten.lift_fresh.default(constant)
-        held = self.root.attribute(copy, self._value(self.new(copy.shape, copy.dtype)))
+        held = self.root.attribute(copy, self._value(self.new(copy)))
         self._record(aten.lift_fresh_copy.default, (self.block.reach(held),), {}, tracer)
         return tracer
 

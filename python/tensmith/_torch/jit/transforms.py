@@ -68,7 +68,7 @@ def replace_tensors(leaves: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
 
 
 def like(tracer: Tracer, tensors: Sequence[Any]) -> list[Any]:
-    return [tracer.new(tensor.shape, tensor.dtype) for tensor in tensors]
+    return [tracer.new(tensor) for tensor in tensors]
 
 
 def value_and_grad(
@@ -113,11 +113,11 @@ def vjp(function: Function, has_aux: bool, /, *primals: Any) -> tuple[Any, ...]:
     tracer.tapes += 1
     tape = tracer.tapes
     output, *aux = body.rebuild(body.emit(_VJP, given, tape, body.outputs))
-    examples = [(tensor.shape, tensor.dtype) for tensor in given]
+    examples = like(tracer, given)
 
     def pullback(cotangents: Any) -> Any:
         seeds = conform(cotangents, output, "cotangent", "output")
-        gradients = [current().new(*example) for example in examples]
+        gradients = like(current(), examples)
         # Reading a result of the vjp keeps that call alive, and fails where it is out of reach.
         gradients = current().emit(_PULLBACK, (tape, body.outputs[0], seeds), gradients)
         return trees.unflatten(structure, replace_tensors(leaves, gradients))
@@ -218,7 +218,7 @@ def vmap(
         example = trees.unflatten(structure, (chosen.get(i, leaf) for i, leaf in enumerate(leaves)))
         return function(*example, **kwargs)
 
-    body = Body("vmap", flat, [tracer.new(x.shape[1:], x.dtype) for x in mapped.values()])
+    body = Body("vmap", flat, [tracer.new(x, x.shape[1:]) for x in mapped.values()])
     if body.block.draws and randomness == "error":
         raise Error(
             f"{body.block.draws} draws random numbers under vmap; "
@@ -226,7 +226,7 @@ def vmap(
         )
     in_turn = bool(body.block.draws) and randomness == "different"
     varies = _varying_results(body.block, len(mapped))
-    outputs = [tracer.new((counts[0], *item.shape), item.dtype) for item in body.outputs]
+    outputs = [tracer.new(item, (counts[0], *item.shape)) for item in body.outputs]
     result = body.rebuild(body.emit(_VMAP, list(mapped.values()), in_turn, outputs))
 
     leaves, structure = trees.flatten(result)
