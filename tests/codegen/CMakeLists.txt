@@ -10,8 +10,9 @@ set(random_graphs $<TARGET_OBJECTS:tensmith_random_graphs>)
 
 tensmith_test(random_programs SOURCES random_programs_test.cpp ${random_graphs} USES tensmith_passes)
 tensmith_test(random_graphs
-  SOURCES random_graphs_test.cpp guarded_model.cpp ${random_graphs}
+  SOURCES random_graphs_test.cpp cpu_targets.cpp guarded_model.cpp ${random_graphs}
   USES tensmith)
 tensmith_test(arithmetic
-  SOURCES elementwise_test.cpp indices_test.cpp vector_math_test.cpp guarded_model.cpp ${random_graphs}
+  SOURCES elementwise_test.cpp indices_test.cpp vector_math_test.cpp cpu_targets.cpp guarded_model.cpp
+          ${random_graphs}
   USES tensmith)

@@ -144,10 +144,13 @@ TEST(Reductions, KeepLongSumsAccurate) {
                    prims::reduce(Prim::sum, prims::reshape(x, {kTerms / 24, 24}), {0}));
   graph.add_output({"running"}, prims::slice_axis(prims::cumsum(x, 0), 0, kTerms - 1, 1));
   const Tensors expected = interpret(graph, {input});
-  const Tensors actual = GuardedModel(graph, find_target("native"))({input}, expected);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double sum = std::get<double>(expected[i].at(0));
-    EXPECT_NEAR(std::get<double>(actual[i].at(0)), sum, 2e-5 * sum) << "output " << i;
+  for (const Target& target : runnable_targets()) {
+    const Tensors actual = GuardedModel(graph, target)({input}, expected);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double sum = std::get<double>(expected[i].at(0));
+      EXPECT_NEAR(std::get<double>(actual[i].at(0)), sum, 2e-5 * sum)
+          << target.name << ", output " << i;
+    }
   }
 }
 

@@ -73,24 +73,6 @@ void run_backwards(void* self, TensmithWork work, void* job, int64_t tasks, int6
 
 }  // namespace
 
-std::vector<Target> runnable_targets() {
-  const Target native = find_target("native");
-  const char* only = std::getenv("TENSMITH_TARGET");
-  std::vector<Target> targets;
-  for (const char* name : {"x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"}) {
-    if (only != nullptr && std::string_view(only) != name) continue;
-    Target& target = targets.emplace_back(find_target(name));
-    // The levels of x86-64 sort by name.
-    if (target.architecture == native.architecture && target.cpu <= native.cpu) continue;
-    target.architecture = native.architecture;
-    target.triple = native.triple;
-    target.cpu = native.cpu;
-    target.has_fma &= native.has_fma;
-  }
-  if (targets.empty()) fail("TENSMITH_TARGET names no CPU target");
-  return targets;
-}
-
 GuardedModel::GuardedModel(const Graph& graph, const Target& target)
     : signature_(graph.signature()), library_(compile(graph, target, {}).path().c_str()) {
   if (library_.model() == nullptr) bug(library_.error());
@@ -101,6 +83,7 @@ GuardedModel::GuardedModel(const Graph& graph, const Target& target)
 }
 
 Tensors GuardedModel::operator()(const Tensors& inputs, const Tensors& expected) {
+  const std::unique_ptr<DeviceCall> device = start_device_call(calls_);
   const bool at_top = calls_ % 3 != 1;
   int64_t range_length = std::array{1 << 30, 1, 3}[calls_++ % 3];
   std::deque<GuardedBlock> blocks;
@@ -110,27 +93,30 @@ Tensors GuardedModel::operator()(const Tensors& inputs, const Tensors& expected)
     if (signature_.inputs[i].initial_state) continue;
     const GuardedBlock& block = blocks.emplace_back(inputs[i].byte_size(), at_top);
     std::copy_n(inputs[i].bytes.get(), inputs[i].byte_size(), block.data());
-    if (std::ranges::count(signature_.outputs, i, &Output::updates_input) == 0) {
-      block.forbid_writes();
-    }
+    const bool is_written = std::ranges::count(signature_.outputs, i, &Output::updates_input) > 0;
+    if (!is_written) block.forbid_writes();
     input_data[i] = block.data();
     arguments.push_back(describe(inputs[i], block.data()));
+    if (device) device->place(arguments.back(), inputs[i].byte_size(), is_written);
   }
   std::vector<TensmithTensor> results;
+  std::vector<const void*> output_data(expected.size());
   for (size_t i = 0; i < expected.size(); ++i) {
     if (signature_.outputs[i].updates_input) continue;
-    const GuardedBlock& block = blocks.emplace_back(expected[i].byte_size(), at_top);
-    results.push_back(describe(expected[i], block.data()));
+    output_data[i] = blocks.emplace_back(expected[i].byte_size(), at_top).data();
+    results.push_back(describe(expected[i], output_data[i]));
+    if (device) device->place(results.back(), expected[i].byte_size(), true);
   }
 
   const TensmithPool pool{sizeof pool, &range_length, kThreads, run_backwards};
   TensmithError error;
   const auto call_with = [&](int64_t workspace_bytes) {
     const int64_t bytes = round_up(workspace_bytes, 64).constant();
-    const TensmithContext context{.size = sizeof context,
-                                  .pool = &pool,
-                                  .workspace = blocks.emplace_back(bytes, at_top).data(),
-                                  .workspace_bytes = static_cast<size_t>(bytes)};
+    TensmithContext context{.size = sizeof context,
+                            .pool = &pool,
+                            .workspace = blocks.emplace_back(bytes, at_top).data(),
+                            .workspace_bytes = static_cast<size_t>(bytes)};
+    if (device) device->prepare(context);
     return tensmith_call(instance_, 0, arguments.data(), std::ssize(arguments), results.data(),
                          std::ssize(results), &context, &error);
   };
@@ -139,21 +125,22 @@ Tensors GuardedModel::operator()(const Tensors& inputs, const Tensors& expected)
       call_with(tensmith_workspace_needed(instance_)) != TENSMITH_OK) {
     fail(error.message);
   }
+  if (device) device->finish();
   if (!std::ranges::all_of(blocks, &GuardedBlock::has_clean_margins)) {
     bug("the model wrote outside a buffer");
   }
 
   Tensors outputs;
-  auto next = results.begin();
-  for (const auto& [name, updates_input, holds_pairs, narrow_type] : signature_.outputs) {
-    TensmithTensor found = updates_input ? TensmithTensor{} : *next++;
-    if (updates_input && signature_.inputs[*updates_input].initial_state) {
-      const char* state = signature_.inputs[*updates_input].name.c_str();
-      if (tensmith_state_read(instance_, state, &found, &error) != TENSMITH_OK) bug(error.message);
-    } else if (updates_input) {
-      found = describe(inputs[*updates_input], input_data[*updates_input]);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::optional<int> input = signature_.outputs[i].updates_input;
+    const void* data = input ? input_data[*input] : output_data[i];
+    if (input && signature_.inputs[*input].initial_state) {
+      data = blocks.emplace_back(expected[i].byte_size(), at_top).data();
+      TensmithTensor copy = describe(expected[i], data);
+      const char* state = signature_.inputs[*input].name.c_str();
+      if (tensmith_state_read(instance_, state, &copy, &error) != TENSMITH_OK) bug(error.message);
     }
-    outputs.push_back(copy_of(expected[outputs.size()], found.data));
+    outputs.push_back(copy_of(expected[i], data));
   }
   return outputs;
 }

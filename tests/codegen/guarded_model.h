@@ -1,17 +1,13 @@
 // Compiles a graph and calls it with every input, output and the workspace against a page that
-// faults, so that a stray access ends the test program.
+// faults, so that a stray access ends the test program. A GPU's stand-in guards its own memory.
 #pragma once
 
 #include "codegen/random_case.h"
+#include "codegen/targets.h"
 #include "compiler/compile.h"
-#include "ir/target.h"
 #include "runtime/library.h"
 
 namespace tensmith::testing {
-
-// Every CPU target. One that this machine cannot run keeps its vector width, register count and
-// caches, but takes this machine's instruction set. TENSMITH_TARGET narrows the list to one name.
-std::vector<Target> runnable_targets();
 
 class GuardedModel {
  public:

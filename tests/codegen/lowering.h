@@ -17,7 +17,7 @@ inline Program lower(const Graph& source, const Target& target, bool optimize) {
       graph = find_pass(name).run(graph);
       verify(graph);
     }
-    if (target.architecture != Target::Architecture::cuda) graph = pack_weights(graph, target);
+    graph = pack_weights(graph, target);
   }
   Program program = fuse(graph);
   for (Function& entry : program.entries) plan_memory(entry);
