@@ -6,6 +6,7 @@
 #   make test        runs the C++ and Python tests, except the slow ones
 #   make test-full   runs all tests, and the C++ tests again under sanitizers
 #   make bench       times models beside other engines, and rewrites docs/performance.md
+#   make gpu-check   builds a folder that checks and times CUDA code on a machine with a GPU
 #   make lint        checks the code with clang-format, ruff, mypy and clang-tidy
 #   make format      rewrites the code in the project's layout
 
@@ -26,7 +27,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h')
+C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.cuh')
 # clang-tidy spends most of its time on the headers that these share, so it reads each list as one
 # file. The names that are private to each must therefore differ.
 MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
@@ -37,7 +38,7 @@ OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES) $(ONNX_FILES),$(c
 AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
-.PHONY: build demo wheel test test-full test-cpp bench lint format configure demo-library
+.PHONY: build demo wheel test test-full test-cpp bench gpu-check lint format configure demo-library
 .NOTPARALLEL:
 
 build: configure
@@ -63,6 +64,10 @@ test-cpp: build
 bench: setup-bench configure
 	cmake --build --preset $(PRESET) --target tensmith_python
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark $(BENCH_FLAGS)
+
+gpu-check: setup-test configure
+	cmake --build --preset $(PRESET) --target tensmith_python
+	$(TEST_ENVIRONMENT) PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.gpu_check $(BUILD)/gpu-check
 
 # clang-tidy reads the build's precompiled and generated headers.
 lint: setup-lint build demo-library

@@ -1,0 +1,1 @@
+"""Builds a folder that checks and times CUDA libraries on a machine with a GPU and PyTorch."""
