@@ -146,7 +146,7 @@ std::optional<int64_t> pack_lanes(const Accesses& accesses, const Exprs& counter
   for (const Access& access : accesses) {
     if (counters.empty() || access.stride(counters.back()) != 1) continue;
     if (heaviest == nullptr) heaviest = &access;
-    if (access.bytes > heaviest->bytes * kMinorShare) {
+    if (&access == heaviest || access.bytes > heaviest->bytes * kMinorShare) {
       widest = std::max(widest, bytes_of(access.op.dtype));
     }
     if (access.op.kind == Op::Kind::store) leading.push_back(access.op.index);
