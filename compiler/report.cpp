@@ -149,7 +149,7 @@ Json describe_device_steps(const Function& entry, const cpu::DeviceProgram& devi
     const auto* hold = std::get_if<Hold>(&step.action);
     if (std::holds_alternative<Bind>(step.action)) ++sizes;
     if (std::holds_alternative<Branch>(step.action)) ++branches;
-    if (std::holds_alternative<Loop>(step.action)) ++loops;
+    if (const auto* loop = std::get_if<Loop>(&step.action); loop && !loop->turns) ++loops;
     if (std::holds_alternative<Fetch>(step.action) || (hold != nullptr && hold->earlier)) ++handles;
   });
   return {{"host_steps", host_steps},

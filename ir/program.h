@@ -93,6 +93,7 @@ struct Loop {
   Steps test;
   int predicate = 0;
   Steps body;
+  std::optional<Expr> turns;  // if known beforehand, in place of the test and the predicate
 };
 
 struct Step {

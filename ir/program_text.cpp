@@ -139,9 +139,13 @@ class FunctionPrinter {
     print(branch.otherwise);
   }
   void print(const Loop& loop) {
-    line("loop");
-    print(loop.test);
-    line("while " + name(loop.predicate));
+    if (loop.turns) {
+      line(concat("repeat ", to_string(*loop.turns), " times"));
+    } else {
+      line("loop");
+      print(loop.test);
+      line("while " + name(loop.predicate));
+    }
     print(loop.body);
   }
 

@@ -7,7 +7,7 @@ tensmith_layer(passes
     simplify/hoist.cpp simplify/index_formulas.cpp simplify/movement.cpp
     column_order.cpp pack_weights.cpp preparable.cpp split_reductions.cpp tile_transform.cpp winograd.cpp
     fusion.cpp fusion/anonymous_kernel.cpp fusion/body_builder.cpp fusion/in_place.cpp
-    fusion/loop_shaping.cpp fusion/nests.cpp fusion/row_group.cpp
+    fusion/loop_shaping.cpp fusion/loop_turns.cpp fusion/nests.cpp fusion/row_group.cpp
     fusion/scheduler.cpp fusion/storage_plan.cpp fusion/unrolled_tile.cpp fusion/view_index.cpp
     gpu_products.cpp
     batch_launches.cpp lifetimes.cpp memory_plan.cpp

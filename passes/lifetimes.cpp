@@ -85,7 +85,7 @@ class Walker {
     loops_.push_back({.start = now_});
     walk(loop.test);
     ++now_;
-    use(loop.predicate);
+    if (!loop.turns) use(loop.predicate);
     walk(loop.body);
     for (const int buffer : loops_.back().carried) histories_[buffer].last = now_;
     loops_.pop_back();

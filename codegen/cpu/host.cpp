@@ -234,7 +234,8 @@ Ints stored_sources(const Function& function) {
     if (const auto* fetch = std::get_if<Fetch>(&step.action)) read(fetch->handle);
     if (const auto* bind = std::get_if<Bind>(&step.action)) read(bind->buffer);
     if (const auto* branch = std::get_if<Branch>(&step.action)) read(branch->predicate);
-    if (const auto* loop = std::get_if<Loop>(&step.action)) read(loop->predicate);
+    const auto* loop = std::get_if<Loop>(&step.action);
+    if (loop != nullptr && !loop->turns) read(loop->predicate);
   });
   return {sources.begin(), sources.end()};
 }

@@ -219,16 +219,23 @@ class FunctionEmitter {
     llvm::BasicBlock* test = host_.new_block();
     llvm::BasicBlock* body = host_.new_block();
     llvm::BasicBlock* after = host_.new_block();
+    llvm::Value* turns = host_.size(loop.turns.value_or(0));
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
     ir_.CreateBr(test);
     ir_.SetInsertPoint(test);
+    llvm::PHINode* left = ir_.CreatePHI(ir_.getInt64Ty(), 2);
+    left->addIncoming(turns, before);
     sizes_.in_scope([&] {
       emit(loop.test);
-      ir_.CreateCondBr(is_true(loop.predicate), body, after);
+      ir_.CreateCondBr(loop.turns ? ir_.CreateIsNotNull(left) : is_true(loop.predicate), body,
+                       after);
     });
     ir_.SetInsertPoint(body);
     sizes_.in_scope([&] { emit(loop.body); });
     // A turn need not launch anything.
     host_.call_or_return("tensmith_host_poll", {});
+    llvm::Value* fewer = ir_.CreateSub(left, ir_.getInt64(1));
+    left->addIncoming(fewer, ir_.GetInsertBlock());
     ir_.CreateBr(test);
     ir_.SetInsertPoint(after);
   }

@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "ir/lists.h"
 #include "passes/fusion/in_place.h"
+#include "passes/fusion/loop_turns.h"
 #include "passes/fusion/row_group.h"
 #include "passes/fusion/view_index.h"
 #include "passes/tile_transform.h"
@@ -241,8 +242,11 @@ class Scheduler {
       buffers_[test.arguments[i]] = carried[i];
       buffers_[step.arguments[i]] = carried[i];
     }
-    Loop loop{.predicate = allocate(test.results[0].type())};
-    loop.test = steps_assigning(test, {loop.predicate});
+    Loop loop{.turns = known_turns(node)};
+    if (!loop.turns) {
+      loop.predicate = allocate(test.results[0].type());
+      loop.test = steps_assigning(test, {loop.predicate});
+    }
     writable_.insert(step.arguments.begin(), step.arguments.end());
     loop.body = steps_assigning(step, carried);
     add(std::move(loop));

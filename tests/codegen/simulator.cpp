@@ -104,7 +104,7 @@ class FunctionSimulator {
     constexpr int kMaxTrips = 1000;
     for (int trip = 0; trip < kMaxTrips; ++trip) {
       run_steps(loop.test);
-      if (!holds(loop.predicate)) return;
+      if (loop.turns ? trip == value_of(*loop.turns) : !holds(loop.predicate)) return;
       run_steps(loop.body);
     }
     bug("a loop does not end");
