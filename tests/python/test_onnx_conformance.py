@@ -1,5 +1,6 @@
 """The ONNX project's own test data, read from the installed package."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -33,11 +34,16 @@ def is_in_scope(path):
     )
 
 
-def cases():
+@functools.cache
+def paths_in_scope():
     paths = [path for group in GROUPS for path in sorted((DATA / group).glob("*/model.onnx"))]
     assert paths, "this release of onnx ships no test data"
-    for number, path in enumerate(filter(is_in_scope, paths)):
-        marks = [pytest.mark.slow] if number % STRIDE else []
+    return list(filter(is_in_scope, paths))
+
+
+def cases(stride):
+    for number, path in enumerate(paths_in_scope()):
+        marks = [pytest.mark.slow] if number % stride else []
         yield pytest.param(path, id=f"{path.parts[-3]}-{path.parts[-2]}", marks=marks)
 
 
@@ -46,9 +52,8 @@ def arrays(folder, role):
     return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 
-@pytest.mark.parametrize("path", list(cases()))
-def test_onnx_test_data(path):
-    model = tensmith.compile(path)
+def check_test_data(path, **options):
+    model = tensmith.compile(path, **options)
     folders = sorted(path.parent.glob("test_data_set_*"))
     assert folders
     for folder in folders:
@@ -63,3 +68,8 @@ def test_onnx_test_data(path):
             # Sums that cancel, as in a Fourier transform, err in proportion to their terms.
             atol = max(atol, min(1e-6 * np.abs(want[np.isfinite(want)]).max(initial=0), 1e-2))
             np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("path", list(cases(STRIDE)))
+def test_onnx_test_data(path):
+    check_test_data(path)

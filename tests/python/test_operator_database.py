@@ -30,8 +30,7 @@ FORMS = [
 QUICK_SHARE = 5
 
 
-@pytest.fixture(scope="module")
-def entries():
+def database():
     from torch.testing._internal.common_methods_invocations import op_db
 
     return [op for op in op_db if not (NOT_UNIQUE.search(op.name) or REFUSED.search(op.name))]
@@ -51,7 +50,7 @@ def as_function(op, sample):
     return function, clones(filter(torch.is_tensor, leaves))
 
 
-def check_sample(op, sample, is_dynamic, path):
+def check_sample(op, sample, is_dynamic, path, **options):
     """False for a sample that PyTorch itself cannot run or save."""
     function, tensors = as_function(op, sample)
     sizes = [dict.fromkeys(range(x.ndim), Dim.AUTO) for x in tensors] if is_dynamic else None
@@ -62,13 +61,13 @@ def check_sample(op, sample, is_dynamic, path):
         return False
     if not wanted or sample.kwargs.get("dropout_p"):
         return False
-    for got, want in zip(tensmith.compile(path)(*tensors), wanted, strict=True):
+    for got, want in zip(tensmith.compile(path, **options)(*tensors), wanted, strict=True):
         limits = {"rtol": 1e-3, "atol": 1e-4} if want.dtype.to_real().is_floating_point else {}
         torch.testing.assert_close(got, want.resolve_conj(), equal_nan=True, **limits)
     return True
 
 
-def check_entries(pairs, path):
+def check_entries(pairs, path, after_each=lambda: None, **options):
     """One sample of each entry, in the form that it is paired with."""
     checked, failures = 0, []
     for op, (dtype, is_dynamic) in pairs:
@@ -78,22 +77,23 @@ def check_entries(pairs, path):
         sample = random.Random(op.full_name).choice(list(op.sample_inputs("cpu", dtype)))
         try:
             with warnings.catch_warnings(action="ignore"):
-                checked += check_sample(op, sample, is_dynamic, path)
+                checked += check_sample(op, sample, is_dynamic, path, **options)
         except (AssertionError, tensmith.Error) as error:
             failures.append(f"{op.full_name} in {dtype}: {error}")
+        after_each()
     assert not failures, "\n".join(failures)
     assert checked > len(pairs) * 0.8
 
 
-def test_a_slice_of_the_database(entries, tmp_path):
-    chosen = entries[::QUICK_SHARE]
+def test_a_slice_of_the_database(tmp_path):
+    chosen = database()[::QUICK_SHARE]
     check_entries([(op, FORMS[i % len(FORMS)]) for i, op in enumerate(chosen)], tmp_path / "m.pt2")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS, ids=str)
-def test_the_whole_database(entries, form, tmp_path):
-    check_entries([(op, form) for op in entries], tmp_path / "m.pt2")
+def test_the_whole_database(form, tmp_path):
+    check_entries([(op, form) for op in database()], tmp_path / "m.pt2")
 
 
 def test_every_core_operator_is_listed(cli):
