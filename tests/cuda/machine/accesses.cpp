@@ -1,5 +1,4 @@
-// Loads, stores, atomics and asynchronous copies. Every write is seen at once, so fences do
-// nothing.
+// Loads, stores, atomics, fences and asynchronous copies.
 #include <algorithm>
 #include <cstring>
 
@@ -10,10 +9,20 @@
 namespace tensmith::stand_in {
 namespace {
 
+// The active lanes, in an order that varies, since a GPU promises none.
+template <class Visit>
+void in_turns(const Warp& warp, Visit visit) {
+  const Mask active = warp.active;
+  for (uint32_t turn = 0, scramble = warp.scramble; turn < kLanes; ++turn) {
+    if ((active >> (turn ^ scramble) & 1) != 0) visit(turn ^ scramble);
+  }
+}
+
 template <class T, int kCount>
 void load(const Instruction& step, Warp& warp) {
   Places places;
-  locate(step, warp, {step.rows[kCount], step.details, warp.active, sizeof(T) * kCount, Use::read},
+  const Use use = step.details.read_only ? Use::cached_read : Use::read;
+  locate(step, warp, {step.rows[kCount], step.details, warp.active, sizeof(T) * kCount, use},
          places);
   std::array<T, kLanes * kCount> elements;
   for (uint32_t lane = 0; lane < kLanes; ++lane) {
@@ -37,7 +46,7 @@ void store(const Instruction& step, Warp& warp) {
     for (size_t index = 0; index < kCount; ++index)
       elements[lane * kCount + index] = warp.row<Word<T>>(step.rows[index + 1])[lane];
   }
-  for_each_lane(warp.active, [&](uint32_t lane) {
+  in_turns(warp, [&](uint32_t lane) {
     std::memcpy(places[lane], &elements[lane * kCount], sizeof(T) * kCount);
   });
 }
@@ -157,24 +166,20 @@ T updated(Atomic operation, T old, T a, T b) {
   }
 }
 
-// The lanes take their turns in an order that varies, since a GPU promises none.
 template <class T>
 void atomic(const Instruction& step, Warp& warp) {
   Places places;
   locate(step, warp, {step.rows[1], step.details, warp.active, sizeof(T), Use::atomic}, places);
   const auto operation = Atomic(warp.row(step.rows[2])[0]);
   const Source<T> a(warp, step.rows[3]), b(warp, step.rows[4]);
-  const uint32_t scramble = warp.launch->random() % kLanes;
   Lanes<Word<T>> olds{};
-  for (uint32_t turn = 0; turn < kLanes; ++turn) {
-    const uint32_t lane = turn ^ scramble;
-    if (!has_lane(warp.active, lane)) continue;
+  in_turns(warp, [&](uint32_t lane) {
     T value;
     std::memcpy(&value, places[lane], sizeof(T));
     olds[lane] = to_word(value);
     value = updated(operation, value, a[lane], b[lane]);
     std::memcpy(places[lane], &value, sizeof(T));
-  }
+  });
   warp.write(step.rows[0], olds);
 }
 
@@ -278,6 +283,13 @@ void decode_copy(Decoder& decoder) {
                {}, {target, source, size, decoder.constant(uint32_t(from.number))}, to);
 }
 
+void decode_fence(Decoder& decoder) {
+  const bool is_for_block = decoder.take("cta");
+  ignore_order_and_caches(decoder);
+  if (is_for_block) return;
+  decoder.emit([](const Instruction&, Warp& warp) { warp.launch->global_history.fence(); }, {}, {});
+}
+
 }  // namespace
 
 void add_accesses(Opcodes& opcodes) {
@@ -287,8 +299,8 @@ void add_accesses(Opcodes& opcodes) {
                   {"atom", decode_atomic<1>},
                   {"red", decode_atomic<0>},
                   {"cp", decode_copy},
-                  {"membar", ignore_order_and_caches},
-                  {"fence", ignore_order_and_caches}});
+                  {"membar", decode_fence},
+                  {"fence", decode_fence}});
   opcodes["prefetch"] = [](Decoder& decoder) { decoder.ignore_those_with(""); };
 }
 

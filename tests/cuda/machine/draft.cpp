@@ -51,6 +51,21 @@ class Ordering {
   uint32_t count_ = 0;
 };
 
+// Labels and guards leave many nodes that only jump. A few steps cannot go round a loop for ever.
+void skip_empty_nodes(Draft& draft) {
+  constexpr int kMostSteps = 4;
+  for (Draft::Node& node : draft.nodes) {
+    for (uint32_t& target : node.block.targets) {
+      for (int step = 0; step < kMostSteps; ++step) {
+        const Draft::Node& next = draft.nodes[target];
+        if (!next.steps.empty() || next.block.gate != Gate::nobody || next.block.exit != Exit::jump)
+          break;
+        target = next.block.targets[0];
+      }
+    }
+  }
+}
+
 void order_nodes(Draft& draft) {
   std::vector<uint32_t> places(draft.nodes.size());
   std::vector<Draft::Node> ordered;
@@ -202,8 +217,9 @@ std::vector<Row> assign_rows(Draft& draft, Code& code) {
 }  // namespace
 
 void finish(Draft draft, Code& code) {
-  order_nodes(draft);
   forward_presets(draft);
+  skip_empty_nodes(draft);
+  order_nodes(draft);
   const std::vector<Row> rows = assign_rows(draft, code);
   for (Draft::Node& node : draft.nodes) {
     node.block.begin = code.instructions.size();

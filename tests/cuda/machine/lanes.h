@@ -31,6 +31,10 @@ Mask lanes_where(Test test) {
 
 template <class Visit>
 void for_each_lane(Mask mask, Visit visit) {
+  if (mask == kAllLanes) {
+    for (uint32_t lane = 0; lane < kLanes; ++lane) visit(lane);
+    return;
+  }
   for (; mask != 0; mask &= mask - 1) visit(first_lane(mask));
 }
 

@@ -57,12 +57,10 @@ class Locator {
         if (places[lane] == nullptr) fail_in_global(lane, all[lane]);
       }
     }
-    if (access_.details.read_only || access_.use != Use::read) {
-      if (const auto lane =
-              launch_.global_history.record(all, access_.bytes, access_.use != Use::read)) {
-        fail(Violation::Kind::race, *lane, all[*lane],
-             "is a race: the launch both writes these bytes and reads them with ld.global.nc");
-      }
+    if (const std::optional<Race> race =
+            launch_.global_history.record(all, access_.bytes, access_.use)) {
+      fail(Violation::Kind::race, race->lane, all[race->lane],
+           "is a race in global memory: " + race->what);
     }
     if (launch_.counts != nullptr) count_global(all, access_.bytes, *launch_.counts);
   }
@@ -125,8 +123,8 @@ class Locator {
   [[noreturn]] void fail(Violation::Kind kind, uint32_t lane, uint64_t address,
                          const std::string& what) const {
     std::ostringstream text;
-    text << "the " << (access_.use == Use::read || access_.use == Use::warp_read ? "read" : "write")
-         << " of " << access_.bytes << " bytes at 0x" << std::hex << address << " " << what;
+    text << "the " << (access_.use < Use::write ? "read" : "write") << " of " << access_.bytes
+         << " bytes at 0x" << std::hex << address << " " << what;
     warp_.fail(kind, step_.line, taking_part(lane), text.str());
   }
 

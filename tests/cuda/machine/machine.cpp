@@ -64,11 +64,12 @@ size_t lay_out(std::vector<Region>& regions, size_t dynamic_bytes) {
 
 class Runner {
  public:
-  Runner(Launch& launch, const LaunchShape& shape)
+  Runner(Launch& launch, const LaunchShape& shape, uint64_t seed)
       : launch_(launch),
         shape_(shape),
         warps_((shape.threads + kLanes - 1) / kLanes),
-        registers_(warps_.size() * launch.code.rows) {
+        registers_(warps_.size() * launch.code.rows),
+        random_(seed) {
     for (uint32_t index = 0; index < warps_.size(); ++index) {
       Warp& warp = warps_[index];
       warp.registers = reinterpret_cast<std::byte*>(registers_.data() + index * launch.code.rows);
@@ -84,7 +85,7 @@ class Runner {
   void run_grid() {
     std::vector<uint32_t> blocks(shape_.blocks);
     std::iota(blocks.begin(), blocks.end(), 0);
-    std::shuffle(blocks.begin(), blocks.end(), launch_.random);
+    std::shuffle(blocks.begin(), blocks.end(), random_);
     for (uint32_t block : blocks) {
       launch_.block = block;
       run_block();
@@ -131,6 +132,7 @@ class Runner {
     const uint32_t lanes = std::min(kLanes, shape_.threads - warp.index * kLanes);
     warp.live = kAllLanes >> (kLanes - lanes);
     warp.paths = {{0, warp.live}};
+    warp.scramble = random_() % kLanes;
     running_.push_back(&warp);
   }
 
@@ -155,11 +157,16 @@ class Runner {
     for (bool is_released = false; !running_.empty(); is_released = true) {
       check_barrier();
       launch_.shared_history.synchronize_block();
+      launch_.global_history.synchronize_block();
       launch_.closed_tally = std::exchange(launch_.open_tally, {});
-      std::shuffle(running_.begin(), running_.end(), launch_.random);
-      for (Warp* warp : running_) advance(*warp, is_released);
+      std::shuffle(running_.begin(), running_.end(), random_);
+      for (Warp* warp : running_) {
+        advance(*warp, is_released);
+        launch_.global_history.end_turn();
+      }
       std::erase_if(running_, [](const Warp* warp) { return warp->live == 0; });
     }
+    launch_.global_history.end_block();
     for (Warp& warp : warps_) {
       for (const Copy& copy : warp.copies)
         launch_.shared_history.land(copy.access, copy.access.lanes);
@@ -173,6 +180,7 @@ class Runner {
   std::vector<RowStorage> registers_;
   std::vector<Preset> block_presets_;
   std::vector<Warp*> running_;
+  std::mt19937_64 random_;
 };
 
 }  // namespace
@@ -202,7 +210,7 @@ void run(const Entry& entry, const LaunchShape& shape, std::span<const void* con
   if (parameters.size() != entry.parameter_bytes.size()) {
     throw std::invalid_argument(entry.name + " takes another number of parameters");
   }
-  Launch launch{.code = code, .memory = memory, .counts = counts, .random = std::mt19937_64(seed)};
+  Launch launch{.code = code, .memory = memory, .counts = counts};
   launch.parameters.resize(code.parameter_bytes);
   for (size_t index = 0; index < parameters.size(); ++index) {
     std::memcpy(&launch.parameters[code.parameter_offsets[index]], parameters[index],
@@ -214,7 +222,7 @@ void run(const Entry& entry, const LaunchShape& shape, std::span<const void* con
   launch.local_regions = code.local;
   launch.local_bytes = lay_out(launch.local_regions, 0);
   launch.local.resize(launch.local_bytes * shape.threads);
-  Runner(launch, shape).run_grid();
+  Runner(launch, shape, seed).run_grid();
 }
 
 }  // namespace tensmith::stand_in

@@ -60,7 +60,7 @@ struct Counts {
   uint64_t local_accesses = 0;
 };
 
-// Runs all blocks. `seed` decides the order of blocks and of warps. `counts` may be null.
+// Runs all blocks. `seed` decides the order of blocks, warps and lanes. `counts` may be null.
 void run(const Entry& entry, const LaunchShape& shape, std::span<const void* const> parameters,
          AddressSpace& memory, uint64_t seed, Counts* counts);
 

@@ -308,7 +308,7 @@ TEST(Machine, ShufflesAndVotes) {
 }
 
 TEST(Machine, RunsAtomicsInAnOrderThatTheSeedDecides) {
-  std::set<int> first_blocks, first_warps;
+  std::set<int> first_blocks, first_warps, first_lanes;
   for (int repeat = 0; repeat < 16; ++repeat) {
     std::vector<int> totals(4), tickets(5 * 100);
     gpu().launch("atomics", {5, 100}, totals, tickets);
@@ -316,9 +316,11 @@ TEST(Machine, RunsAtomicsInAnOrderThatTheSeedDecides) {
     EXPECT_EQ(std::set(tickets.begin(), tickets.end()).size(), 500);
     first_blocks.insert(tickets[0] / 100);
     first_warps.insert(tickets[0] % 100 / 32);
+    first_lanes.insert(tickets[0] % 100 % 32);
   }
   EXPECT_GT(first_blocks.size(), 1);
   EXPECT_GT(first_warps.size(), 1);
+  EXPECT_GT(first_lanes.size(), 1);
 }
 
 TEST(Machine, DivergesAndComesTogether) {

@@ -1,6 +1,8 @@
 #include "cuda/machine/races.h"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 namespace tensmith::stand_in {
 namespace {
@@ -120,9 +122,17 @@ void SharedHistory::note_reads(const SharedAccess& access, Use use) {
   const uint32_t warp = access.warp;
   const Stamp block_met = block_met_, warp_met = warp_met_[warp], now = now_;
   const Stamp lanes = now | who(warp, kSeveral), warps = now | who(kSeveral, kSeveral);
+  if (use == Use::warp_read) {
+    for (uint32_t offset : access.offsets) {
+      Stamp& stamp = stamps[offset >> size];
+      stamp = stamp >= block_met && warp_of(stamp) != warp ? warps : lanes;
+    }
+    return;
+  }
   for_each_lane(access.lanes, [&](uint32_t lane) {
     Stamp& stamp = stamps[access.offsets[lane] >> size];
-    const Stamp own = use == Use::warp_read ? lanes : now | who(warp, lane);
+    const Stamp own = now | who(warp, lane);
+    if (stamp == warps || stamp == lanes) return;
     if (stamp < block_met) {
       stamp = own;
     } else if (warp_of(stamp) != warp) {
@@ -139,11 +149,16 @@ std::optional<Race> SharedHistory::note_writes(const SharedAccess& access, Use u
   const int size = std::countr_zero(access.bytes);
   const Stamp time = use == Use::copy ? kInFlight : now_;
   if (use == Use::copy) writes.in_flight += std::popcount(access.lanes);
-  for (Mask lanes = access.lanes; lanes != 0; lanes &= lanes - 1) {
-    const uint32_t lane = first_lane(lanes);
-    Stamp& stamp = writes.stamps[access.offsets[lane] >> size];
-    if (!is_ordered(stamp, access.warp, lane)) return race_with(stamp, "wrote", access, lane);
-    stamp = time | who(access.warp, lane);
+  Stamp* stamps = writes.stamps.data();
+  const Stamp block_met = block_met_, own = time | who(access.warp, 0);
+  const Mask lanes = access.lanes;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    if (!has_lane(lanes, lane)) continue;
+    Stamp& stamp = stamps[access.offsets[lane] >> size];
+    if (stamp >= block_met && !is_ordered(stamp, access.warp, lane)) [[unlikely]] {
+      return race_with(stamp, "wrote", access, lane);
+    }
+    stamp = own + lane;
   }
   return {};
 }
@@ -168,28 +183,66 @@ void SharedHistory::land(const SharedAccess& copy, Mask lanes) {
   Table& writes = table(kWrites, copy.bytes);
   const int size = std::countr_zero(copy.bytes);
   writes.in_flight -= std::popcount(lanes);
-  for_each_lane(lanes, [&](uint32_t lane) {
-    writes.stamps[copy.offsets[lane] >> size] = now_ | who(copy.warp, lane);
-  });
+  Stamp* stamps = writes.stamps.data();
+  const Stamp own = now_ | who(copy.warp, 0);
+  for_each_lane(lanes, [&](uint32_t lane) { stamps[copy.offsets[lane] >> size] = own + lane; });
 }
 
-std::optional<uint32_t> GlobalHistory::record(const Lanes<uint64_t>& addresses, uint32_t bytes,
-                                              bool is_write) {
+std::optional<Race> GlobalHistory::record(const Lanes<uint64_t>& addresses, uint32_t bytes,
+                                          Use use) {
   const uint64_t ones = (uint64_t{1} << bytes) - 1;
-  uint64_t number = addresses[0] >> kPageBits;
-  Page* page = &pages_[number];
-  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+  uint64_t number = 0;
+  Page* page = nullptr;
+  for (uint32_t lane = 0, end = 0; lane < kLanes; lane = end) {
     const uint64_t address = addresses[lane];
     if (address >> kPageBits != number) {
       number = address >> kPageBits;
-      page = &pages_[number];
+      page = use != Use::read || pages_.contains(number) ? &pages_[number] : nullptr;
     }
-    const size_t word = address % (uint64_t{1} << kPageBits) / 64;
-    const uint64_t bits = ones << address % 64;
-    if (((*page)[!is_write][word] & bits) != 0) return lane;
-    (*page)[is_write][word] |= bits;
+    uint64_t bits = 0;
+    for (; end < kLanes && addresses[end] / 64 == address / 64; ++end)
+      bits |= ones << addresses[end] % 64;
+    if (page == nullptr) continue;
+    Marks& marks = (*page)[address / 64 % page->size()];
+    const uint64_t clash = bits & (use == Use::read          ? marks.hidden
+                                   : use == Use::cached_read ? marks.written
+                                                             : marks.cached);
+    if (clash != 0) {
+      while ((ones << addresses[lane] % 64 & clash) == 0) ++lane;
+      return Race{lane,
+                  use == Use::read
+                      ? "another warp wrote these bytes, with no barrier or fence since"
+                      : "the launch both writes these bytes and reads them with ld.global.nc"};
+    }
+    if (use != Use::read) (use == Use::cached_read ? marks.cached : marks.written) |= bits;
+    if (use == Use::write) writes_.push_back({&marks, bits});
   }
   return {};
+}
+
+void GlobalHistory::hide(size_t first_write, bool hides) {
+  for (const auto [marks, bits] : std::span(writes_).subspan(first_write)) {
+    marks->hidden = hides ? marks->hidden | bits : marks->hidden & ~bits;
+  }
+}
+
+void GlobalHistory::end_turn() { hide(std::exchange(first_of_turn_, writes_.size()), true); }
+
+void GlobalHistory::synchronize_block() {
+  hide(std::exchange(first_since_barrier_, writes_.size()), false);
+}
+
+void GlobalHistory::fence() {
+  writes_.erase(writes_.begin() + first_of_turn_, writes_.end());
+  writes_.erase(writes_.begin(), writes_.begin() + first_since_barrier_);
+  first_since_barrier_ = 0;
+  first_of_turn_ = writes_.size();
+}
+
+void GlobalHistory::end_block() {
+  hide(0, true);
+  writes_.clear();
+  first_since_barrier_ = first_of_turn_ = 0;
 }
 
 }  // namespace tensmith::stand_in

@@ -12,8 +12,14 @@
 
 namespace tensmith::stand_in {
 
-// A copy is a write whose bytes arrive later. A warp's read is one whose bytes go to other lanes.
-enum class Use : uint8_t { read, warp_read, write, copy, atomic };
+enum class Use : uint8_t {
+  read,
+  cached_read,  // ld.global.nc
+  warp_read,    // whose bytes go to other lanes
+  write,
+  copy,  // a write whose bytes arrive later
+  atomic
+};
 
 // Aligned and within bounds. Lanes that take no part repeat the offset of one that does.
 struct SharedAccess {
@@ -70,19 +76,40 @@ class SharedHistory {
   std::vector<Lanes<Stamp>> lanes_met_;  // for each thread, once part of a warp has met
 };
 
-// The bytes of global memory that a launch has written, and those that it has read through the
-// read-only cache, which no write updates.
+// What a launch has done to each byte of global memory. Warps run one after another, which would
+// hide that two of them add to the same number, and ld.global.nc would see every write.
 class GlobalHistory {
  public:
-  // Returns a lane whose bytes the launch has now used in both ways.
-  std::optional<uint32_t> record(const Lanes<uint64_t>& addresses, uint32_t bytes, bool is_write);
+  std::optional<Race> record(const Lanes<uint64_t>& addresses, uint32_t bytes, Use use);
+
+  // The running warp has reached a barrier or its end, so no other may read what it wrote.
+  void end_turn();
+  // The block may read all that it has written.
+  void synchronize_block();
+  // Anyone may read what the running warp can. Whether they wait for that is not checked.
+  void fence();
+  void end_block();
 
  private:
-  static constexpr int kPageBits = 16;
-  using Bits = std::array<uint64_t, (size_t{1} << kPageBits) / 64>;
-  using Page = std::array<Bits, 2>;
+  static constexpr int kPageBits = 14;
+  // A bit for each of 64 bytes.
+  struct Marks {
+    uint64_t written = 0;
+    uint64_t cached = 0;
+    uint64_t hidden = 0;  // from the running warp
+  };
+  using Page = std::array<Marks, (size_t{1} << kPageBits) / 64>;
+  struct Write {
+    Marks* marks;
+    uint64_t bits;
+  };
+
+  void hide(size_t first_write, bool hides);
 
   std::unordered_map<uint64_t, Page> pages_;
+  std::vector<Write> writes_;  // of the block
+  size_t first_since_barrier_ = 0;
+  size_t first_of_turn_ = 0;
 };
 
 }  // namespace tensmith::stand_in

@@ -16,19 +16,21 @@ constexpr size_t kThreads = 4;  // of a group
 // column g when transposed.
 template <uint32_t kCount, bool kTransposes>
 void load_matrices(const Instruction& step, Warp& warp) {
-  using Line = std::array<uint16_t, 8>;
+  using Elements = std::array<uint16_t, 8>;
   Places places;
   const Mask naming = kAllLanes >> (kLanes - kGroups * kCount);
-  locate(step, warp, {step.rows[kCount], step.details, naming, sizeof(Line), Use::warp_read},
+  locate(step, warp, {step.rows[kCount], step.details, naming, sizeof(Elements), Use::warp_read},
          places);
   for (size_t index = 0; index < kCount; ++index) {
-    std::array<Line, 8> matrix, result;
-    for (size_t row = 0; row < 8; ++row)
-      std::memcpy(&matrix[row], places[8 * index + row], sizeof(Line));
-    for (size_t row = 0; row < 8 && kTransposes; ++row) {
-      for (size_t column = 0; column < 8; ++column) result[row][column] = matrix[column][row];
+    std::array<Elements, 8> transposed;
+    auto& result = reinterpret_cast<std::array<Elements, 8>&>(warp.row(step.rows[index]));
+    for (size_t row = 0; row < 8; ++row) {
+      std::memcpy(kTransposes ? &transposed[row] : &result[row], places[8 * index + row],
+                  sizeof(Elements));
     }
-    warp.row(step.rows[index]) = std::bit_cast<Lanes<uint32_t>>(kTransposes ? result : matrix);
+    for (size_t row = 0; row < 8 && kTransposes; ++row) {
+      for (size_t column = 0; column < 8; ++column) result[row][column] = transposed[column][row];
+    }
   }
 }
 
@@ -55,9 +57,53 @@ void decode_load_matrices(Decoder& decoder) {
 
 // The hardware ignores the low 13 bits of a tf32.
 template <Type kType>
-float element_of(uint32_t word, size_t half) {
-  if (kType == Type::tf32) return std::bit_cast<float>(word >> 13 << 13);
-  return kType == Type::f16 ? from_f16(word >> 16 * half) : from_bf16(word >> 16 * half);
+void unpack(const Lanes<uint32_t>& words, size_t half, Lanes<float>& __restrict elements) {
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    const uint32_t bits = words[lane] >> 16 * half;
+    elements[lane] = kType == Type::tf32  ? std::bit_cast<float>(bits >> 13 << 13)
+                     : kType == Type::f16 ? from_f16(bits)
+                                          : from_bf16(bits);
+  }
+}
+
+// A row of B, C or D, with the even columns before the odd ones.
+using Line = float __attribute__((vector_size(2 * kThreads * sizeof(float))));
+using HalfLine = float __attribute__((vector_size(kThreads * sizeof(float))));
+
+std::array<Line, kGroups> join_columns(const Lanes<uint32_t>& even, const Lanes<uint32_t>& odd) {
+  std::array<Line, kGroups> lines;
+  for (size_t g = 0; g < kGroups; ++g) {
+    HalfLine first, second;
+    std::memcpy(&first, &even[kThreads * g], sizeof first);
+    std::memcpy(&second, &odd[kThreads * g], sizeof second);
+    lines[g] = __builtin_shufflevector(first, second, 0, 1, 2, 3, 4, 5, 6, 7);
+  }
+  return lines;
+}
+
+void split_columns(const std::array<Line, kGroups>& lines, Lanes<uint32_t>& even,
+                   Lanes<uint32_t>& odd) {
+  const auto nan = std::bit_cast<float>(kFloatNaN);
+  for (size_t g = 0; g < kGroups; g += 2) {
+    const Line first = __builtin_shufflevector(lines[g], lines[g + 1], 0, 1, 2, 3, 8, 9, 10, 11);
+    const Line second = __builtin_shufflevector(lines[g], lines[g + 1], 4, 5, 6, 7, 12, 13, 14, 15);
+    for (auto [line, words] : {std::pair{first, &even}, {second, &odd}}) {
+      line = line != line ? Line{nan, nan, nan, nan, nan, nan, nan, nan} : line;
+      std::memcpy(&(*words)[kThreads * g], &line, sizeof line);
+    }
+  }
+}
+
+// Inlined, the compiler would rather shuffle the factors than load them.
+template <size_t kParts>
+[[gnu::noinline]] void add_products(std::array<Line, kGroups>& __restrict sums,
+                                    const Lanes<float> (&a)[kParts],
+                                    const Line (&b)[kParts][kThreads]) {
+  for (size_t depth = 0; depth < kParts * kThreads; ++depth) {
+    const size_t part = depth / kThreads, t = depth % kThreads;
+#pragma GCC unroll 8
+    for (size_t g = 0; g < kGroups; ++g) sums[g] += a[part][kThreads * g + t] * b[part][t];
+  }
 }
 
 // D = A B + C with 16 rows and 8 columns. The depth is kSteps times that of four lanes' registers.
@@ -68,55 +114,29 @@ float element_of(uint32_t word, size_t half) {
 // The products are exact, as on a GPU. The order and rounding of their sum is left open there.
 template <Type kType, size_t kSteps>
 void multiply(const Instruction& step, Warp& warp) {
-  // A row of the result: the even columns, then the odd ones.
-  using Line = float __attribute__((vector_size(kGroups * sizeof(float))));
   constexpr size_t kHalves = kType == Type::tf32 ? 1 : 2;
   const Row *d = step.rows.data(), *a = d + 4, *b = a + 2 * kSteps, *c = b + kSteps;
-  Lanes<float> left[2 * kSteps][kHalves], right[kSteps][kHalves];
-  const auto unpack = [&](Row row, auto& halves) {
-    const Lanes<uint32_t>& words = warp.row(row);
-    for (size_t half = 0; half < kHalves; ++half) {
-      for (size_t lane = 0; lane < kLanes; ++lane)
-        halves[half][lane] = element_of<kType>(words[lane], half);
-    }
-  };
-  for (size_t index = 0; index < 2 * kSteps; ++index) unpack(a[index], left[index]);
-  for (size_t index = 0; index < kSteps; ++index) unpack(b[index], right[index]);
-
-  Line lines[kSteps][kHalves][kThreads];
-  for (size_t part = 0; part < kSteps; ++part) {
-    for (size_t half = 0; half < kHalves; ++half) {
-      for (size_t t = 0; t < kThreads; ++t) {
-        const float* at = &right[part][half][t];
-        lines[part][half][t] = Line{at[0], at[8], at[16], at[24], at[4], at[12], at[20], at[28]};
-      }
+  Lanes<float> left[2][kSteps * kHalves], right[kSteps * kHalves];
+  for (size_t part = 0; part < kSteps * kHalves; ++part) {
+    const size_t index = part / kHalves, half = part % kHalves;
+    unpack<kType>(warp.row(a[2 * index]), half, left[0][part]);
+    unpack<kType>(warp.row(a[2 * index + 1]), half, left[1][part]);
+    unpack<kType>(warp.row(b[index]), half, right[part]);
+  }
+  Line lines[kSteps * kHalves][kThreads];
+  for (size_t part = 0; part < kSteps * kHalves; ++part) {
+    for (size_t t = 0; t < kThreads; ++t) {
+      const float* at = &right[part][t];
+      lines[part][t] = Line{at[0], at[8], at[16], at[24], at[4], at[12], at[20], at[28]};
     }
   }
-
-  Lanes<float> sums[4];
-  for (size_t index = 0; index < 4; ++index)
-    std::memcpy(&sums[index], &warp.row(c[index]), kRowBytes);
+  std::array<Line, kGroups> sums[2];
   for (size_t lower = 0; lower < 2; ++lower) {
-    for (size_t g = 0; g < kGroups; ++g) {
-      float *even = &sums[2 * lower][kThreads * g], *odd = &sums[2 * lower + 1][kThreads * g];
-      Line sum{even[0], even[1], even[2], even[3], odd[0], odd[1], odd[2], odd[3]};
-      for (size_t part = 0; part < kSteps; ++part) {
-        for (size_t half = 0; half < kHalves; ++half) {
-          const float* factors = &left[2 * part + lower][half][kThreads * g];
-          const Line* by = lines[part][half];
-          sum +=
-              (factors[0] * by[0] + factors[1] * by[1]) + (factors[2] * by[2] + factors[3] * by[3]);
-        }
-      }
-      for (size_t t = 0; t < kThreads; ++t) {
-        even[t] = sum[t];
-        odd[t] = sum[kThreads + t];
-      }
-    }
+    sums[lower] = join_columns(warp.row(c[2 * lower]), warp.row(c[2 * lower + 1]));
+    add_products(sums[lower], left[lower], lines);
   }
-  for (size_t index = 0; index < 4; ++index) {
-    Lanes<uint32_t>& words = warp.row(d[index]);
-    for (size_t lane = 0; lane < kLanes; ++lane) words[lane] = to_word(sums[index][lane]);
+  for (size_t lower = 0; lower < 2; ++lower) {
+    split_columns(sums[lower], warp.row(d[2 * lower]), warp.row(d[2 * lower + 1]));
   }
   if (Counts* counts = warp.launch->counts) ++counts->tensor_instructions;
 }

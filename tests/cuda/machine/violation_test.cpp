@@ -71,6 +71,11 @@ CASE(race_across_warps) {
   __syncwarp();
   out[I] = tile[MIRROR];
 }
+CASE(race_in_global) {
+  out[I ^ 32] = in[MIRROR ^ 32];
+  if (!bad) __syncthreads();
+  static_cast<volatile int*>(out)[I] += in[0];
+}
 CASE(store_to_read_only) {
   const int value = __ldg(in + MIRROR);
   (bad ? const_cast<int*>(in) : out)[I] = value;
@@ -137,6 +142,12 @@ CASE(trapped) {
   out[I] = in[MIRROR];
 }
 
+KERNEL last_block_adds(int* parts, int* done, int fences) {
+  parts[blockIdx.x] = 1;
+  if (fences) __threadfence();
+  if (atomicAdd(done, 1) == 1) parts[2] = parts[0] + parts[1];
+}
+
 KERNEL unset(int* out) {
   int word;
   asm volatile("{ .reg .b32 never; mov.b32 %0, never; }" : "=r"(word));
@@ -189,7 +200,19 @@ TEST(Violations, OfOrder) {
   check("race_in_warp", race, "wrote these bytes, with no __syncwarp");
   check("race_across_warps", race, "no barrier since");
   check("matrix_race", race, "ldmatrix.*no __syncwarp");
+  check("race_in_global", race, "another warp wrote");
   check("store_to_read_only", race, "ld.global.nc");
+}
+
+TEST(Violations, OfOrderAmongBlocks) {
+  std::vector<int> parts(3);
+  const auto launch = [&](int fences) {
+    std::vector<int> done(1);
+    gpu().launch("last_block_adds", {2, 1}, parts, done, fences);
+  };
+  launch(1);
+  EXPECT_EQ(parts[2], 2);
+  EXPECT_THAT([&] { launch(0); }, violates(race, "no barrier or fence"));
 }
 
 TEST(Violations, OfAsynchronousCopies) {

@@ -1,7 +1,6 @@
 // The state of a launch, which runs one block at a time and in it one warp at a time.
 #pragma once
 
-#include <random>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -30,7 +29,6 @@ struct Launch {
   std::vector<std::byte> local;
   SharedHistory shared_history;
   GlobalHistory global_history;
-  std::mt19937_64 random;
   uint32_t block = 0;
   Tally open_tally;
   Tally closed_tally;  // at the last barrier
@@ -66,7 +64,10 @@ struct Warp {
     if (active == kAllLanes) [[likely]] {
       row<W>(index) = values;
     } else {
-      blend(row<W>(index), values);
+      // A copy lets the caller keep its values in the host's registers.
+      Lanes<W> copy;
+      for (uint32_t lane = 0; lane < kLanes; ++lane) copy[lane] = values[lane];
+      blend(row<W>(index), copy);
     }
   }
   void write_predicate(Row index, Mask values) const {
@@ -81,7 +82,8 @@ struct Warp {
   std::byte* registers = nullptr;
   Mask active = 0;
   Mask live = 0;
-  uint32_t index = 0;  // in its block
+  uint32_t index = 0;     // in its block
+  uint32_t scramble = 0;  // of the order in which lanes write to memory
   Launch* launch = nullptr;
   std::vector<Path> paths;  // of the lanes that are not running, the furthest ahead first
   std::vector<Copy> copies;
