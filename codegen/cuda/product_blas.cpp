@@ -1,7 +1,8 @@
 #include "codegen/cuda/product_blas.h"
 
 #include "codegen/cuda/map_kernel.h"
-#include "codegen/cuda/product_tiling.h"
+#include "codegen/cuda/product_cost.h"
+#include "codegen/cuda/scalar.h"
 
 namespace tensmith::cuda {
 namespace {
@@ -26,6 +27,8 @@ class Offer {
                   .allows_tf32 = form_.on_tensor_cores && form_.tile_type == DType::f32};
     const std::optional<BlasCall::Matrix> result = direct_result();
     for (const Expr& size : {call.batch, call.rows, call.columns, call.depth}) require_int(size, 1);
+    require_aligned(result ? result->leading : call.columns,
+                    result ? result->dtype : form_.sum_type());
     call.condition = min(valid_, blas_pays(form_, emission_.target(), !result));
     if (call.condition == 0) return;
     if (result) {
@@ -42,6 +45,14 @@ class Offer {
  private:
   void require_int(const Expr& value, const Expr& least) {
     valid_ = min(valid_, min(is_less(least - 1, value), is_less(value, kSizeLimit)));
+  }
+
+  // cuBLAS feeds its tensor cores slowly unless all three matrices have aligned lines. Our kernel
+  // asks that of the operands alone.
+  void require_aligned(const Expr& leading, DType dtype) {
+    const int64_t pack = kPackBytes / bytes_of(form_.tile_type);
+    if (!form_.on_tensor_cores || std::min(form_.left.run, form_.right.run) < pack) return;
+    valid_ = min(valid_, is_equal(mod(leading * bytes_of(dtype), kPackBytes), 0));
   }
 
   std::optional<BlasCall::Matrix> matrix(const Op& access, const Expr& row, const Expr& column,

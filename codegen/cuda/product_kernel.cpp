@@ -65,17 +65,18 @@ Stage sum_of_splits(const Stage& stage, const ProductForm& form, const Expr& spl
 void emit_product(Emission& emission, const Stage& stage) {
   const ProductForm form = product_form(stage, emission.target());
   if (fills_no_tile(form)) return emit_reduction(emission, as_reduction(stage, form.sum_type()));
-  const ProductTiling tiling = choose_tiling(form, emission.target());
-  const Expr is_split = is_less(1, tiling.splits);
-  if (is_split == 0) {
-    emit_tiles(emission, form, tiling, std::nullopt);
-  } else {
-    const int sums =
-        emission.add_scratch(form.sum_type(), is_split * tiling.splits * count_of(form.parallel));
-    emit_tiles(emission, form, tiling, sums);
-    emission.only_if(is_split, [&] {
-      emit_reduction(emission, sum_of_splits(stage, form, tiling.splits, sums));
-    });
+  const std::vector<ProductTiling> tilings = choose_tilings(form, emission.target());
+  Expr splits = 1;
+  for (const ProductTiling& tiling : tilings) {
+    splits = max(splits, tiling.condition * tiling.splits);
+  }
+  const Expr is_split = is_less(1, splits);
+  const int sums =
+      emission.add_scratch(form.sum_type(), is_split * splits * count_of(form.parallel));
+  for (const ProductTiling& tiling : tilings) emit_tiles(emission, form, tiling, sums);
+  if (is_split != 0) {
+    emission.only_if(is_split,
+                     [&] { emit_reduction(emission, sum_of_splits(stage, form, splits, sums)); });
   }
   offer_to_blas(emission, stage, form);
 }

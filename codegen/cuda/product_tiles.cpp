@@ -11,8 +11,6 @@ namespace {
 
 // A hundred blocks under way then form about a square.
 constexpr int kBandRows = 8;
-// One is then free to multiply while the other waits at a barrier or runs its epilogue.
-constexpr int kResidentBlocks = 2;
 // A thread takes up to so many rows through the epilogue at once, to have their loads under way
 // together, as long as the code stays below so many operations.
 constexpr int64_t kMostEpilogueRows = 4;
@@ -28,15 +26,15 @@ class TileKernel {
             ceil_div(extent_of(form.right.place), tiling.columns)};
   }
 
-  void emit(std::optional<int> partial_sums) {
+  void emit(int partial_sums) {
     find_tile();
     declare_tile("Left", form_.left, tiling_.rows);
     declare_tile("Right", form_.right, tiling_.columns);
     declare_sums();
     sum_steps();
-    if (!partial_sums) return finish(form_.epilogue);
-    if (tiling_.splits.is_constant()) return finish(store_to(*partial_sums));
-    out_.block("if (splits > 1)", [&] { finish(store_to(*partial_sums)); });
+    if (tiling_.splits == 1) return finish(form_.epilogue);
+    if (tiling_.splits.is_constant()) return finish(store_to(partial_sums));
+    out_.block("if (splits > 1)", [&] { finish(store_to(partial_sums)); });
     out_.block("else", [&] { finish(form_.epilogue); });
   }
 
@@ -136,14 +134,24 @@ class TileKernel {
              .index = flatten(index, shape)}};
   }
 
+  // The lanes that store together cover 2 or 4 packs each of lines that lie a run of rows apart.
+  void declare_results(int64_t run) {
+    const int64_t pack = kPackBytes / bytes_of(form_.sum_type());
+    const auto run_of = [&](const ProductOperand& operand, int64_t count) {
+      return form_.on_tensor_cores || operand.along_depth ? 1 : std::min(count, pack);
+    };
+    out_.line("using Results = SharedTile<", storage_type(form_.sum_type()), ", ", tiling_.rows,
+              ", ", tiling_.columns, ", true, ",
+              4 * run_of(form_.right, tiling_.warp_columns / 8) > pack ? 4 : 2, ", ",
+              run_of(form_.left, tiling_.warp_rows / 4), ", ", run > pack ? "true" : "false", ">;");
+  }
+
   // The sums pass through shared memory, so that a warp stores whole lines, in a rolled loop.
   void finish(const Body& epilogue) {
     const Op& store = epilogue.back();
     const int64_t most = std::min(kPackBytes / bytes_of(store.dtype), kPackBytes / 2);
     const int64_t run = longest_run(store, form_.right.place, most);
-    const bool in_pairs = run * bytes_of(form_.sum_type()) > kPackBytes;
-    out_.line("using Results = SharedTile<", storage_type(form_.sum_type()), ", ", tiling_.rows,
-              ", ", tiling_.columns, ", true, 2, ", in_pairs ? "true" : "false", ">;");
+    declare_results(run);
     out_.line("sums.store<Results>(", out_.index(slice_), ");");
     out_.line("__syncthreads();");
 
@@ -214,11 +222,11 @@ class TileKernel {
 }  // namespace
 
 void emit_tiles(Emission& emission, const ProductForm& form, const ProductTiling& tiling,
-                std::optional<int> partial_sums) {
-  emission.launch({.blocks = product(TileKernel::blocks(form, tiling)),
+                int partial_sums) {
+  emission.launch({.blocks = tiling.condition * product(TileKernel::blocks(form, tiling)),
                    .threads = tiling.threads(),
                    .shared_bytes = tiling.shared_bytes,
-                   .resident_blocks = kResidentBlocks},
+                   .resident_blocks = kResidentTiles},
                   [&](Writer& out) { TileKernel(out, form, tiling).emit(partial_sums); });
 }
 

@@ -11,6 +11,6 @@ namespace tensmith::cuda {
 // Where the depth is split, the sums go to the buffer `partial_sums` in place of the epilogue, as
 // [split, batch, row, column].
 void emit_tiles(Emission& emission, const ProductForm& form, const ProductTiling& tiling,
-                std::optional<int> partial_sums);
+                int partial_sums);
 
 }  // namespace tensmith::cuda

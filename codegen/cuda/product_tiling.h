@@ -1,4 +1,4 @@
-// Chooses how blocks and warps share a product, by an estimate of the time that each way takes.
+// How blocks and warps share a product.
 #pragma once
 
 #include "codegen/cuda/kernel_plan.h"
@@ -6,23 +6,27 @@
 
 namespace tensmith::cuda {
 
+// On a multiprocessor. One can multiply while the other waits at a barrier or runs its epilogue.
+inline constexpr int kResidentTiles = 2;
+// Of a block, so that both fit an A100's 164 KB. That covers the latency of device memory.
+inline constexpr int64_t kTileSharedBytes = 72 << 10;
+
 struct ProductTiling {
   int64_t rows = 0, columns = 0;  // of a block's results
   int64_t depth = 0;              // that it takes in one step
   int64_t warp_rows = 0, warp_columns = 0;
   int64_t slices = 1;  // so many warps share the depth of a step
   int64_t stages = 2;  // the step at hand, and those on their way
-  Expr splits = 1;     // so many blocks share the steps, and a second launch adds their sums
   int64_t shared_bytes = 0;
+  Expr splits = 1;     // so many blocks share the steps, and a second launch adds their sums
+  Expr condition = 1;  // 1 for the sizes that it serves, else 0
 
   int threads() const {
     return static_cast<int>(rows / warp_rows * (columns / warp_columns) * slices * kWarpThreads);
   }
 };
 
-ProductTiling choose_tiling(const ProductForm& form, const Target& target);
-
-// Not 0 for the sizes at which cuBLAS should be faster, even if a second launch must follow it.
-Expr blas_pays(const ProductForm& form, const Target& target, bool with_second_launch);
+// The fastest by estimate. Exactly one serves each size; a size that is open may get two.
+std::vector<ProductTiling> choose_tilings(const ProductForm& form, const Target& target);
 
 }  // namespace tensmith::cuda

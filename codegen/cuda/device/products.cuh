@@ -12,9 +12,10 @@ __device__ T pinned(T value) {
 }
 
 // `kPlaces` rows or columns of a matrix, by `kDepth` elements of its other dimension. Each line has
-// its 16-byte packs permuted, so that the same pack of neighbouring lines lies in other banks; they
-// move in groups of `kTwist`. `kReadInPairs` is for threads that read two neighbouring packs each.
-template <class T, int kPlaces, int kDepth, bool kDepthInnermost, int kTwist,
+// its 16-byte packs permuted, so that the same pack of neighbouring lines lies in other banks:
+// every `kAlike` lines, they move by `kTwist`. `kReadInPairs` suits threads that read two packs
+// each.
+template <class T, int kPlaces, int kDepth, bool kDepthInnermost, int kTwist, int kAlike = 1,
           bool kReadInPairs = false>
 struct SharedTile {
   using Element = T;
@@ -26,7 +27,7 @@ struct SharedTile {
   __device__ static constexpr u32 offset(u32 place, u32 depth) {
     const u32 line = kAlongDepth ? place : depth;
     const u32 plain = line * kLine + (kAlongDepth ? depth : place) * sizeof(T);
-    const u32 twist = (line / (128 / kPeriod) * kTwist * 16) % kPeriod;
+    const u32 twist = (line / (128 / kPeriod * kAlike) * kTwist * 16) % kPeriod;
     return plain ^ twist ^ (kReadInPairs ? plain >> 3 & 16 : 0);
   }
 
