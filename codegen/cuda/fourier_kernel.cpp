@@ -99,6 +99,7 @@ class FourierEmitter {
     const Grid by_blocks{.blocks = ceil_div(rows, together),
                          .threads = kPointThreads,
                          .shared_bytes = 2 * points * 2 * bytes_of(dtype_),
+                         .resident_blocks = kResidentBlocks,
                          .turns = min(applies, fits_block())};
     emission_.launch(by_blocks, [&](Writer& out) {
       begin(out);
@@ -107,6 +108,7 @@ class FourierEmitter {
     });
     const Grid by_turns{.blocks = ceil_div(rows * factors_.most, kPointThreads),
                         .threads = kPointThreads,
+                        .resident_blocks = kResidentBlocks,
                         .turns = select(min(applies, 1 - fits_block()), factors_.passes, 0)};
     emission_.launch(by_turns, [&](Writer& out) {
       begin(out);

@@ -15,8 +15,10 @@ void launch_points(Emission& emission, const PointRange& range,
     points = Points::run(range.counters.back(), counters.back() * range.pack, range.pack);
   }
   const Expr count = count_of(counters);
-  const Grid grid{
-      .blocks = ceil_div(count, kPointThreads), .threads = kPointThreads, .turns = range.turns};
+  const Grid grid{.blocks = ceil_div(count, kPointThreads),
+                  .threads = kPointThreads,
+                  .resident_blocks = kResidentBlocks,
+                  .turns = range.turns};
   emission.launch(grid, [&](Writer& out) {
     out.line("const i64 thread = i64(blockIdx.x) * ", kPointThreads, " + threadIdx.x;");
     out.line("if (thread >= ", out.index(count), ") return;");
@@ -27,7 +29,7 @@ void launch_points(Emission& emission, const PointRange& range,
 
 int64_t pack_dividing(const Expr& extent, DType dtype) {
   int64_t pack = std::min<int64_t>(4, kPackBytes / bytes_of(dtype));
-  while (mod(extent, pack) != 0) pack /= 2;
+  while (pack > 1 && mod(extent, pack) != 0) pack /= 2;
   return pack;
 }
 

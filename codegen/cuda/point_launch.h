@@ -9,6 +9,10 @@ namespace tensmith::cuda {
 // Eight such blocks fill a multiprocessor.
 inline constexpr int kPointThreads = 256;
 
+// For blocks of that size. Left to itself, the assembler saves registers by waiting for one load
+// after another, and even by spilling. This allows a thread 128.
+inline constexpr int kResidentBlocks = 2;
+
 // A thread takes `pack` neighbouring values of the last counter, whose extent is a multiple of
 // that.
 struct PointRange {

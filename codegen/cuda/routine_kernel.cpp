@@ -135,13 +135,16 @@ void emit_complex_product(Emission& emission, const RoutineCall& call) {
 void emit_suppression(Emission& emission, const RoutineCall& call) {
   const Expr& count = call.integers[0];
   const int kept = emission.add_scratch(operand_type(emission), 4 * call.tasks * count);
-  emission.launch({.blocks = call.tasks, .threads = kSuppressionThreads}, [&](Writer& out) {
-    out.line("using Box = CornerBox<", value_type(operand_type(emission)), ">;");
-    out.line("const i64 count = ", out.index(count), ", first = blockIdx.x * count;");
-    out.line("suppress_boxes<", kSuppressionThreads, ">(reinterpret_cast<const Box*>(b0) + first,");
-    out.line("    count, *b1, b2[blockIdx.x], *b3, reinterpret_cast<Box*>(b", kept,
-             ") + first, b4 + first);");
-  });
+  emission.launch({.blocks = call.tasks, .threads = kSuppressionThreads, .resident_blocks = 1},
+                  [&](Writer& out) {
+                    out.line("using Box = CornerBox<", value_type(operand_type(emission)), ">;");
+                    out.line("const i64 count = ", out.index(count),
+                             ", first = blockIdx.x * count;");
+                    out.line("suppress_boxes<", kSuppressionThreads,
+                             ">(reinterpret_cast<const Box*>(b0) + first,");
+                    out.line("    count, *b1, b2[blockIdx.x], *b3, reinterpret_cast<Box*>(b", kept,
+                             ") + first, b4 + first);");
+                  });
 }
 
 }  // namespace

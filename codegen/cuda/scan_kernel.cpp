@@ -100,12 +100,17 @@ class ScanEmitter {
         is_cut ? emission_.add_scratch(DType::u64, kTotalWords * units * (turns - 1) * applies) : 0;
     const Grid grid{.blocks = ceil_div(units * team.width, kPointThreads),
                     .threads = kPointThreads,
+                    .resident_blocks = kResidentBlocks,
                     .turns = turns * applies};
     emission_.launch(grid, [&](Writer& out) {
       out.line("using Total = ", total_type(), ";");
       out.line("using Scan = RowScan<Total, ", team.width, ", ", team.packs, ", ", team.pack, ">;");
-      out.line("const i64 team = i64(blockIdx.x) * ", kPointThreads / team.width,
-               " + threadIdx.x / ", team.width, ", teams = ", out.index(units), ";");
+      const std::string within_block =
+          team.width == kPointThreads
+              ? ""
+              : concat(" * ", kPointThreads / team.width, " + threadIdx.x / ", team.width);
+      out.line("const i64 team = i64(blockIdx.x)", within_block, ", teams = ", out.index(units),
+               ";");
       // Idle lanes of a warp must take part in its shuffles.
       const bool shares_warp = team.width > 1 && team.width < kWarpThreads;
       if (!shares_warp) out.line("if (team >= teams) return;");

@@ -62,6 +62,7 @@ class SortEmitter {
     const Grid grid{.blocks = rows_ * pieces,
                     .threads = kPointThreads,
                     .shared_bytes = tile_bytes(kPointThreads),
+                    .resident_blocks = kResidentBlocks,
                     .turns = turns * applies};
     emission_.launch(grid, [&](Writer& out) {
       begin(out);
@@ -118,6 +119,7 @@ class SortEmitter {
     Grid grid{.blocks = ceil_div(rows_ * span, tile) * ceil_div(length_, tile),
               .threads = threads,
               .shared_bytes = tile_bytes(threads),
+              .resident_blocks = threads == kPointThreads ? kResidentBlocks : 1,
               .turns = applies};
     emission_.launch(grid, [&](Writer& out) {
       begin(out);

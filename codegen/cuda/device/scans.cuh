@@ -6,7 +6,7 @@ __device__ T value_in_lane(T value, int lane) {
   u32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof(T));
 #pragma unroll
-  for (u32& word : words) word = __shfl_sync(~0U, word, lane, kLanes);
+  for (u32 i = 0; i < sizeof words / 4; ++i) words[i] = __shfl_sync(~0U, words[i], lane, kLanes);
   memcpy(&value, words, sizeof(T));
   return value;
 }
@@ -58,7 +58,7 @@ struct RowScan {
       through = value_in_lane<kLanes>(through, kLanes - 1);
     }
 #pragma unroll
-    for (Total& value : pack) value = combine(before, value);
+    for (int i = 0; i < kPack; ++i) pack[i] = combine(before, pack[i]);
     return combine(total, through);
   }
 
@@ -96,8 +96,8 @@ struct RowScan {
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
 #pragma unroll
-        for (Total& value : packs[p]) {
-          if (begin + offset + p * kLanes * kPack >= end) value = identity;
+        for (int i = 0; i < kPack; ++i) {
+          if (begin + offset + p * kLanes * kPack >= end) packs[p][i] = identity;
         }
         own = scan_lanes(own, packs[p], combine);
       }

@@ -40,9 +40,9 @@ __device__ void merge_from(const Item* items, int begin, int middle, int end, in
   Item left = head(a, middle);
   Item right = head(b, end);
 #pragma unroll
-  for (Item& item : own) {
+  for (int i = 0; i < kSortItems; ++i) {
     const bool takes_right = right < left;
-    item = takes_right ? right : left;
+    own[i] = takes_right ? right : left;
     a += !takes_right;
     b += takes_right;
     const Item next = head(takes_right ? b : a, takes_right ? end : middle);

@@ -41,7 +41,7 @@ __device__ void suppress_boxes(const CornerBox<T>* boxes, i64 count, T threshold
     __syncthreads();
     u32 open = ~0U, winners = 0;
 #pragma unroll
-    for (const u32 lanes : lost) open &= ~lanes;
+    for (int other = 0; other < kWarps; ++other) open &= ~lost[other];
     while (open != 0 && kept + __popc(winners) < limit) {
       const int best = __ffs(open) - 1;
       winners |= 1U << best;
