@@ -45,14 +45,16 @@ class Loan {
   Item item_;
 };
 
+// With room to spare, for sizes that grow from call to call.
+int64_t with_room(int64_t bytes) { return bytes + (std::min(bytes, INT64_MAX - bytes) / 8); }
+
 struct Workspace {
   int64_t bytes = 0;
   std::shared_ptr<void> memory;
 
-  // With room to spare, for sizes that grow from call to call.
   bool grow_to(int64_t needed) {
     *this = {};
-    const int64_t wanted = needed + (std::min(needed, INT64_MAX - needed) / 8);
+    const int64_t wanted = with_room(needed);
     void* data = runtime::allocate(wanted);
     if (data == nullptr) return false;
     *this = {wanted, {data, [wanted](void* block) { runtime::release(block, wanted); }}};
@@ -215,8 +217,8 @@ class TorchLibrary {
       }
       gpu.rethrow();
       const int64_t needed = tensmith_workspace_needed(instance);
-      gpu_workspace_bytes_ = std::max(gpu_workspace_bytes_, needed);
       if (status == TENSMITH_OK || needed <= bytes) return status;
+      gpu_workspace_bytes_ = with_room(needed);
     }
   }
 
@@ -248,7 +250,7 @@ class TorchLibrary {
   size_t axes_ = 0;
   std::vector<Instance> idle_;
   std::map<int32_t, std::vector<Instance>> idle_on_gpus_;
-  int64_t gpu_workspace_bytes_ = -1;  // the most that a call has needed; negative until known
+  int64_t gpu_workspace_bytes_ = -1;  // enough for all calls so far; negative until known
 };
 
 }  // namespace

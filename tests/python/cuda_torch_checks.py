@@ -145,6 +145,7 @@ def test_state_follows_the_inputs_from_gpu_to_gpu():
     assert_from_gpu(pickle.loads(pickle.dumps(model))(x.to("cuda:1")), 1 + 5 * x, "cuda:1")
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_a_model_names_what_is_wrong_with_its_inputs(layer, tmp_path):
     _, model, program = layer
     for x, message in [
@@ -185,7 +186,11 @@ def test_inputs_share_one_gpu_or_lie_on_the_host():
 def gradients(function, inputs, parameters=(), place=lambda x: x):
     results = tree_leaves(function(*inputs))
     sources = [x for x in (*inputs, *parameters) if torch.is_tensor(x) and x.requires_grad]
-    seeds = [torch.arange(y.numel()).cos().view(y.shape).to(y.dtype) for y in results]
+    # With other strides than the results', PyTorch would launch a kernel to copy them.
+    seeds = [
+        torch.empty_like(y, device="cpu").copy_(torch.arange(y.numel()).cos().view(y.shape))
+        for y in results
+    ]
     return [*results, *torch.autograd.grad(results, sources, place(seeds))]
 
 
@@ -321,11 +326,11 @@ def test_an_index_out_of_range_is_an_error():
 
 @slow
 @pytest.mark.parametrize("wrap", [compiled, tensmith.jit])
-def test_tf32_needs_pytorchs_consent(wrap, compilations, monkeypatch):
+def test_tf32_needs_pytorchs_consent(wrap, compilations):
     a = randn(32, 32)
     fast, errors = wrap(lambda a: a @ a), []
-    for setting in "ieee", "tf32", "ieee":
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", setting)
+    for allowed in False, True, False:
+        torch.backends.cuda.matmul.allow_tf32 = allowed
         errors.append((fast(a.cuda()).cpu() - a @ a).abs().max())
     assert errors[0] == errors[2] < 1e-4 < errors[1] < 0.1
     assert len(compilations) == 2
