@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/cuda/access_pattern.h"
+#include "codegen/cuda/occupancy.h"
 
 namespace tensmith::cuda {
 
@@ -47,6 +47,8 @@ int Form::add_scratch(DType dtype, const Expr& count) const {
 void Form::launch(Grid grid, absl::FunctionRef<void(Writer&)> lines) const {
   grid.blocks = on_host(grid.blocks);
   grid.turns = condition_;
+  // Unless it is told this, the assembler delays loads and even spills to fit in more blocks.
+  grid.resident_blocks = kMostBlockThreads / grid.threads;
   emission_->launch(grid, [&](Writer& out) {
     for (const auto& [symbol, value, rounds_up] : definitions_) {
       out.bind(symbol,

@@ -42,7 +42,11 @@ int64_t unroll_of(const Stage& stage, int64_t lanes, const Target& target) {
          count >= 4.0 * unroll * lanes * busy_threads(target)) {
     unroll *= 2;
   }
-  return affordable(unroll, lanes * cost_of(stage.epilogue));
+  // Where packs span rows of a symbolic length, each point takes a division.
+  constexpr int64_t kDivisionCost = 60;
+  const bool divides =
+      stage.parallel.size() > 1 && !mod(extent_of(stage.parallel.back()), lanes).is_constant();
+  return affordable(unroll, lanes * (cost_of(stage.epilogue) + (divides ? kDivisionCost : 0)));
 }
 
 void emit_packs(const Form& form, const Stage& stage) {

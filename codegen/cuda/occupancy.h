@@ -9,8 +9,11 @@
 
 namespace tensmith::cuda {
 
-// Eight blocks fill a multiprocessor, and a thread may still have all 255 registers.
+// Eight such blocks fill a multiprocessor, so that one at a barrier leaves others to run.
 inline constexpr int kBlockThreads = 256;
+
+// So many threads on a multiprocessor may have 128 registers each.
+inline constexpr int kMostBlockThreads = 512;
 
 // Unrolling stops at so many instructions. By then, arithmetic hides the latency of the loads.
 inline constexpr int64_t kUnrolledCost = 384;

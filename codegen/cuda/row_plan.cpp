@@ -7,10 +7,9 @@
 namespace tensmith::cuda {
 namespace {
 
-// Leaves a thread 128 registers.
-constexpr int64_t kMostThreads = 512;
 // Of a row, in each thread of a team that spans warps, or whose size is chosen at run time.
 constexpr int64_t kUsualElements = 16;
+constexpr int64_t kUsualPacks = 4;
 // Then a warp's request has whole sectors both across the rows and, with packs, along them.
 constexpr int64_t kInterleavedRows = 16;
 // A team has no fewer members unless the row is shorter, so that its packs cover a cache line.
@@ -77,6 +76,21 @@ int64_t most_elements(Kernel kernel) {
                     8 * kUnrolledCost);
 }
 
+Kernel with_sizes(Kernel kernel, Substitution sizes) {
+  kernel.outer = cuda::with_sizes(kernel.outer, sizes);
+  for (Stage& stage : kernel.stages) stage = cuda::with_sizes(stage, sizes);
+  return kernel;
+}
+
+// Where rows follow each other in memory, their indices then need no division.
+void join_outer(Kernel& kernel) {
+  if (kernel.outer.size() < 2) return;
+  const Expr row = Expr::counter("row", count_of(kernel.outer));
+  const Points point = packs_at(kernel.outer, {row}, 1, true);
+  for (Stage& stage : kernel.stages) substitute_in(stage, point.at[0]);
+  kernel.outer = {row};
+}
+
 class Planner {
  public:
   Planner(const Form& form, Kernel kernel) : plan_{form, std::move(kernel)} {
@@ -91,22 +105,22 @@ class Planner {
 
   void add_plans(std::vector<RowPlan>& plans) const {
     if (length_.is_constant()) return plans.push_back(with_team(plan_, members_for_known_length()));
-    const int64_t packs = std::max<int64_t>(std::min(elements_, kUsualElements) / lanes_, 1);
-    const int64_t capacity = packs * lanes_ * kBlockThreads;
-    std::optional<RowPlan> brief = with_varying_team(packs, capacity);
+    const int64_t elements = std::min(elements_, std::max(kUsualElements, kUsualPacks * lanes_));
+    const int64_t capacity = elements * kBlockThreads;
+    std::optional<RowPlan> brief = up_to(capacity).with_varying_team(elements);
     // Of a length that may be anything, a team of middle size wastes least.
     if (!brief)
       return plans.push_back(
           with_team(plan_, std::min<int64_t>(most_members(), power_of_two(typical(length_) / 4))));
     plans.push_back(*std::move(brief));
     if (provably_less_equal(length_, capacity)) return;
-    plans.push_back(with_team(plan_, kMostThreads));
+    plans.push_back(with_team(plan_, kMostBlockThreads));
     plans.back().form = plan_.form.where(is_less(capacity, length_));
   }
 
  private:
   int64_t most_members() const {
-    return kMostThreads / (plan_.is_interleaved ? kInterleavedRows : 1);
+    return kMostBlockThreads / (plan_.is_interleaved ? kInterleavedRows : 1);
   }
 
   // A warp if it can hold the row, as it needs no barrier; more threads if the rows are few.
@@ -142,8 +156,20 @@ class Planner {
     return plan;
   }
 
+  // A bound on the length lets positions in a row have 32 bits.
+  Planner up_to(int64_t capacity) const {
+    Form form = plan_.form.where(1 - is_less(capacity, length_));
+    Substitution sizes;
+    for (const Expr& size : symbols_of(length_)) {
+      if (provably_less_equal(size, length_) && size.bounds().high > capacity) {
+        sizes[size] = form.define(min(size, capacity), {});
+      }
+    }
+    return {form, with_sizes(plan_.kernel, sizes)};
+  }
+
   // The team grows with the row, so that each member holds the same number of packs.
-  std::optional<RowPlan> with_varying_team(int64_t packs, int64_t capacity) const {
+  std::optional<RowPlan> with_varying_team(int64_t elements) const {
     const auto is_plain = [&](const Stage& stage) {
       const std::optional<Exprs> dealt = dealt_counters(stage, main_body(stage));
       return dealt && (dealt->empty() || count_of(*dealt) == length_);
@@ -156,7 +182,7 @@ class Planner {
       if (plan.kernel.buffers[buffer].local_size && is_loaded(plan.kernel, buffer))
         return std::nullopt;
     }
-    plan.form = plan.form.where(1 - is_less(capacity, length_));
+    const int64_t packs = ceil_div(Expr(elements), lanes_).constant();
     const Expr all = floor_div(length_, lanes_);
     plan.members = plan.form.define_power_of_two(max(ceil_div(all, packs), min(all, kLineMembers)),
                                                  kBlockThreads);
@@ -175,6 +201,7 @@ class Planner {
 
 std::vector<RowPlan> plan_rows(const Form& form, const Kernel& given) {
   Kernel kernel = given;
+  join_outer(kernel);
   for (Stage& stage : kernel.stages) stage.serial = serial_order(stage);
   std::vector<RowPlan> plans;
   const Stage& longest = longest_stage(kernel);
@@ -183,10 +210,7 @@ std::vector<RowPlan> plan_rows(const Form& form, const Kernel& given) {
   if (!counters.empty() && planner.lanes() == 1) {
     const int64_t lanes = widest_pack(main_body(longest), counters.back());
     if (const auto forms = align(form, extent_of(counters.back()), lanes)) {
-      Kernel resized = kernel;
-      Substitution sizes = forms->sizes;
-      resized.outer = with_sizes(kernel.outer, sizes);
-      for (Stage& stage : resized.stages) stage = with_sizes(stage, sizes);
+      const Kernel resized = with_sizes(kernel, forms->sizes);
       if (const Planner aligned(forms->aligned, resized); aligned.lanes() > 1) {
         aligned.add_plans(plans);
         Planner(forms->others, kernel).add_plans(plans);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace tensmith::cuda {
 namespace {
@@ -14,6 +15,30 @@ int64_t constant_term(const Expr& expr) {
   if (expr.kind() != Expr::Kind::add) return 0;
   const auto found = std::ranges::find_if(expr.operands(), &Expr::is_constant);
   return found == expr.operands().end() ? 0 : found->constant();
+}
+
+Exprs terms_of(const Expr& expr) {
+  if (expr.kind() != Expr::Kind::add) return {expr};
+  return {expr.operands().begin(), expr.operands().end()};
+}
+
+// Computes once what some 64-bit sums have in common, which NVRTC would repeat under each guard.
+void share_terms(Writer& out, const std::vector<Expr*>& sums) {
+  Exprs common = terms_of(*sums[0]);
+  for (const Expr* sum : sums) {
+    const Exprs terms = terms_of(*sum);
+    std::erase_if(common, [&](const Expr& term) {
+      return term.is_constant() || std::ranges::count(terms, term) == 0;
+    });
+  }
+  const Expr shared = std::accumulate(common.begin(), common.end(), Expr(0));
+  if (sums.size() < 2 || shared == 0 || std::string_view(index_type(shared)) != "i64") return;
+  int64_t alignment = kPackBytes;
+  while (!exact_quotient(shared, alignment)) alignment /= 2;
+  const Expr quotient = *exact_quotient(shared, alignment);
+  const Expr symbol = Expr::symbol(out.fresh("common"), quotient.bounds());
+  out.bind(symbol, out.index(quotient));
+  for (Expr* sum : sums) *sum = *sum - shared + symbol * alignment;
 }
 
 // Loads or stores of one buffer, which are emitted together in the order of their addresses.
@@ -46,12 +71,17 @@ class Batch {
     model_.index = parts[0];
     model_.guard.assign(parts.begin() + 1, parts.end());
     std::vector<Element*> sorted;
-    Points points{.at = {}};
     for (const auto& [key, number] : order_) {
       sorted.push_back(&elements_[number]);
       sorted.back()->place.resize(parts.size());
-      Substitution& point = points.at.emplace_back();
-      for (size_t i = 0; i < parts.size(); ++i) point[parts[i]] = sorted.back()->place[i];
+    }
+    Points points{.at = std::vector<Substitution>(sorted.size())};
+    for (size_t i = 0; i < parts.size(); ++i) {
+      std::vector<Expr*> sums;
+      for (Element* element : sorted) sums.push_back(&element->place[i]);
+      share_terms(out, sums);
+      for (size_t point = 0; point < sums.size(); ++point)
+        points.at[point][parts[i]] = *sums[point];
     }
     if (model_.kind == Op::Kind::load) {
       const Texts names = emit_body(out, {model_}, points);

@@ -16,6 +16,7 @@ constexpr int64_t kBankBytes = 4;
 constexpr int64_t kSide = 32;
 // Of a block's tiles together, so that several blocks share a multiprocessor.
 constexpr int64_t kTileBytes = 16 << 10;
+constexpr int64_t kMostArea = 4 * kSide * kSide;
 constexpr int64_t kMostLanes = 8;
 constexpr size_t kMostLoads = 4;
 
@@ -140,8 +141,10 @@ class Transposer {
     int64_t bytes = 0;
     for (const Op& load : turn_.loads) bytes += bytes_of(load.dtype);
     const double share = typical(count_of(stage.parallel)) / (2 * form_.target().multiprocessors);
-    const int64_t area = std::clamp(std::min(power_of_two(share), kTileBytes / bytes),
-                                    kSide * kSide, 4 * kSide * kSide);
+    // A side should cover a cache line.
+    const int64_t least = bytes < kBankBytes ? kMostArea : kSide * kSide;
+    const int64_t area =
+        std::clamp(std::min(power_of_two(share), kTileBytes / bytes), least, kMostArea);
     const Expr across = extent_of(turn_.across);
     const Expr down = extent_of(turn_.down);
     const int64_t square = area > kSide * kSide ? 2 * kSide : kSide;
@@ -213,7 +216,11 @@ class Transposer {
                          [](const Expr& edge) { return edge.bounds().low < 0; });
     const int64_t steps = ceil_div(Expr(rows_ * columns_), share.members * share.lanes).constant();
     share.unroll = affordable(steps, share.lanes * cost_of(body), kUnrolledCost / 2);
-    const Body inside = guarded(body, guard);
+    // The tiles have room beyond the edges.
+    Body inside = guarded(body, guard);
+    for (Op& op : inside) {
+      if (op.buffer >= first_tile_) op.guard.clear();
+    }
     walk(out, share, [&](const Points& points) { emit_merged(out, inside, points); });
   }
 
