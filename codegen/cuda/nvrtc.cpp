@@ -3,7 +3,6 @@
 #include <absl/cleanup/cleanup.h>
 #include <dlfcn.h>
 
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <optional>
@@ -26,8 +25,8 @@ void* open_library() {
     if (void* library = dlopen(name, kFlags)) return library;
   }
   fail(
-      "a CUDA target needs NVRTC 12 or later: install the CUDA toolkit, or the Python package "
-      "nvidia-cuda-nvrtc with TENSMITH_NVRTC set to its libnvrtc.so");
+      "a CUDA target needs NVRTC 12 or later: install the CUDA toolkit or the Python package "
+      "tensmith[cuda], or set TENSMITH_NVRTC to a libnvrtc.so");
 }
 
 // The number just before `unit` in a line of the log.
@@ -91,6 +90,12 @@ class Nvrtc {
     return text;
   }
 
+  std::pair<int, int> version() {
+    std::pair<int, int> number;
+    call("nvrtcVersion", &number.first, &number.second);
+    return number;
+  }
+
  public:
   DeviceCode compile(const std::string& source, const std::string& processor) {
     constexpr int kCompilationError = 6;
@@ -101,9 +106,11 @@ class Nvrtc {
 
     std::string architecture = "--gpu-architecture=" + processor;
     // Only the additions that a kernel marks may fuse with a product, as on the CPU.
-    std::array options{architecture.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v"};
-    int status = find<void*, int, const char**>("nvrtcCompileProgram")(program, options.size(),
-                                                                       options.data());
+    std::vector options{architecture.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v"};
+    // The cache is the driver's. It would start CUDA in this process, and a hit has no log.
+    if (version() >= std::pair(12, 9)) options.push_back("--no-cache");
+    int status = find<void*, int, const char**>("nvrtcCompileProgram")(
+        program, static_cast<int>(options.size()), options.data());
     std::string log = read_text(program, "ProgramLog");
     if (status == 0) return {read(program, "CUBIN"), read_text(program, "PTX"), functions_in(log)};
     if (status == kCompilationError) bug("NVRTC rejected the generated code:\n", log);
