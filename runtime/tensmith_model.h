@@ -333,7 +333,8 @@ static inline void tensmith_instance_destroy(TensmithInstance* instance) {
  * the call returns, tensors in host memory are done with, and those on the GPU are in the stream's
  * order.
  *
- * After a failure, inputs and state are unchanged and outputs hold nothing of use. */
+ * After a failure, outputs hold nothing of use. Inputs and state are unchanged, unless a GPU's
+ * driver failed while they were being updated. */
 static inline TensmithStatus tensmith_call(TensmithInstance* instance, int64_t entry,
                                            const TensmithTensor* inputs, int64_t input_count,
                                            TensmithTensor* outputs, int64_t output_count,

@@ -72,10 +72,9 @@ class StridedCopy {
     const int64_t items = bytes_of(rank) / width;
     int64_t* words = launch(queue_, strided_copy_service, items, 5 + 2 * strided_copy_rank);
     if (!words) return false;
-    for (const int64_t word : (const int64_t[]){strided, dense, items, width, gathers_ ? 1 : 0,
-                                                axes_[0].size / width, width}) {
-      *words++ = word;
-    }
+    const int64_t head[] = {strided, dense, items, width, gathers_ ? 1 : 0, axes_[0].size / width,
+                            width};
+    for (const int64_t word : head) *words++ = word;
     for (int64_t axis = 1; axis < strided_copy_rank; ++axis) {
       *words++ = axis < rank ? axes_[axis].size : 1;
       *words++ = axis < rank ? axes_[axis].stride : 0;
@@ -140,7 +139,7 @@ bool copy_out(Queue& queue, const char* dense, const TensmithTensor& tensor, Blo
   }
   if (is_dense(tensor)) return queue.download(tensor.data, dense, bytes);
   char* copy = reserve_staging(queue, staging, bytes);
-  if (!copy || !queue.download(copy, dense, bytes) || !queue.wait("")) return false;
+  if (!copy || !queue.download(copy, dense, bytes) || !queue.wait()) return false;
   copy_from_dense(copy, tensor);
   return true;
 }

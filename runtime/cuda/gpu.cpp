@@ -68,12 +68,18 @@ bool check_capability(const Gpu& gpu, Outcome outcome) {
   return false;
 }
 
+// The last two are for a cubin whose format the driver does not know.
+bool is_foreign_code(CUresult result) {
+  return result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_INVALID_IMAGE ||
+         result == CUDA_ERROR_INVALID_SOURCE;
+}
+
 void load_code(const Gpu& gpu, Outcome outcome) {
   const auto& load = driver.cuModuleLoadData;
   for (int64_t i = 0; outcome && i < code().module_count; ++i) {
     CUmodule module = nullptr;
     CUresult result = load.call(&module, code().modules[i].cubin);
-    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU) result = load.call(&module, code().modules[i].ptx);
+    if (is_foreign_code(result)) result = load.call(&module, code().modules[i].ptx);
     if (outcome.check(load.name, result)) gpu.modules[i] = module;
   }
   for (int64_t i = 0; outcome && i < code().function_count; ++i) {

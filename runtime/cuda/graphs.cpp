@@ -80,10 +80,16 @@ bool Graphs::launch(const Gpu& gpu, Run run, CUstream stream, Outcome outcome) {
     return launch_directly(gpu, run, stream, outcome);
   }
   graph->last_use = ++uses_;
-  if (graph->executable ? update(*graph, gpu, run, outcome) : build(*graph, gpu, run, outcome)) {
+  TensmithStatus status = TENSMITH_OK;
+  TensmithError error;
+  if (graph->executable ? update(*graph, gpu, run, {status, &error})
+                        : build(*graph, gpu, run, {status, &error})) {
     return outcome(driver.cuGraphLaunch, graph->executable, stream);
   }
   graph->destroy();
+  // A graph only saves time, so a lack of memory for one fails no call.
+  if (status == TENSMITH_OUT_OF_MEMORY) return launch_directly(gpu, run, stream, outcome);
+  outcome.fail(status) << error.message;
   return false;
 }
 

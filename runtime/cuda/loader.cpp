@@ -82,7 +82,8 @@ bool check_version(Outcome outcome) {
 
 // One that the process has loaded already is known to suit its driver.
 void* find_cublas() {
-  for (const int flags : (const int[]){open_flags | RTLD_NOLOAD, open_flags}) {
+  constexpr int attempts[] = {open_flags | RTLD_NOLOAD, open_flags};
+  for (const int flags : attempts) {
     if (void* library = dlopen("libcublas.so.13", flags)) return library;
     if (void* library = dlopen("libcublas.so.12", flags)) return library;
   }

@@ -32,7 +32,7 @@ class Queue {
 
   // Each takes what to tell the caller if its stream is being captured, such as "must wait for...".
   bool refuse_capture(const char* reason);
-  bool wait(const char* reason);
+  bool wait(const char* reason = "must wait for the GPU");
 
   // The host memory is in use until a wait, and `close` waits if nothing else has.
   bool upload(char* to, const void* from, int64_t bytes);

@@ -15,7 +15,7 @@ TensmithStatus at_once(const Instance& instance, TensmithError* error, Work work
   TensmithStatus status = TENSMITH_OK;
   on_stream(instance, nullptr, {status, error}, [&] {
     Queue& queue = instance.residence->queue;
-    if (work(queue)) queue.wait("");
+    if (work(queue)) queue.wait();
   });
   return status;
 }

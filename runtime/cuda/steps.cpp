@@ -101,7 +101,7 @@ class HostCopies {
     for_each([&](int64_t i, const char* copy) {
       if (i >= operands) queue.upload(originals_[i], copy, bytes_[i]);
     });
-    queue.wait("");
+    queue.wait();
   }
 
  private:

@@ -264,12 +264,6 @@ TEST_F(Files, TheDumpHasEachStageAndItsTime) {
   EXPECT_THAT(contents_of(folder / "times.txt"), testing::ContainsRegex("link +[0-9.]+ ms"));
 }
 
-TEST_F(Files, CudaIsRefusedButDumpsItsSource) {
-  EXPECT_THAT(refusal_of([&] { compile_text(kNegate, {.target = "cuda:sm_80", .dump = folder}); }),
-              HasSubstr("cannot make a library for cuda:sm_80 yet"));
-  EXPECT_THAT(contents_of(folder / "kernels.cu"), testing::ContainsRegex("__global__.*k0_negate"));
-}
-
 TEST_F(Files, PassesRunOnText) {
   const fs::path text = folder / "graph.ir";
   std::ofstream(text) << R"(input %x: f32[2]  %dead = exp %x  %y = neg %x  output "y" = %y)";
