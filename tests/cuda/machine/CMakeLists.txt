@@ -6,6 +6,9 @@ target_compile_options(stand_in_machine PRIVATE -O2 -ffp-contract=off -fno-math-
                        -fno-strict-aliasing -fvisibility=hidden)
 target_precompile_headers(stand_in_machine PRIVATE <algorithm> <cmath> <map> <memory> <optional>
                           <random> <span> <sstream> <unordered_map> <vector>)
+# Its products are exact, so fusing them changes no result.
+set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                            SKIP_PRECOMPILE_HEADERS ON)
 
 # Tests run where they are built.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)

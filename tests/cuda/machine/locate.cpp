@@ -186,7 +186,7 @@ SharedAccess locate_shared(const Instruction& step, Warp& warp, const Access& ac
   return Locator(step, warp, access).in_shared();
 }
 
-void locate(const Instruction& step, Warp& warp, const Access& access, Places& places) {
+void locate(const Instruction& step, Warp& warp, const Access& access, Places& __restrict places) {
   const Locator locator(step, warp, access);
   switch (access.details.space) {
     case Space::shared: {

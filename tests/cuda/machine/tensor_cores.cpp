@@ -55,20 +55,45 @@ void decode_load_matrices(Decoder& decoder) {
                         details);
 }
 
+template <Type kType>
+constexpr size_t kHalves = kType == Type::tf32 ? 1 : 2;
+
 // The hardware ignores the low 13 bits of a tf32.
 template <Type kType>
-void unpack(const Lanes<uint32_t>& words, size_t half, Lanes<float>& __restrict elements) {
+void unpack(const Lanes<uint32_t>& words, Lanes<float>* __restrict halves) {
   for (size_t lane = 0; lane < kLanes; ++lane) {
-    const uint32_t bits = words[lane] >> 16 * half;
-    elements[lane] = kType == Type::tf32  ? std::bit_cast<float>(bits >> 13 << 13)
-                     : kType == Type::f16 ? from_f16(bits)
-                                          : from_bf16(bits);
+    const uint32_t bits = words[lane];
+    if constexpr (kType == Type::tf32) {
+      halves[0][lane] = std::bit_cast<float>(bits >> 13 << 13);
+    } else {
+      halves[0][lane] = kType == Type::f16 ? from_f16(bits) : from_bf16(bits);
+      halves[1][lane] = kType == Type::f16 ? from_f16(bits >> 16) : from_bf16(bits >> 16);
+    }
   }
 }
 
 // A row of B, C or D, with the even columns before the odd ones.
 using Line = float __attribute__((vector_size(2 * kThreads * sizeof(float))));
 using HalfLine = float __attribute__((vector_size(kThreads * sizeof(float))));
+
+// A register of B, as a line for each thread of the groups.
+Lanes<uint32_t> lines_of(const Lanes<uint32_t>& words) {
+  const auto pairs = std::bit_cast<std::array<Line, 4>>(words);  // of groups
+  std::array<Line, 4> mixed, lines;
+  for (size_t index = 0; index < 4; index += 2) {
+    mixed[index] =
+        __builtin_shufflevector(pairs[index], pairs[index + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    mixed[index + 1] =
+        __builtin_shufflevector(pairs[index], pairs[index + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  for (size_t index = 0; index < 2; ++index) {
+    lines[2 * index] =
+        __builtin_shufflevector(mixed[index], mixed[index + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    lines[2 * index + 1] =
+        __builtin_shufflevector(mixed[index], mixed[index + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  return std::bit_cast<Lanes<uint32_t>>(lines);
+}
 
 std::array<Line, kGroups> join_columns(const Lanes<uint32_t>& even, const Lanes<uint32_t>& odd) {
   std::array<Line, kGroups> lines;
@@ -94,15 +119,13 @@ void split_columns(const std::array<Line, kGroups>& lines, Lanes<uint32_t>& even
   }
 }
 
-// Inlined, the compiler would rather shuffle the factors than load them.
-template <size_t kParts>
-[[gnu::noinline]] void add_products(std::array<Line, kGroups>& __restrict sums,
-                                    const Lanes<float> (&a)[kParts],
-                                    const Line (&b)[kParts][kThreads]) {
-  for (size_t depth = 0; depth < kParts * kThreads; ++depth) {
-    const size_t part = depth / kThreads, t = depth % kThreads;
-#pragma GCC unroll 8
-    for (size_t g = 0; g < kGroups; ++g) sums[g] += a[part][kThreads * g + t] * b[part][t];
+void add_products(std::array<Line, kGroups>& __restrict sums, const Lanes<float>* a,
+                  const Lanes<float>* b, size_t parts) {
+  for (size_t part = 0; part < parts; ++part) {
+    const auto lines = std::bit_cast<std::array<Line, kThreads>>(b[part]);
+#pragma GCC unroll 32
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      sums[lane / kThreads] += a[part][lane] * lines[lane % kThreads];
   }
 }
 
@@ -114,26 +137,19 @@ template <size_t kParts>
 // The products are exact, as on a GPU. The order and rounding of their sum is left open there.
 template <Type kType, size_t kSteps>
 void multiply(const Instruction& step, Warp& warp) {
-  constexpr size_t kHalves = kType == Type::tf32 ? 1 : 2;
+  constexpr size_t kParts = kSteps * kHalves<kType>;
   const Row *d = step.rows.data(), *a = d + 4, *b = a + 2 * kSteps, *c = b + kSteps;
-  Lanes<float> left[2][kSteps * kHalves], right[kSteps * kHalves];
-  for (size_t part = 0; part < kSteps * kHalves; ++part) {
-    const size_t index = part / kHalves, half = part % kHalves;
-    unpack<kType>(warp.row(a[2 * index]), half, left[0][part]);
-    unpack<kType>(warp.row(a[2 * index + 1]), half, left[1][part]);
-    unpack<kType>(warp.row(b[index]), half, right[part]);
-  }
-  Line lines[kSteps * kHalves][kThreads];
-  for (size_t part = 0; part < kSteps * kHalves; ++part) {
-    for (size_t t = 0; t < kThreads; ++t) {
-      const float* at = &right[part][t];
-      lines[part][t] = Line{at[0], at[8], at[16], at[24], at[4], at[12], at[20], at[28]};
-    }
+  alignas(Line) Lanes<float> left[2][kParts], right[kParts];
+  for (size_t index = 0; index < kSteps; ++index) {
+    const size_t part = index * kHalves<kType>;
+    unpack<kType>(warp.row(a[2 * index]), &left[0][part]);
+    unpack<kType>(warp.row(a[2 * index + 1]), &left[1][part]);
+    unpack<kType>(lines_of(warp.row(b[index])), &right[part]);
   }
   std::array<Line, kGroups> sums[2];
   for (size_t lower = 0; lower < 2; ++lower) {
     sums[lower] = join_columns(warp.row(c[2 * lower]), warp.row(c[2 * lower + 1]));
-    add_products(sums[lower], left[lower], lines);
+    add_products(sums[lower], left[lower], right, kParts);
   }
   for (size_t lower = 0; lower < 2; ++lower) {
     split_columns(sums[lower], warp.row(d[2 * lower]), warp.row(d[2 * lower + 1]));
