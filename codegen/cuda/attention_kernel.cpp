@@ -56,7 +56,12 @@ class AttentionEmitter {
   void emit(Emission& emission) {
     parts_ = emission.target().allows_tf32 ? 1 : 2;
     const Expr blocks = count_of(pattern_.batch) * query_blocks();
-    emission.launch({.blocks = blocks, .threads = kThreads, .shared_bytes = shared_bytes()},
+    // Three blocks leave a thread 168 registers, which is enough for the sums of 64 features.
+    const int resident = values_.width() <= 64 && keys_.width() <= 128 ? 3 : 2;
+    emission.launch({.blocks = blocks,
+                     .threads = kThreads,
+                     .shared_bytes = shared_bytes(),
+                     .resident_blocks = resident},
                     [&](Writer& out) {
                       place_block(out, blocks);
                       emit_tiles(out);
