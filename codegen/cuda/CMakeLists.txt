@@ -6,7 +6,7 @@ tensmith_layer(cuda
     ordered_kernel.cpp point_launch.cpp scan_kernel.cpp scatter_kernel.cpp scatter_parts.cpp
     routine_kernel.cpp fourier_kernel.cpp sort_kernel.cpp
     product_kernel.cpp product_blas.cpp product_form.cpp product_loader.cpp product_tiles.cpp
-    product_cost.cpp product_tiling.cpp
+    product_cost.cpp product_epilogue.cpp product_tiling.cpp
     attention_kernel.cpp attention_pattern.cpp
     service_kernels.cpp
   USES tensmith_ir ${CMAKE_DL_LIBS})

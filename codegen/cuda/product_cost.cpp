@@ -78,10 +78,14 @@ int64_t ProductCost::registers(const ProductTiling& tiling) const {
   return count;
 }
 
-bool ProductCost::fits(const ProductTiling& tiling) const {
+int64_t ProductCost::spare_registers(const ProductTiling& tiling) const {
   const int64_t share = kRegisterFile / (kResidentTiles * tiling.threads());
+  return std::min(share, kMostRegisters) - registers(tiling);
+}
+
+bool ProductCost::fits(const ProductTiling& tiling) const {
   return std::max(copies(tiling, form_.left), copies(tiling, form_.right)) <= kMostCopies &&
-         registers(tiling) <= std::min(share, kMostRegisters);
+         spare_registers(tiling) >= 0;
 }
 
 double ProductCost::steps(const ProductTiling& tiling) const {

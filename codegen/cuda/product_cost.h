@@ -17,6 +17,7 @@ class ProductCost {
 
   // Whether the assembler will find registers for it, beside the other resident blocks.
   bool fits(const ProductTiling& tiling) const;
+  int64_t spare_registers(const ProductTiling& tiling) const;
 
   double steps(const ProductTiling& tiling) const;
   double tiles(const ProductTiling& tiling) const;

@@ -1,8 +1,6 @@
 #include "codegen/cuda/product_tiles.h"
 
-#include <algorithm>
-
-#include "codegen/cuda/body.h"
+#include "codegen/cuda/product_epilogue.h"
 #include "codegen/cuda/product_loader.h"
 #include "codegen/cuda/scalar.h"
 
@@ -11,10 +9,6 @@ namespace {
 
 // A hundred blocks under way then form about a square.
 constexpr int kBandRows = 8;
-// A thread takes up to so many rows through the epilogue at once, to have their loads under way
-// together, as long as the code stays below so many operations.
-constexpr int64_t kMostEpilogueRows = 4;
-constexpr int64_t kMostEpilogueOps = 160;
 
 class TileKernel {
  public:
@@ -31,11 +25,16 @@ class TileKernel {
     declare_tile("Left", form_.left, tiling_.rows);
     declare_tile("Right", form_.right, tiling_.columns);
     declare_sums();
-    sum_steps();
-    if (tiling_.splits == 1) return finish(form_.epilogue);
-    if (tiling_.splits.is_constant()) return finish(store_to(partial_sums));
-    out_.block("if (splits > 1)", [&] { finish(store_to(partial_sums)); });
-    out_.block("else", [&] { finish(form_.epilogue); });
+    TileEpilogue whole = epilogue_of(form_.epilogue);
+    TileEpilogue partial = epilogue_of(store_to(partial_sums));
+    const bool is_always_split = tiling_.splits.bounds().low > 1;
+    sum_steps([&] {
+      if (!is_always_split) whole.load_ahead();
+    });
+    if (tiling_.splits == 1) return whole.finish();
+    if (is_always_split) return partial.finish();
+    out_.block("if (splits > 1)", [&] { partial.finish(); });
+    out_.block("else", [&] { whole.finish(); });
   }
 
  private:
@@ -78,7 +77,7 @@ class TileKernel {
 
   // Each round multiplies one step, and starts to load a later one into the slot that the round
   // before has read. Copies past the last step give zeros, which keeps branches out of the round.
-  void sum_steps() {
+  void sum_steps(absl::FunctionRef<void()> while_filling) {
     const Expr steps = ceil_div(extent_of(form_.depth), tiling_.depth);
     const Expr step = Expr::counter("step", steps);
     TileLoader left(out_, form_, form_.left, tiling_,
@@ -102,6 +101,7 @@ class TileKernel {
       out_.block("if (round < count)", [&] { load("round", "round * kSlotBytes", "true"); });
       out_.line("commit_copies();");
     });
+    while_filling();
     out_.line("u32 full = 0, vacant = ", ahead, " * kSlotBytes;");
     out_.line("#pragma unroll 1");
     out_.block(concat("for (", type, " round = 0; round < count; ++round)"), [&] {
@@ -134,83 +134,8 @@ class TileKernel {
              .index = flatten(index, shape)}};
   }
 
-  // The lanes that store together cover 2 or 4 packs each of lines that lie a run of rows apart.
-  void declare_results(int64_t run) {
-    const int64_t pack = kPackBytes / bytes_of(form_.sum_type());
-    const auto run_of = [&](const ProductOperand& operand, int64_t count) {
-      return form_.on_tensor_cores || operand.along_depth ? 1 : std::min(count, pack);
-    };
-    out_.line("using Results = SharedTile<", storage_type(form_.sum_type()), ", ", tiling_.rows,
-              ", ", tiling_.columns, ", true, ",
-              4 * run_of(form_.right, tiling_.warp_columns / 8) > pack ? 4 : 2, ", ",
-              run_of(form_.left, tiling_.warp_rows / 4), ", ", run > pack ? "true" : "false", ">;");
-  }
-
-  // The sums pass through shared memory, so that a warp stores whole lines, in a rolled loop.
-  void finish(const Body& epilogue) {
-    const Op& store = epilogue.back();
-    const int64_t most = std::min(kPackBytes / bytes_of(store.dtype), kPackBytes / 2);
-    const int64_t run = longest_run(store, form_.right.place, most);
-    declare_results(run);
-    out_.line("sums.store<Results>(", out_.index(slice_), ");");
-    out_.line("__syncthreads();");
-
-    const int64_t line = tiling_.columns / run;
-    const Expr runs = floor_div(extent_of(form_.right.place), run);
-    const Expr own = tile_column_ * line + mod(thread_, line);
-    const Expr first_row = floor_div(thread_, line);
-    out_.line("if (!(", out_.condition({runs - 1 - own, tiling_.rows - 1 - first_row}),
-              ")) return;");
-    const Expr column = out_.let("column", runs, out_.index(own)) * run;
-
-    const int64_t stride = tiling_.threads() / line;
-    const int64_t rows = std::max<int64_t>(tiling_.rows / stride, 1);
-    const int64_t together = std::min(rows, rows_together(epilogue, run));
-    out_.loop(rows / together, Writer::Unroll::never, [&](const Expr& turn) {
-      Exprs local_rows;
-      for (int64_t i = 0; i < together; ++i) {
-        local_rows.push_back(mod(first_row, tiling_.rows) + (turn * together + i) * stride);
-      }
-      finish_rows(epilogue, local_rows, column, run);
-    });
-  }
-
-  int64_t rows_together(const Body& epilogue, int64_t run) const {
-    const bool waits = std::ranges::any_of(epilogue, [&](const Op& op) {
-      return op.kind == Op::Kind::load && depends_on(op.index, form_.left.place);
-    });
-    const int64_t most = kMostEpilogueOps / (std::ssize(epilogue) * run);
-    return waits ? std::bit_floor<uint64_t>(std::clamp<int64_t>(most, 1, kMostEpilogueRows)) : 1;
-  }
-
-  // A row past the end computes the last one again, and stores nothing.
-  void finish_rows(Body epilogue, const Exprs& local_rows, const Expr& column, int64_t run) {
-    const Expr rows = extent_of(form_.left.place);
-    const Expr top = tile_row_ * tiling_.rows;
-    const bool has_tail = mod(rows, tiling_.rows) != 0;
-    const Expr rows_below = Expr::symbol("rows_below", {});
-    if (has_tail)
-      out_.line("if (!(", out_.condition({rows - 1 - top - local_rows[0]}), ")) return;");
-    for (Op& op : epilogue) {
-      if (op.kind == Op::Kind::store) op.guard.push_back(rows_below);
-    }
-    Points points{.at = {}};
-    for (const Expr& local : local_rows) {
-      const bool is_doubtful = has_tail && local != local_rows[0];
-      const Expr row =
-          out_.let("row", rows, out_.index(is_doubtful ? min(top + local, rows - 1) : top + local));
-      const std::string sums = out_.fresh("sums");
-      out_.line("const auto ", sums, " = load_results<Results, ", tiling_.slices, ", ", run, ">(",
-                out_.index(is_doubtful ? row - top : local), ", ",
-                out_.index(mod(thread_, tiling_.columns / run) * run), ");");
-      const Substitution others = {{form_.left.place, row},
-                                   {rows_below, is_doubtful ? rows - 1 - top - local : 0}};
-      for (Substitution& at : Points::run(form_.right.place, column, run, others).at) {
-        points.accumulators.push_back(concat(sums, ".at[", points.at.size() % run, "]"));
-        points.at.push_back(std::move(at));
-      }
-    }
-    emit_body(out_, epilogue, points);
+  TileEpilogue epilogue_of(const Body& body) const {
+    return {out_, form_, tiling_, {tile_row_, tile_column_, thread_, slice_}, body};
   }
 
   Writer& out_;

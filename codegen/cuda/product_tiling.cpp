@@ -97,6 +97,9 @@ ProductTiling best_for(const ProductForm& form, const Target& target,
     }
   }
   if (best.rows == 0) bug("no tile suits a product");
+  if (cost.tiles(best) <= kResidentTiles * target.multiprocessors) {
+    best.spare_registers = cost.spare_registers(best);
+  }
   if (form.has_fixed_sizes()) return best;
   const Expr tiles = extent_of(form.batch) * ceil_div(extent_of(form.left.place), best.rows) *
                      ceil_div(extent_of(form.right.place), best.columns);
@@ -112,9 +115,17 @@ double cycles_at(const ProductTiling& tiling, const ProductForm& form, const Tar
   return cost.cycles(tiling, static_cast<double>(splits.constant()));
 }
 
-bool may_be_short(const Expr& size) {
+// Whether a fixed matrix may meet very few rows or columns. An image, which has padding, is not so
+// small.
+bool may_be_short(const ProductForm& form) {
+  const Expr rows = extent_of(form.left.place);
+  const Expr columns = extent_of(form.right.place);
+  const ProductOperand& open = rows.is_constant() ? form.right : form.left;
+  const Expr size = extent_of(open.place);
   const auto least = [](const Expr& symbol) { return std::max<int64_t>(symbol.bounds().low, 1); };
-  return size.bounds().high > kShortSize && evaluate(size, least) <= kShortSize;
+  return (rows.is_constant() || columns.is_constant()) && extent_of(form.depth).is_constant() &&
+         open.body[0].guard.empty() && size.bounds().high > kShortSize &&
+         evaluate(size, least) <= kShortSize;
 }
 
 }  // namespace
@@ -123,16 +134,12 @@ std::vector<ProductTiling> choose_tilings(const ProductForm& form, const Target&
   ProductCost::Sizes sizes{likely(form.batch, 1), likely(form.left.place, kOpenSize),
                            likely(form.right.place, kOpenSize), likely(form.depth, kOpenSize)};
   ProductTiling usual = best_for(form, target, sizes);
-  const Expr rows = extent_of(form.left.place);
-  const Expr columns = extent_of(form.right.place);
-  const Expr open = rows.is_constant() ? columns : rows;
-  if (!(rows.is_constant() || columns.is_constant()) || !extent_of(form.depth).is_constant() ||
-      !may_be_short(open)) {
-    return {usual};
-  }
+  if (!may_be_short(form)) return {usual};
 
   // A second kernel takes time to compile, so it must save as much as a launch costs.
-  double& size = rows.is_constant() ? sizes.columns : sizes.rows;
+  const bool has_open_rows = !extent_of(form.left.place).is_constant();
+  const Expr open = extent_of(has_open_rows ? form.left.place : form.right.place);
+  double& size = has_open_rows ? sizes.rows : sizes.columns;
   size = kShortSize;
   ProductTiling narrow = best_for(form, target, sizes);
   const auto gain = [&] {

@@ -18,6 +18,7 @@ struct ProductTiling {
   int64_t slices = 1;  // so many warps share the depth of a step
   int64_t stages = 2;  // the step at hand, and those on their way
   int64_t shared_bytes = 0;
+  int64_t spare_registers = 0;  // of a thread, which cost the grid nothing
   Expr splits = 1;     // so many blocks share the steps, and a second launch adds their sums
   Expr condition = 1;  // 1 for the sizes that it serves, else 0
 

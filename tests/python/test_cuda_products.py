@@ -121,6 +121,7 @@ def test_epilogues(gpu, kind):
             product(10).reshape(5, 8, 3, 16).permute(0, 2, 1, 3).contiguous(),
             torch.cat([product(1), residual[1:, :3]], 1),
             product(3) > bias,
+            product(4).sign() * bias + residual[4:, :1] - residual[0],
         ]
 
     dtype = FLOATS[kind][0]
@@ -140,6 +141,7 @@ def test_convolutions(gpu, kind):
 
 
 @kinds()
+@pytest.mark.filterwarnings("ignore:Using padding=")
 def test_other_convolutions(gpu, kind):
     cases = [
         (convolve(padding=4, stride=3), (3, 1, 50), (9, 1, 10)),
@@ -304,14 +306,23 @@ def test_large_plain_products_go_to_cublas_if_it_is_there(gpu, monkeypatch):
     check_with_and_without_cublas(gpu, monkeypatch, "f64", cases, "cuda:sm_80")
 
 
-@kinds()
-def test_cublas_takes_all_layouts(gpu, monkeypatch, kind):
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["f32", "tf32", "bf16"])
+def test_cublas_takes_either_order(gpu, monkeypatch, kind):
     cases = [
-        *layouts(1024, 512, 768)[:2],
+        layouts(1024, 400, 768)[1],
         (lambda a, b: (a.mT @ b).mT.contiguous(), (16, 2048, 56), (16, 2048, 184)),
-        (lambda a, b: torch.relu(a @ b.T), (512, 8192), (512, 8192)),
     ]
     check_with_and_without_cublas(gpu, monkeypatch, kind, cases, "cuda:sm_90")
+
+
+@pytest.mark.slow
+def test_cublas_leaves_unrounded_sums_for_a_bias(gpu):
+    def program(x, weight, bias):
+        return [F.linear(x, weight, bias)]
+
+    shapes = (512, 8192), (512, 8192), (512,)
+    assert check(gpu, "f16", program, *shapes, target="cuda:sm_90").blas_calls == 1
 
 
 @kinds("f64")

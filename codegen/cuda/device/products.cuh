@@ -4,11 +4,14 @@
 template <class T>
 __device__ T pinned(T value) {
   if constexpr (sizeof(T) == 4) {
-    asm volatile("" : "+r"(value));
+    u32 bits = bit_cast<u32>(value);
+    asm volatile("" : "+r"(bits));
+    return bit_cast<T>(bits);
   } else {
-    asm volatile("" : "+l"(value));
+    u64 bits = bit_cast<u64>(value);
+    asm volatile("" : "+l"(bits));
+    return bit_cast<T>(bits);
   }
-  return value;
 }
 
 // `kPlaces` rows or columns of a matrix, by `kDepth` elements of its other dimension. Each line has
