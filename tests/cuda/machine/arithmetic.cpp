@@ -168,7 +168,7 @@ T extreme(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
     const auto x = std::bit_cast<Word<T>>(a), y = std::bit_cast<Word<T>>(b);
     if (a == b) return std::bit_cast<T>(kGreatest ? x & y : x | y);
-    if (a != a) return b;
+    if (std::isnan(a)) return b;
   }
   return (kGreatest ? b > a : b < a) ? b : a;
 }

@@ -65,7 +65,7 @@ constexpr uint32_t kHalfNaN = 0x7fff;
 
 uint32_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
-  return value != value ? kHalfNaN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return std::isnan(value) ? kHalfNaN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 uint32_t to_f16(float value) {
@@ -75,11 +75,11 @@ uint32_t to_f16(float value) {
   // The last bit of a float just above one half is worth 2^-24.
   const uint32_t subnormal = std::bit_cast<uint32_t>(size + 0.5F) - std::bit_cast<uint32_t>(0.5F);
   const uint32_t result = size < 0x1p-14F ? subnormal : std::min(normal, 0x7c00U);
-  return value != value ? kHalfNaN : result | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000);
+  return std::isnan(value) ? kHalfNaN : result | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000);
 }
 
 uint32_t to_tf32_away(float value) {
-  return (value != value ? kFloatNaN : std::bit_cast<uint32_t>(value) + 0x1000) >> 13 << 13;
+  return (std::isnan(value) ? kFloatNaN : std::bit_cast<uint32_t>(value) + 0x1000) >> 13 << 13;
 }
 
 // A value on its way through a conversion.
@@ -91,7 +91,7 @@ struct Typed {
 template <class Visit>
 Register with_any_integer(Decoder& decoder, Type type, Visit visit) {
   if (bytes_of(type) != 1) return with_integer(decoder, type, visit);
-  return is_signed(type) ? visit(int8_t()) : visit(uint8_t());
+  return is_signed(type) ? visit(int8_t{0}) : visit(uint8_t{0});
 }
 
 // The same number in a type of 32 or 64 bits.
@@ -112,8 +112,8 @@ Typed widen(Decoder& decoder, Typed from) {
 template <class Visit>
 Register with_widened(Decoder& decoder, Type type, Visit visit) {
   if (is_float(type)) return with_float(decoder, type, visit);
-  if (bytes_of(type) == 8) return is_signed(type) ? visit(int64_t()) : visit(uint64_t());
-  return is_signed(type) ? visit(int32_t()) : visit(uint32_t());
+  if (bytes_of(type) == 8) return is_signed(type) ? visit(int64_t{0}) : visit(uint64_t{0});
+  return is_signed(type) ? visit(int32_t{0}) : visit(uint32_t{0});
 }
 
 Register round_to_whole(Decoder& decoder, Typed from, size_t rounding) {
@@ -130,7 +130,7 @@ Register round_to_whole(Decoder& decoder, Typed from, size_t rounding) {
 template <class To, class From>
 To clamp_to(From value) {
   using Limits = std::numeric_limits<To>;
-  if (value != value) {
+  if (std::isnan(value)) {
     return sizeof(To) == 8 || sizeof(From) == 8 ? To(uint64_t{1} << (8 * sizeof(To) - 1)) : 0;
   }
   if (value <= From(Limits::min())) return Limits::min();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <string_view>
 #include <type_traits>
 #include <unordered_map>
@@ -33,7 +34,7 @@ constexpr uint32_t kFloatNaN = 0x7fffffff;
 template <class T>
 Word<T> to_word(T value) {
   if constexpr (std::is_same_v<T, float>) {
-    return value != value ? kFloatNaN : std::bit_cast<uint32_t>(value);
+    return std::isnan(value) ? kFloatNaN : std::bit_cast<uint32_t>(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return std::bit_cast<uint64_t>(value);
   } else {
@@ -101,25 +102,25 @@ Register apply(Decoder& decoder, Function function, Registers... sources) {
   return decoder.compute(lanewise(function), Lanewise<Function>::kResultWidth, {sources...});
 }
 
-// These return `visit(T())`, for the C++ type that stands for a type of PTX.
+// These return `visit(T{0})`, for the C++ type that stands for a type of PTX.
 template <class Visit>
 auto with_integer(Decoder& decoder, Type type, Visit visit) {
   switch (type) {
     case Type::b16:
     case Type::u16:
-      return visit(uint16_t());
+      return visit(uint16_t{0});
     case Type::b32:
     case Type::u32:
-      return visit(uint32_t());
+      return visit(uint32_t{0});
     case Type::b64:
     case Type::u64:
-      return visit(uint64_t());
+      return visit(uint64_t{0});
     case Type::s16:
-      return visit(int16_t());
+      return visit(int16_t{0});
     case Type::s32:
-      return visit(int32_t());
+      return visit(int32_t{0});
     case Type::s64:
-      return visit(int64_t());
+      return visit(int64_t{0});
     default:
       decoder.reject();
   }
@@ -128,13 +129,13 @@ auto with_integer(Decoder& decoder, Type type, Visit visit) {
 // For operations whose low bits depend on neither the sign nor the higher bits.
 template <class Visit>
 auto with_word(Type type, Visit visit) {
-  return bytes_of(type) == 8 ? visit(uint64_t()) : visit(uint32_t());
+  return bytes_of(type) == 8 ? visit(uint64_t{0}) : visit(uint32_t{0});
 }
 
 template <class Visit>
 auto with_float(Decoder& decoder, Type type, Visit visit) {
   if (type != Type::f32 && type != Type::f64) decoder.reject();
-  return type == Type::f32 ? visit(float()) : visit(double());
+  return type == Type::f32 ? visit(float{0}) : visit(double{0});
 }
 
 }  // namespace tensmith::stand_in

@@ -1,4 +1,10 @@
 // A GPU on the CPU, for tests: it runs PTX, and stops at what is undefined on real hardware.
+//
+// syntax.h parses, decoder.h and instructions.h decode, and draft.h allocates registers. warp.h
+// runs the result, with its accesses checked by locate.h and races.h. It is stricter than a GPU in
+// two ways: threads that meet must do so at the same instruction, and two that write the same value
+// to shared memory still race. Approximate instructions and the sums of mma may differ from a GPU's
+// in their last bits.
 #pragma once
 
 #include <cstddef>

@@ -180,7 +180,7 @@ void check_functions(const char* name) {
                     Limits::infinity(),
                     -Limits::infinity(),
                     Limits::quiet_NaN()};
-  std::mt19937 random;
+  std::mt19937 random(in.size());
   while (in.size() < 500)
     in.push_back(std::ldexp(std::normal_distribution<T>()(random), in.size() % 16 - 8));
   std::vector<T> out(16 * in.size());
@@ -207,7 +207,7 @@ TEST(Machine, RunsTheDoubleFunctions) { check_functions<double>("doubles"); }
 
 TEST(Machine, ComputesWithIntegers) {
   std::vector<int64_t> in{1, -2, 7, 0xffffffff, INT64_MAX - 2}, out(40 * 40 * 16);
-  std::mt19937_64 random;
+  std::mt19937_64 random(in.size());
   while (in.size() < 40) in.push_back(int64_t(random()) >> in.size());
   gpu().launch("integers", {40, 40}, in, out);
   for (size_t i = 0; i < 40 * 40; ++i) {
@@ -273,7 +273,7 @@ TEST(Machine, WidensEveryHalf) {
 
 // `noise` is in bits that the instruction drops.
 void check_product(const char* name, int rows, int depth, float noise) {
-  std::mt19937 random;
+  std::mt19937 random(depth);
   const auto numbers = [&](int count) {
     std::vector<float> values(count);
     for (float& value : values) value = int(random() % 31) - 15;

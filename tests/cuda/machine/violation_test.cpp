@@ -171,11 +171,11 @@ void check(const std::string& name, Violation::Kind kind, const std::string& pat
   std::vector<int> in(64), out(64);
   std::iota(in.begin(), in.end(), 0);
   const auto launch = [&](int bad) { gpu().launch(name, {1, 64, 256}, in, out, bad); };
+  const std::string message = name + ", block 0, thread [0-9]+, line [0-9]+ .*" + pattern;
   for (int seed = 0; seed < 4; ++seed) {
     launch(0);
     for (int i = 0; i < 64; ++i) ASSERT_EQ(out[i], i ^ 31);
-    EXPECT_THAT([&] { launch(1); },
-                violates(kind, name + ", block 0, thread [0-9]+, line [0-9]+ .*" + pattern));
+    EXPECT_THAT([&] { launch(1); }, violates(kind, message));
   }
 }
 
