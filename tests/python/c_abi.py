@@ -12,9 +12,12 @@ INVALID_ARGUMENT, INDEX_OUT_OF_RANGE, CHECK_FAILED, OUT_OF_MEMORY, UNSUPPORTED_M
 INTERRUPTED, NO_DRIVER, NO_DEVICE, DEVICE_ERROR = range(7, 11)
 DTYPES = {"bool": 1, "uint8": 2, "int16": 7, "uint64": 5, "int64": 9, "float32": 12}
 DTYPES |= {"float64": 13, "complex64": 14}
-FUNCTIONS = """version entry input output state parameter report weights pool model_derive
-    model_release instance_create instance_destroy call workspace_needed state_read state_write
-    state_reset seed state_save state_load optional_input device instance_create_on""".split()
+FUNCTIONS = (
+    *("version", "entry", "input", "output", "state", "parameter", "report", "weights", "pool"),
+    *("model_derive", "model_release", "instance_create", "instance_destroy", "call"),
+    *("workspace_needed", "state_read", "state_write", "state_reset", "seed", "state_save"),
+    *("state_load", "optional_input", "device", "instance_create_on"),
+)
 
 
 class Failure(Exception):
@@ -161,7 +164,7 @@ class Instance(Handle):
         self.output_count = output_count
 
     def call(self, *inputs, outputs=None, on=CPU, **context):
-        """Gives the outputs' structs. Without `outputs`, the library provides them `on` a device."""
+        """Gives the outputs. Unless they are passed, the library provides them `on` a device."""
         given = tensors(inputs)
         results = tensors(outputs or [Tensor(device=on) for _ in range(self.output_count)])
         resources = Context(ctypes.sizeof(Context), **context)

@@ -590,9 +590,9 @@ def test_generated_kernels_serve_where_cublas_will_not(gpu, product_library, mem
             with refused(c_abi.NO_DRIVER, "cannot load TENSMITH_CUBLAS: absent.so"):
                 launches(instance)
             monkeypatch.undo()
-            with gpu.failing(1, "cublasCreate_v2", out_of_memory):
-                with refused(c_abi.OUT_OF_MEMORY, "cublasCreate failed"):
-                    launches(instance)
+            full = gpu.failing(1, "cublasCreate_v2", out_of_memory)
+            with full, refused(c_abi.OUT_OF_MEMORY, "cublasCreate failed"):
+                launches(instance)
             assert launches(instance) == 0
             with gpu.failing(1, gemm, not_supported):
                 assert launches(instance) > 0
