@@ -130,6 +130,7 @@ bool folds_along_rows(const Stage& stage) {
   constexpr int64_t kShortRun = 8;  // of terms, which one thread takes more cheaply than several
   constexpr int64_t kWindowTerms = 128;
   const Exprs serial = serial_order(stage);
+  if (stage.parallel.empty() && !count_of(serial).is_constant()) return true;
   if (serial.empty() || provably_less_equal(count_of(serial), kShortRun)) return false;
   if (count_of(stage.parallel) == 1) return true;
   const Expr run = extent_of(serial.back());

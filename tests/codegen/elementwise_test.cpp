@@ -134,6 +134,14 @@ TEST(Reductions, PassOnANaNOrAnInfinityFromAnyPosition) {
   }
 }
 
+TEST(Reductions, FoldAShortVectorOfAnyLength) {
+  Graph graph;
+  const Value x = graph.add_input({"x"}, {DType::f32, {Expr::symbol("n", {1, 4})}});
+  graph.add_output({"sum"}, prims::reduce(Prim::sum, x, {0}));
+  const TensorData input = TensorData::of(DType::f32, {3}, std::vector<Element>{1.0, 2.0, 4.0});
+  expect_agreement(graph, {input}, runnable_targets().front());
+}
+
 TEST(Reductions, KeepLongSumsAccurate) {
   constexpr int64_t kTerms = 3'000'000;
   const TensorData input = TensorData::of(DType::f32, {kTerms}, std::vector<Element>(kTerms, 0.1));

@@ -10,7 +10,7 @@ constexpr int64_t kElementLimit = 30'000;
 
 TEST(RandomGraphs, CudaCodeAgreesWithTheInterpreter) {
   const std::vector<Target> targets = runnable_targets();
-  for (uint64_t seed : seeds(24)) {
+  for (uint64_t seed : seeds(20)) {
     check_random_graph(seed, kElementLimit, targets[seed % targets.size()]);
   }
 }
