@@ -1,92 +1,34 @@
 """The runtime of a library for a GPU, through its C interface and under the stand-in driver."""
 
-import contextlib
 import itertools
-import json
 import shutil
-from ctypes import byref, c_char_p, c_uint64
 
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import load_file
 
 import c_abi
-import stand_in
-import tensmith
-from c_abi import CUDA, Allocator, Failure, Library, Poll, Tensor, callbacks, view
-from onnx_models import build, normal, reference_session
+from c_abi import CUDA, Allocator, Library, Tensor, callbacks, view
+from gpu_calls import (
+    Memory,
+    assert_all_close,
+    attempt_with_each_call_failing,
+    capturing,
+    compiled,
+    download,
+    instance_of,
+    leave_nothing,
+    own_memory,
+    refused,
+    replay_and_destroy,
+)
+from onnx_models import build, normal
 from torch_models import export
 
-TABLE, WEIGHT = normal(5, 3), normal(6)
-IDS = np.int64([4, 0, 2])
-LIVE = "live_allocations", "live_objects", "context_references", "context_depth"
+WEIGHT = normal(6)
 
-
-def compiled(factory, source, target="cuda:sm_80"):
-    path = factory.mktemp("library") / "model.so"
-    tensmith.compile(source, target=target).save(path)
-    return path
-
-
-@pytest.fixture(autouse=True)
-def tidy(gpu):
-    """No test breaks a rule of the driver, or leaves anything with it."""
-    for device in 0, 1:
-        with gpu.settings(devices=2):
-            gpu.synchronize(device=device)
-            gpu.synchronize(0, device)
-    with gpu.faultless() as change:
-        yield
-    assert {name: getattr(change, name) for name in LIVE} == dict.fromkeys(LIVE, 0)
-
-
-class Memory(contextlib.ExitStack):
-    """The caller's own tensors and streams on the GPU."""
-
-    def upload(self, array, device=0):
-        address = stand_in.upload(array, device)
-        self.callback(stand_in.free, address, device)
-        return view(np.ascontiguousarray(array), address, CUDA, device)
-
-    def part(self, base, select):
-        """Uploads `base`, and gives it with the view of it that `select` makes."""
-        whole, part = self.upload(base), select(base)
-        return whole, view(part, whole.data + part.ctypes.data - base.ctypes.data, CUDA)
-
-    def stream(self):
-        stream = stand_in.create_stream()
-        self.callback(stand_in.destroy_stream, stream)
-        return stream
-
-
-@pytest.fixture
-def memory(tidy):
-    with Memory() as stack:
-        yield stack
-
-
-def download(tensor, stream=0):
-    assert tensor.device == CUDA
-    return stand_in.read(tensor.data, tensor.shape, tensor.numpy_dtype, stream, tensor.device_index)
-
-
-@contextlib.contextmanager
-def refused(status, message):
-    with pytest.raises(Failure, match=message) as caught:
-        yield
-    assert caught.value.status == status
-
-
-@contextlib.contextmanager
-def instance_of(path):
-    with Library(path) as library, library.instance() as instance:
-        yield instance
-
-
-def assert_all_close(got, want):
-    for a, b in zip(got, want, strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+tidy = pytest.fixture(leave_nothing, autouse=True, name="tidy")
+memory = pytest.fixture(own_memory, name="memory")
 
 
 # A run of launches with a workspace, branches that join, and a weight that is prepared.
@@ -310,27 +252,6 @@ def test_only_an_instance_needs_the_driver(gpu, chain_library, monkeypatch, tmp_
             library.instance()
 
 
-@contextlib.contextmanager
-def capturing(stream):
-    """Gives a list that holds the executable graph after the block."""
-    graph, made = c_uint64(), []
-    with stand_in.current():
-        stand_in.call("cuStreamBeginCapture_v2", stream, 0)
-        try:
-            yield made
-        finally:
-            stand_in.call("cuStreamEndCapture", stream, byref(graph))
-            made.append(stand_in.make("cuGraphInstantiateWithFlags", graph, 0))
-            stand_in.call("cuGraphDestroy", graph)
-
-
-def replay_and_destroy(graph, stream):
-    with stand_in.current():
-        stand_in.call("cuGraphLaunch", graph, stream)
-        stand_in.call("cuGraphExecDestroy", graph)
-    stand_in.synchronize(stream)
-
-
 def test_the_caller_may_capture_a_call_that_neither_waits_nor_allocates(gpu, chained, memory):
     x, stream = normal(4, 6), memory.stream()
     given, outputs = memory.upload(x), [memory.upload(x) for _ in range(2)]
@@ -402,227 +323,10 @@ def test_any_layout_is_read_and_written_and_its_gaps_are_spared(
             np.testing.assert_array_equal(download(whole) if on_gpu else whole, want)
 
 
-# State, random numbers and index faults.
-
-
-class Accumulates(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table = torch.nn.Parameter(torch.from_numpy(TABLE))
-        self.register_buffer("total", torch.arange(3.0))
-
-    def forward(self, ids, seen):
-        self.total.add_(self.table[ids].sum(0))
-        seen.add_(1)
-        return self.total * 2, torch.rand(4)
-
-
-@pytest.fixture(scope="module")
-def stateful_program():
-    dynamic = {0: torch.export.Dim("n", min=0)}, None
-    return export(Accumulates(), torch.from_numpy(IDS), torch.zeros(2), dynamic=dynamic)
-
-
-@pytest.fixture(scope="module")
-def stateful_library(tmp_path_factory, stateful_program):
-    return compiled(tmp_path_factory, stateful_program, "cuda:sm_90")
-
-
-@pytest.fixture
-def stateful(stateful_library, memory):
-    with instance_of(stateful_library) as instance:
-        yield instance
-
-
-def total_of(instance):
-    return instance.read_state("total", np.empty(3, np.float32)).copy()
-
-
-def test_state_seeds_and_checkpoints_act_as_on_the_cpu(
-    stateful, stateful_program, tmp_path_factory, tmp_path
-):
-    def story(instance, path):
-        seen, results = np.zeros(2, np.float32), []
-        instance.invoke("seed", 7, 3)
-        results += instance(IDS, seen)
-        instance.attempt("state_save", bytes(path))
-        results += instance(IDS[:0], seen)
-        instance.invoke("state_reset")
-        results += instance(IDS, seen)
-        instance.invoke("seed", 9, 9)
-        instance.attempt("state_load", bytes(path))
-        results += instance(IDS, seen)
-        instance.write_state("total", np.arange(6, dtype=np.float32)[::-2])
-        instance.invoke("seed", 1, 5)
-        instance.invoke("state_reset")
-        results += instance(IDS, seen)
-        return [*results, seen, total_of(instance), *load_file(path).values()]
-
-    with instance_of(compiled(tmp_path_factory, stateful_program, "native")) as on_cpu:
-        assert_all_close(story(stateful, tmp_path / "gpu"), story(on_cpu, tmp_path / "cpu"))
-
-
-def test_state_is_viewed_and_copied_on_the_gpu(stateful, memory):
-    values = np.arange(10, 16, dtype=np.float32)
-    whole, part = memory.part(values, lambda base: base[1::2])
-    stateful.write_state("total", part)
-    total, random = stateful.read_state("total"), stateful.read_state("tensmith.random")
-    np.testing.assert_array_equal(download(total), [11, 13, 15])
-    stateful.invoke("seed", 5, 6)
-    np.testing.assert_array_equal(download(random), [5, 6])
-    stateful.invoke("state_reset")
-    np.testing.assert_array_equal(download(random), [5, 0])
-    stateful.read_state("total", part)
-    np.testing.assert_array_equal(download(whole), [10, 0, 12, 1, 14, 2])
-    with refused(c_abi.INVALID_ARGUMENT, "must not overlap the instance's state"):
-        stateful.call(IDS, view(values[:2], total.data, CUDA))
-
-
-@pytest.mark.parametrize("earlier_calls", [0, 3])
-def test_a_bad_index_changes_nothing_and_is_forgotten(stateful, memory, earlier_calls):
-    seen, good = memory.upload(np.zeros(2, np.float32)), memory.upload(IDS)
-    for _ in range(earlier_calls):
-        stateful.call(good, seen, on=CUDA)
-    before = total_of(stateful)
-    with refused(c_abi.INDEX_OUT_OF_RANGE, r"index 5 is out of range for size 5\n  in node"):
-        stateful.call(memory.upload(IDS + 1), seen, on=CUDA)
-    np.testing.assert_array_equal(total_of(stateful), before)
-    np.testing.assert_array_equal(download(seen), [earlier_calls] * 2)
-    assert_all_close(stateful(good, seen)[:1], [2 * (before + TABLE[IDS].sum(0))])
-
-
-def test_an_interrupted_call_changes_nothing(stateful):
-    seen = np.zeros(2, np.float32)
-    with refused(c_abi.INTERRUPTED, "interrupted"):
-        stateful(IDS, seen, poll=callbacks(Poll, lambda: 1))
-    assert_all_close([total_of(stateful), seen], [np.arange(3), [0, 0]])
-
-
-def test_only_the_index_checks_are_waited_for(gpu, stateful, memory):
-    inputs, stream = (memory.upload(IDS), memory.upload(normal(2))), memory.stream()
-    stateful.call(*inputs, on=CUDA, stream=stream)
-    gpu.synchronize()
-    with gpu.counting() as during:
-        stateful.call(*inputs, on=CUDA, stream=stream)
-    with gpu.counting() as after:
-        gpu.synchronize()
-    assert during.synchronizations == 1 and during.kernels_run > 0 and after.kernels_run > 0
-    with capturing(stream) as graph, refused(c_abi.INVALID_ARGUMENT, "indices are in range"):
-        stateful.call(*inputs, on=CUDA, stream=stream)
-    replay_and_destroy(graph[0], stream)
-
-
-# Steps that the host takes part in.
-
-
-CONTROL_INPUTS = "x", "at", "limit", "matrix"
-
-
-def control_source():
-    body = """
-        picked = Gather(x, at) positive = Greater(picked, nought)
-        step = If(positive) <
-            then_branch = t () => (float[5] a) { a = Neg(x) },
-            else_branch = e () => (float[5] b) { b = Exp(x) }>
-        last, history = Loop("", yes, x, x) <body = l (int64 i, bool go, float[5] v, float[n] kept)
-            => (bool again, float[5] next, float[m] longer) {
-                again = Less(i, limit) next = Add(v, step) longer = Concat<axis = 0>(kept, next) }>
-        determinant = Det(matrix)
-    """
-    inputs = "float[5] x, int64 at, int64 limit, float[3, 3] matrix"
-    constants = {"nought": np.float32(0), "yes": np.bool_(True)}
-    return build(inputs, body, outputs=["last", "history", "determinant"], **constants)
-
-
-def control_inputs(at, limit):
-    return np.float32([1, -2, 0.5, -0.1, 3]), np.array(at), np.array(limit), normal(3, 3)
-
-
-def test_branches_loops_handles_and_host_steps(tmp_path_factory):
-    library = compiled(tmp_path_factory, control_source())
-    reference = reference_session(control_source().SerializeToString())
-    with Library(library) as model, model.instance() as instance:
-        (entry,) = json.loads(model.invoke("report", result=c_char_p))["entries"]
-        assert all(entry["waits"].values()) and entry["host_steps"]
-        for inputs in control_inputs(0, 0), control_inputs(1, 9), control_inputs(2, 4):
-            want = reference.run(None, dict(zip(CONTROL_INPUTS, inputs, strict=True)))
-            assert_all_close(instance(*inputs), want)
-        # The loop would not end for a long time.
-        with refused(c_abi.INDEX_OUT_OF_RANGE, "index 5"):
-            instance(*control_inputs(5, 1 << 40))
-        polls = itertools.count()
-        with refused(c_abi.INTERRUPTED, "interrupted"):
-            instance(*control_inputs(0, 1 << 40), poll=callbacks(Poll, lambda: next(polls) > 50))
-
-
-# cuBLAS, and optional inputs.
-
-FACTOR = normal(128, 128).astype(np.float64)
-
-
-@pytest.fixture(scope="module")
-def product_library(tmp_path_factory):
-    inputs = "double[n, 128] x, double[128, 128] factor"
-    return compiled(tmp_path_factory, build(inputs, "y = MatMul(x, factor)", factor=FACTOR))
-
-
-def test_an_optional_input_has_its_default_or_is_given(product_library, memory):
-    x = normal(2, 128).astype(np.float64)
-    with instance_of(product_library) as instance:
-        assert_all_close(instance(x), [x @ FACTOR])
-        assert_all_close(instance(x, memory.upload(FACTOR.T)), [x @ FACTOR.T])
-        assert_all_close(instance(x, Tensor()), [x @ FACTOR])
-
-
-def test_generated_kernels_serve_where_cublas_will_not(gpu, product_library, memory, monkeypatch):
-    x, stream = normal(1024, 128).astype(np.float64), memory.stream()
-    gemm, not_supported, out_of_memory = "cublasGemmStridedBatchedEx", 801, 2
-
-    def launches(instance):
-        with gpu.counting() as change:
-            (y,) = instance.call(memory.upload(x), on=CUDA, stream=stream)
-            assert_all_close([download(y, stream)], [x @ FACTOR])
-        return change.launches
-
-    with Library(product_library) as library:
-        monkeypatch.setenv("TENSMITH_CUBLAS", "absent.so")
-        with library.instance() as instance:
-            with refused(c_abi.NO_DRIVER, "cannot load TENSMITH_CUBLAS: absent.so"):
-                launches(instance)
-            monkeypatch.undo()
-            full = gpu.failing(1, "cublasCreate_v2", out_of_memory)
-            with full, refused(c_abi.OUT_OF_MEMORY, "cublasCreate failed"):
-                launches(instance)
-            assert launches(instance) == 0
-            with gpu.failing(1, gemm, not_supported):
-                assert launches(instance) > 0
-            with gpu.failing(1, gemm), refused(c_abi.DEVICE_ERROR, f"{gemm} failed with status 13"):
-                launches(instance)
-            assert launches(instance) == 0
-
-
 # Failures of the driver.
 
 
-def attempt_with_each_call_failing(gpu, work):
-    with gpu.counting() as whole:
-        work()
-    reported = 0
-    for nth in range(1, whole.calls + 1):
-        try:
-            with gpu.failing(nth):
-                work()
-        except Failure as failure:
-            assert failure.status == c_abi.DEVICE_ERROR, (nth, failure)
-            assert "failed with CUDA_ERROR_UNKNOWN" in str(failure) and str(failure)[:2] == "cu"
-            reported += 1
-        # Only popping the context can give it back.
-        while gpu.counters().context_depth > 0:
-            gpu.call("cuCtxPopCurrent_v2", None)
-    return reported, whole.calls
-
-
-def test_any_driver_call_may_fail_in_a_call_and_the_instance_works_on(gpu, chained, stateful):
+def test_any_driver_call_may_fail_in_a_call_and_the_instance_works_on(gpu, chained):
     x = normal(4, 6)
     for _ in range(2):
         chained(x)
@@ -630,13 +334,6 @@ def test_any_driver_call_may_fail_in_a_call_and_the_instance_works_on(gpu, chain
         gpu, lambda: assert_all_close(chained(x), chain(x))
     )
     assert reported == calls
-
-    def accumulate():
-        stateful.write_state("total", np.zeros(3, np.float32))
-        assert_all_close(stateful(IDS, normal(2))[:1], [2 * TABLE[IDS].sum(0)])
-
-    assert attempt_with_each_call_failing(gpu, accumulate)[0] > 10
-    accumulate()
 
 
 def test_any_driver_call_may_fail_in_an_instance_s_first_calls(gpu, chain_library):
