@@ -64,8 +64,12 @@ void arrange_matmul(Value& x, Value& weight) {
 }
 
 // Tensor cores wait for their operands, so up to twice the work is a fair price for wider copies.
+// Padding takes a pass over the image, which pays if its copies could not be asynchronous, or if
+// they are the narrowest and each tap repeats them.
 bool pad_channels(Value& x, Value& filter) {
   if (filter.size(0) != 1 || !x.size(-1).is_constant()) return false;
+  const bool has_taps = product(std::span(filter.shape()).first(filter.rank() - 2)) != 1;
+  if (mod(x.size(-1) * bit_width(x.dtype()), has_taps ? 64 : 32) == 0) return false;
   const auto multiple = static_cast<int64_t>(std::bit_ceil<uint64_t>(x.size(-1).constant()));
   return pad_depth(x, filter, std::clamp<int64_t>(multiple, 32 / bit_width(x.dtype()), pack_of(x)));
 }
@@ -80,6 +84,12 @@ void arrange_convolution(Value& x, Value& filter, bool on_tensor_cores) {
   } else {
     filter = prims::clone(filter);
   }
+}
+
+// Neighbouring threads take neighbouring groups.
+void arrange_depthwise(Value& filter) {
+  if (runs_along(filter, -filter.rank())) return;
+  filter = store_with_axis_moved(filter, 0, filter.rank() - 2);
 }
 
 }  // namespace
@@ -99,7 +109,7 @@ Graph arrange_gpu_products(const Graph& graph, const Target& target) {
                      return std::nullopt;
                    }
                    if (fusion::is_depthwise(node)) {
-                     weight = store_with_axis_moved(weight, 0, weight.rank() - 2);
+                     arrange_depthwise(weight);
                    } else if (fusion::is_tiled(node) && node.prim == Prim::convolution) {
                      arrange_convolution(x, weight,
                                          bit_width(x.dtype()) == 16 ||

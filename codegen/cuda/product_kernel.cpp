@@ -12,11 +12,17 @@ namespace {
 constexpr int64_t kFewPlaces = 2;
 constexpr int64_t kFewTerms = 4;
 constexpr int64_t kFewResults = 32;
+// An operand that is computed cannot be pipelined, so a reduction streams it better for longer.
+constexpr int64_t kFewPlacesIfComputed = 4;
 
 bool fills_no_tile(const ProductForm& form) {
   const Expr rows = extent_of(form.left.place);
   const Expr columns = extent_of(form.right.place);
-  return provably_less_equal(min(rows, columns), kFewPlaces) ||
+  const auto few_beside = [](const ProductOperand& other) {
+    return other.is_copied ? kFewPlaces : kFewPlacesIfComputed;
+  };
+  return provably_less_equal(rows, few_beside(form.right)) ||
+         provably_less_equal(columns, few_beside(form.left)) ||
          provably_less_equal(extent_of(form.depth), kFewTerms) ||
          provably_less_equal(rows * columns, kFewResults);
 }
