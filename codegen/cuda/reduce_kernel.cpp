@@ -73,17 +73,28 @@ class Tiler {
   }
 
  private:
-  // The results that share the heaviest load, as a few vectors share a matrix, go to one team.
+  // A team takes several results that share a load: a few vectors share a matrix, and the rows of a
+  // large matrix share a vector.
   void tile_rows() {
-    constexpr int64_t kFewVectors = 4;
+    constexpr int64_t kMostResults = 4;
     tiling_.lanes = affordable_lanes(pack_lanes(loads_, tiling_.serial).value_or(1), stage_.term);
-    if (loads_.empty() || tiling_.parallel.empty()) return;
+    if (loads_.size() < 2 || tiling_.parallel.empty()) return;
     tiling_.parallel = ordered_by(loads_[0], tiling_.parallel);
-    const Expr vectors = extent_of(tiling_.parallel.back());
-    if (loads_[0].stride(tiling_.parallel.back()) == 0 && vectors.is_constant() &&
-        vectors.constant() <= kFewVectors && cost_of(stage_.epilogue) < kUnrolledCost &&
-        vectors.constant() * tiling_.lanes * cost_of(stage_.term) <= kUnrolledCost) {
-      tiling_.results.back() = vectors.constant();
+    const Expr inner = tiling_.parallel.back();
+    const auto is_shared = [&](const Access& load) {
+      return load.stride(inner) == 0 && load.stride(tiling_.serial.back()) != 0;
+    };
+    const Expr extent = extent_of(inner);
+    int64_t results = 1;
+    if (is_shared(loads_[0]) && extent.is_constant() && extent.constant() <= kMostResults) {
+      results = extent.constant();
+    } else if (std::ranges::any_of(loads_, is_shared)) {
+      const double threads = kWarpThreads * typical(count_of(tiling_.parallel));
+      results = dividing(inner, threads >= 4.0 * busy_threads(target_) ? 2 : 1);
+    }
+    if (results * std::max(tiling_.lanes * cost_of(stage_.term), cost_of(stage_.epilogue)) <=
+        kUnrolledCost) {
+      tiling_.results.back() = results;
     }
   }
 
@@ -115,7 +126,10 @@ class Tiler {
       while (lanes > 1 && lanes * step > kSectorBytes) lanes /= 2;
     }
     lanes = affordable_lanes(affordable_lanes(lanes, stage_.term), stage_.epilogue);
-    tiling_.results.back() = dividing(inner, std::min(lanes, kMostResultLanes));
+    // Registers are better spent on neighbouring windows, which share their operands.
+    const bool has_planes = tiling_.kind == Tiling::Kind::window && tiling_.serial.size() > 1;
+    tiling_.results.back() =
+        dividing(inner, std::min(lanes, has_planes ? kMostResultLanes / 2 : kMostResultLanes));
   }
 
   // Takes as many whole serial dimensions as fit. Windows of the next parallel dimension overlap or

@@ -315,7 +315,8 @@ bool suits_rows(const Kernel& kernel, const Target& target) {
   const double rounds = std::ceil(rows / block_rows / target.multiprocessors);
   if (rounds * block_rows * points <= kLaunchPoints * static_cast<double>(kernel.stages.size()))
     return true;
-  return !has_better_kernel && rows >= block_rows * target.multiprocessors;
+  // Half of the multiprocessors can draw most of the bandwidth.
+  return !has_better_kernel && 2 * rows >= block_rows * target.multiprocessors;
 }
 
 void emit_rows(Emission& emission) {

@@ -130,8 +130,9 @@ class Planner {
     const double to_hold = length <= kWarpThreads * elements_
                                ? length / elements_
                                : length / std::min(elements_, kUsualElements);
+    // All of a held row is in flight at once, so half the usual threads will do.
     const double to_fill =
-        busy_threads(plan_.form.target()) / typical(count_of(plan_.kernel.outer));
+        busy_threads(plan_.form.target()) / (2 * typical(count_of(plan_.kernel.outer)));
     const double members =
         std::max({to_hold, std::min<double>(packs, kLineMembers),
                   std::min<double>(packs / 4, kWarpThreads), std::min(packs / 2, to_fill)});

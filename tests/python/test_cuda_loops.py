@@ -10,8 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_models import assert_close, clones, compile_program, randn
 
-BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
-ANY = Dim.DYNAMIC
+BF16, F16 = torch.bfloat16, torch.float16
 
 
 def whole(*shape, dtype=torch.float32, low=-4, high=5):
@@ -34,10 +33,12 @@ def check(gpu, cases, target="cuda:sm_80", **options):
             for (name, case), end in zip(cases.items(), ends, strict=True)
         }
 
+    def flat(*inputs):
+        return tuple(tree_leaves(program(*inputs)))
+
     inputs = [x for case in cases.values() for x in case[1:]]
     ours, theirs = clones(inputs), clones(inputs)
     with gpu.faultless():
-        flat = lambda *inputs: tuple(tree_leaves(program(*inputs)))  # noqa: E731
         got = compile_program(flat, *inputs, target=target, **options)(*ours)
     want = [(name, y) for name, ys in program(*theirs).items() for y in tree_leaves(ys)]
     for a, (name, b) in zip(got, want, strict=True):
@@ -165,8 +166,8 @@ def norm_gradient(gradient, x, weight):
 
 
 def mirrored(x):
-    """Its second stage reads the elements of other threads."""
-    y = x.exp()
+    """Reads the elements of other threads, which are too dear to compute again."""
+    y = x.sin() + 2
     return y.flip(-1) * y / y.sum(-1, keepdim=True)
 
 
@@ -198,6 +199,7 @@ def rows():
         "columns": (lambda x: x.softmax(1), randn(3, 10, 33)),
         "shared in a warp": (mirrored, randn(19, 20)),
         "shared in a block": (mirrored, randn(3, 1500)),
+        "computed again": (lambda x: x.exp().flip(-1) / x.exp().sum(-1, True), randn(16, 16385)),
         "through an output": (mirrored_output, randn(5, 700)),
         "inner folds": (one_query, randn(3, 1, 64), randn(3, 45, 64)),
         "loss": (F.cross_entropy, randn(13, 100), places(100, 13)),
@@ -218,6 +220,12 @@ def large():
         "half tiles": (turned(1, 0), whole(1096, 1000, dtype=BF16)),
         "depthwise": (depthwise(), whole(2, 64, 84, 84), whole(64, 1, 3, 3)),
         "rows": (lambda x: x.sum(1), whole(4001, 260)),
+        "matrix": (F.linear, whole(1, 136, dtype=BF16), whole(17000, 136, dtype=BF16)),
+        "half depthwise": (
+            depthwise(),
+            whole(4, 64, 84, 84, dtype=BF16),
+            whole(64, 1, 3, 3, dtype=BF16),
+        ),
         "warps": (layer_norm, randn(4001, 768), randn(768)),
         "shared": (mirrored, randn(16, 16400)),
         "scratch": (mirrored, randn(220, 26000)),

@@ -1,15 +1,5 @@
 // Folds over the threads of a warp or a block. Their order is fixed, so results repeat.
 
-// Over each aligned group of `kWidth` threads, all of which get the result. The whole warp calls.
-template <int kWidth = 32, class T, class Combine>
-__device__ T warp_fold(T value, Combine combine) {
-#pragma unroll
-  for (int distance = kWidth / 2; distance > 0; distance /= 2) {
-    value = combine(value, T(__shfl_xor_sync(~0U, +value, distance)));
-  }
-  return value;
-}
-
 // The least one from `value` on, which is positive.
 __device__ inline i32 power_of_two(i32 value) { return 1 << (32 - __clz(value - 1)); }
 
@@ -33,6 +23,14 @@ __device__ void fold_lanes(T (&values)[kCount], Combine combine, u32 low, u32 hi
       values[i] = combine(values[i], T(__shfl_xor_sync(~0U, +values[i], distance)));
     }
   }
+}
+
+// Over each aligned group of `kWidth` threads, all of which get the result. The whole warp calls.
+template <int kWidth = 32, class T, class Combine>
+__device__ T warp_fold(T value, Combine combine) {
+  T values[] = {value};
+  fold_lanes(values, combine, 1, kWidth);
+  return values[0];
 }
 
 // Over each aligned group of `width` threads, a power of two. `room` holds 32 of each value.
