@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch._inductor.config
 
 from .checks import Job, as_list, blank_like, opened
 
@@ -35,6 +34,7 @@ def time_library(job: Job) -> dict[str, float]:
     program = job.program()
     if program.recorded is not None:
         return {}
+    torch.backends.cudnn.benchmark = True
     inputs = job.inputs(program, 0)
     with torch.no_grad(), opened(job, program.module) as library:
         module = program.module.to(job.device)
@@ -47,10 +47,12 @@ def time_library(job: Job) -> dict[str, float]:
 
 def time_inductor(job: Job) -> dict[str, float]:
     """With frozen weights, as the library has, and also replayed as a CUDA graph."""
+    from torch._inductor import config
+
     program = job.program()
     inputs = job.inputs(program, 0)
     torch.compiler.reset()
-    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+    with torch.no_grad(), config.patch(freezing=True):
         compiled = torch.compile(program.module.to(job.device), dynamic=False)
         compiled(*inputs)
         times = {"inductor": microseconds(lambda: compiled(*inputs))}

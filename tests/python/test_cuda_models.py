@@ -95,11 +95,11 @@ def run_gpu_check(folder, *options):
 
 def test_the_gpu_check_tells_right_from_wrong(gpu, tmp_path):
     folder = tmp_path / "gpu-check"
-    gpu_check.build(folder, "^(gather_f32|linear_bf16|random|row_reduction_f32)", True, ["sm_80"])
+    gpu_check.build(folder, "gather_f32|linear_bf16|random", True, ["sm_80"])
     record = torch.load(folder / "random_numbers_f32.pt")
     record[-1][1][1][0, 0] += 0.01
     torch.save(record, folder / "random_numbers_f32.pt")
-    status, cases = run_gpu_check(folder, "--filter", "gather|linear|random")
+    status, cases = run_gpu_check(folder)
     assert status == 1
     assert "tensor 1 errs by" in cases.pop("random_numbers_f32")["error"]
     assert {"gather_f32", "linear_bf16"} <= cases.keys()

@@ -168,3 +168,24 @@ def test_a_call_needs_a_current_context(gpu):
     gpu.call("cuInit", 0)
     with pytest.raises(gpu.DriverError, match="INVALID_CONTEXT"):
         gpu.make("cuMemAlloc_v2", 1)
+
+
+def test_cublas_takes_columns_and_checks_their_length(gpu):
+    blas, handle = ctypes.CDLL(str(gpu.CUBLAS)), c_void_p()
+    left, right = randn(3, 4).numpy(), randn(4, 5).numpy()
+    a, b, c = (c_uint64(gpu.upload(x)) for x in (left.T, right, np.full(15, np.nan, np.float32)))
+    one, zero, no_stride = byref(ctypes.c_float(1)), byref(ctypes.c_float(0)), c_uint64(0)
+    plain, transposed, f32, sums_in_f32, invalid_value = 0, 1, 0, 68, 7
+
+    def multiply(leading):
+        operands = a, f32, leading, no_stride, b, f32, 5, no_stride
+        result = c, f32, 3, no_stride
+        return blas.cublasGemmStridedBatchedEx(
+            handle, plain, transposed, 3, 5, 4, one, *operands, zero, *result, 1, sums_in_f32, -1
+        )
+
+    with gpu.current():
+        assert blas.cublasCreate_v2(byref(handle)) == 0
+        assert (multiply(2), multiply(3)) == (invalid_value, 0)
+        assert blas.cublasDestroy_v2(handle) == 0
+    np.testing.assert_allclose(gpu.read(c.value, (5, 3)).T, left @ right, atol=1e-5)

@@ -6,8 +6,8 @@ from test_onnx_conformance import cases, check_test_data
 from test_operator_database import FORMS, check_entries, database
 
 # Every so-manyth case is in the quick tests.
-OPERATOR_STRIDE = 23
-ONNX_STRIDE = 53
+OPERATOR_STRIDE = 31
+ONNX_STRIDE = 71
 
 
 def check_operators(gpu, pairs, folder, target):

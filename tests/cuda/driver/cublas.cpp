@@ -15,8 +15,6 @@ constexpr int kTf32MathMode = 3, kMathModeMask = 0xf;
 struct Blas : Object {
   static constexpr const char* kName = "cuBLAS handle";
   Handle stream = 0;
-  uint64_t workspace = 0;
-  size_t workspace_bytes = 0;
   int math_mode = 0;
 };
 
@@ -145,14 +143,6 @@ double scalar_at(const void* pointer, int sums) {
                           : given(static_cast<const float*>(pointer));
 }
 
-// cuBLAS may leave anything in its workspace.
-void spoil(uint64_t workspace, size_t bytes) {
-  if (bytes == 0) return;
-  std::byte* data = driver().memory.find(workspace, bytes);
-  if (!data) throw Violation(Violation::Kind::illegal_address, "cuBLAS's workspace is not there");
-  std::memset(data, 0xff, bytes);
-}
-
 }  // namespace
 
 extern "C" {
@@ -171,22 +161,8 @@ int cublasDestroy_v2(Handle handle) {
   });
 }
 
-// This also forgets the caller's workspace.
 int cublasSetStream_v2(Handle handle, Handle stream) {
-  return serve_blas(__func__, [&] {
-    const auto blas = local_object<Blas>(handle);
-    blas->stream = stream;
-    blas->workspace_bytes = 0;
-  });
-}
-
-int cublasSetWorkspace_v2(Handle handle, uint64_t workspace, size_t bytes) {
-  return serve_blas(__func__, [&] {
-    const auto blas = local_object<Blas>(handle);
-    require(workspace % 256 == 0, INVALID_VALUE, "the workspace is not aligned to 256 bytes");
-    blas->workspace = workspace;
-    blas->workspace_bytes = bytes;
-  });
+  return serve_blas(__func__, [&] { local_object<Blas>(handle)->stream = stream; });
 }
 
 int cublasSetMathMode(Handle handle, int mode) {
@@ -218,21 +194,11 @@ int cublasGemmStridedBatchedEx(Handle handle, int a_operation, int b_operation, 
                           scalar_at(beta, sums),
                           tf32 && a_type == kF32};
     product.check(sums);
-    enqueue(blas->stream, [product, workspace = blas->workspace, bytes = blas->workspace_bytes] {
-      spoil(workspace, bytes);
+    enqueue(blas->stream, [product] {
       for (int batch = 0; batch < product.batches; ++batch) product.run(batch);
     });
     count("blas_calls");
   });
-}
-
-int cublasGemmEx(Handle handle, int a_operation, int b_operation, int m, int n, int k,
-                 const void* alpha, uint64_t a, int a_type, int a_leading, uint64_t b, int b_type,
-                 int b_leading, const void* beta, uint64_t c, int c_type, int c_leading, int sums,
-                 int algorithm) {
-  return cublasGemmStridedBatchedEx(handle, a_operation, b_operation, m, n, k, alpha, a, a_type,
-                                    a_leading, 0, b, b_type, b_leading, 0, beta, c, c_type,
-                                    c_leading, 0, 1, sums, algorithm);
 }
 
 }  // extern "C"

@@ -142,6 +142,7 @@ Result cuDevicePrimaryCtxRelease_v2(int device) {
   });
 }
 
+// PyTorch calls this.
 Result cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
   return serve(__func__, Needs::initialization, [&] {
     require_device(device);

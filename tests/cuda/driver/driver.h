@@ -140,8 +140,6 @@ size_t most_shared_bytes(int capability);
 
 // Null unless the address lies in an allocation.
 const std::pair<const uint64_t, Allocation>* allocation_at(uint64_t address);
-// Pinned memory has another address in the machine than on the host. Any other keeps its own.
-uint64_t machine_address(uint64_t address);
 
 template <class T>
 Handle add_object(const std::shared_ptr<T>& object) {

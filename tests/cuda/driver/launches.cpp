@@ -113,17 +113,15 @@ LaunchShape checked_shape(const LaunchRequest& request, const Function& function
   return shape;
 }
 
-// A parameter of 8 bytes may be a pointer, to pinned memory or to another device's.
+// A parameter of 8 bytes may be a pointer, to another device's memory.
 std::string copy_parameter(const void* value, size_t bytes, const Function& function) {
   std::string copy(&given(static_cast<const char*>(value)), bytes);
   uint64_t address = 0;
   if (bytes != sizeof address) return copy;
   std::memcpy(&address, value, bytes);
   const auto* entry = allocation_at(address);
-  require(entry == nullptr || entry->second.pinned || entry->second.device == function.device,
-          ILLEGAL_ADDRESS, function.entry.name, " is given memory of another device");
-  address = machine_address(address);
-  std::memcpy(copy.data(), &address, bytes);
+  require(entry == nullptr || entry->second.device == function.device, ILLEGAL_ADDRESS,
+          function.entry.name, " is given memory of another device");
   return copy;
 }
 

@@ -125,13 +125,6 @@ const std::pair<const uint64_t, Allocation>* allocation_at(uint64_t address) {
   return address - found->first < found->second.bytes ? &*found : nullptr;
 }
 
-uint64_t machine_address(uint64_t address) {
-  const auto* entry = allocation_at(address);
-  if (entry == nullptr || !entry->second.pinned) return address;
-  const uint64_t start = entry->second.address;
-  return start + (address - number(driver().memory.find(start, 1)));
-}
-
 extern "C" {
 
 Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
@@ -156,7 +149,7 @@ Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   });
 }
 
-// It lies in the machine's memory too, where kernels reach it.
+// The machine holds and poisons it, but its kernels cannot follow the host's address.
 Result cuMemAllocHost_v2(void** pointer, size_t bytes) {
   return serve(__func__, Needs::context, [&] {
     require(bytes > 0 && pointer != nullptr, INVALID_VALUE, "no bytes, or a null pointer");
@@ -174,13 +167,6 @@ Result cuMemFreeHost(void* pointer) {
   return serve(__func__, Needs::context, [&] { release(number(pointer), true); });
 }
 
-Result cuMemHostGetDevicePointer_v2(uint64_t* address, void* pointer, unsigned flags) {
-  return serve(__func__, Needs::context, [&] {
-    require(flags == 0 && !is_pageable(pointer, 1), INVALID_VALUE, "flags, or memory not pinned");
-    given(address) = number(pointer);
-  });
-}
-
 Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Handle stream) {
   return serve(__func__, Needs::context, [&] { upload(to, from, bytes, stream); });
 }
@@ -196,34 +182,11 @@ Result cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Handle str
   });
 }
 
-// From pageable memory, this returns before the data have reached the device.
-Result cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
-  return serve(__func__, Needs::context, [&] {
-    synchronize_stream(0);
-    upload(to, from, bytes, 0);
-    if (bytes > 0 && !is_pageable(from, bytes)) synchronize_stream(0);
-  });
-}
-
-Result cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
-  return serve(__func__, Needs::context, [&] {
-    download(to, from, bytes, 0);
-    if (bytes > 0 && !is_pageable(to, bytes)) synchronize_stream(0);
-  });
-}
-
 Result cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Handle stream) {
   return serve(__func__, Needs::context, [&] {
     if (bytes == 0) return;
     require_range(to, bytes);
     enqueue(stream, [=] { std::memset(still_there(to, bytes), value, bytes); });
-  });
-}
-
-Result cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
-  return serve(__func__, Needs::initialization, [&] {
-    require(allocation_at(address) != nullptr, INVALID_VALUE);
-    read_attribute(value, attribute, address);
   });
 }
 
