@@ -77,11 +77,7 @@ void emit_packs(const Form& form, const Stage& stage) {
   });
 }
 
-}  // namespace
-
-void emit_map(Emission& emission, const Stage& given) {
-  const Stage stage = in_order_of_stores(given);
-  const Form form(emission);
+void emit_in_order(const Form& form, const Stage& stage) {
   if (is_transposing(stage)) return emit_transpose(form, stage);
   if (stage.parallel.size() > 1) {
     const int64_t lanes = kPackBytes / bytes_of(stage.epilogue.back().dtype);
@@ -94,6 +90,12 @@ void emit_map(Emission& emission, const Stage& given) {
     }
   }
   emit_packs(form, stage);
+}
+
+}  // namespace
+
+void emit_map(Emission& emission, const Stage& stage) {
+  emit_in_order(Form(emission), in_order_of_stores(stage));
 }
 
 }  // namespace tensmith::cuda

@@ -200,8 +200,7 @@ class Planner {
 
 }  // namespace
 
-std::vector<RowPlan> plan_rows(const Form& form, const Kernel& given) {
-  Kernel kernel = given;
+std::vector<RowPlan> plan_rows(const Form& form, Kernel kernel) {
   join_outer(kernel);
   for (Stage& stage : kernel.stages) stage.serial = serial_order(stage);
   std::vector<RowPlan> plans;

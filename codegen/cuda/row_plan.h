@@ -22,7 +22,7 @@ struct RowPlan {
 };
 
 // One for each form.
-std::vector<RowPlan> plan_rows(const Form& form, const Kernel& kernel);
+std::vector<RowPlan> plan_rows(const Form& form, Kernel kernel);
 
 // How many rows a block takes at least.
 int64_t interleaved_rows(const Kernel& kernel);

@@ -78,6 +78,7 @@ class Batch {
     Points points{.at = std::vector<Substitution>(sorted.size())};
     for (size_t i = 0; i < parts.size(); ++i) {
       std::vector<Expr*> sums;
+      sums.reserve(sorted.size());
       for (Element* element : sorted) sums.push_back(&element->place[i]);
       share_terms(out, sums);
       for (size_t point = 0; point < sums.size(); ++point)
