@@ -32,6 +32,7 @@
 #include "passes/memory_plan.h"
 #include "passes/pack_weights.h"
 #include "passes/registry.h"
+#include "passes/split_reductions.h"
 #include "passes/winograd.h"
 
 namespace tensmith {
@@ -144,6 +145,7 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     const Pass& pass = find_pass(name);
     if (pass.run == lower_complex && !holds_complex(*current)) continue;
     if (pass.run == lower_narrow && !holds_narrow(*current)) continue;
+    if (pass.run == split_reductions && target.is_gpu()) continue;  // its emitter splits them
     graph = run_pass(pass, *current, log);
     current = &graph;
   }

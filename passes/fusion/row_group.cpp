@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "passes/fusion/loop_shaping.h"
+#include "passes/typical_size.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -151,11 +152,18 @@ bool RowGroup::try_add_as_it_is(Nest& nest) {
 }
 
 std::vector<RowGroup> RowGroup::pieces() const {
+  const auto heaviest = std::ranges::max_element(nests_, {}, [](const Nest& nest) {
+    return typical_size(row_length(nest, 0) * product(extents_of(nest.stage.serial)));
+  });
   std::vector<RowGroup> pieces;
-  for (Nest nest : nests_) {
-    const bool may_join = nests_[0].chains && pieces.size() > 1 && !nest.chains &&
-                          !pieces.back().nests_[0].chains && pieces.back().conflicts_with(nest);
-    if (!may_join || !pieces.back().try_add(nest)) pieces.emplace_back(std::move(nest));
+  bool is_open = false;
+  for (const Nest& member : nests_) {
+    const bool apart = nests_[0].chains ? member.chains : &member == &*heaviest;
+    Nest nest = member;
+    if (apart || !is_open || !pieces.back().conflicts_with(nest) || !pieces.back().try_add(nest)) {
+      pieces.emplace_back(std::move(nest));
+    }
+    is_open = !apart;
   }
   return pieces;
 }

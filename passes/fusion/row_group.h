@@ -27,7 +27,8 @@ class RowGroup {
 
   const std::vector<Nest>& nests() const { return nests_; }
 
-  // Smaller groups that do the same, in order: each product apart, or else each nest.
+  // Smaller groups that do the same, in order: with each product apart, or else the
+  // heaviest nest.
   std::vector<RowGroup> pieces() const;
 
   // The kernel, and its launch without the kernel's number. `is_private` says which of the buffers

@@ -97,8 +97,8 @@ def test_dynamic_lengths_of_packed_heads(gpu):
 def test_a_band_skips_the_keys_outside_it(gpu):
     def banded(q, k, v):
         rows, columns = torch.arange(256)[:, None], torch.arange(256)
-        hidden = (columns > rows) | (columns < rows - 40)
-        return ((q @ k.mT).masked_fill(hidden, -math.inf).softmax(-1) @ v,)
+        scores = (q @ k.mT).masked_fill(columns > rows, -math.inf)
+        return (scores.masked_fill(columns < rows - 40, -math.inf).softmax(-1) @ v,)
 
     def work(function):
         with gpu.settings(counts=1), gpu.counting() as counts:

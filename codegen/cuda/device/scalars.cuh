@@ -25,7 +25,12 @@ struct f16 {
 struct bf16 {
   u16 bits;
   bf16() = default;
-  __device__ explicit bf16(f32 x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  // The conversion of a pair runs on a faster unit than that of one value.
+  __device__ explicit bf16(f32 x) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+    bits = pair >> 16;
+  }
   __device__ explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
 };
 
@@ -143,7 +148,17 @@ struct Bits<16> {
 template <int kCount, class T>
 __device__ Pack<T, kCount> load_pack(const T* from) {
   using Type = typename Bits<sizeof(T) * kCount>::Type;
-  return bit_cast<Pack<T, kCount>>(*reinterpret_cast<const Type*>(from));
+  const Type whole = *reinterpret_cast<const Type*>(from);
+  if constexpr (is_same<T, bf16>) {
+    // Shifts of whole words merge with those that widen the elements.
+    const auto words = bit_cast<Pack<u32, kCount / 2>>(whole);
+    Pack<T, kCount> pack;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) pack.at[i].bits = words.at[i / 2] >> (i % 2 * 16);
+    return pack;
+  } else {
+    return bit_cast<Pack<T, kCount>>(whole);
+  }
 }
 template <int kCount, class T>
 __device__ void store_pack(T* to, Pack<T, kCount> pack) {
