@@ -15,11 +15,12 @@ constexpr double kL2BytesPerCycle = 40;      // a multiprocessor's share, when a
 constexpr double kMemoryBytesPerCycle = 12;  // likewise
 constexpr double kRequestBytes = 32;         // that could move in the time of a request for a line
 constexpr double kLatency = 700;             // of device memory
-constexpr double kStepCycles = 120;          // a barrier, and the first loads from shared memory
-constexpr double kCopyCycles = 2;            // of a warp's cp.async, with its address and its guard
-constexpr double kRegisterCopyCycles = 8;    // of a load and a store in its place
-constexpr double kNotOverlapped = 0.25;  // the part of the lesser costs that adds to the greatest
-constexpr int64_t kBusyWarps = 8;        // two for each scheduler, to fill each other's waits
+constexpr double kL2Latency = 300;
+constexpr double kStepCycles = 120;        // a barrier, and the first loads from shared memory
+constexpr double kCopyCycles = 2;          // of a warp's cp.async, with its address and its guard
+constexpr double kRegisterCopyCycles = 8;  // of a load and a store in its place
+constexpr double kNotOverlapped = 0.25;    // the part of the lesser costs that adds to the greatest
+constexpr int64_t kBusyWarps = 8;          // two for each scheduler, to fill each other's waits
 
 constexpr int64_t kRegisterFile = 64 << 10;
 constexpr int64_t kMostRegisters = 255;
@@ -131,8 +132,11 @@ double ProductCost::cycles(const ProductTiling& tiling, double splits) const {
   const double block = (std::ceil(steps(tiling) / splits) * step_cycles(tiling, together)) +
                        (result_bytes * tiling.slices * 2 / kSharedBytesPerCycle) +
                        (result_bytes / kL2BytesPerCycle);
-  // The first operands are waited for, and so are those of the epilogue.
-  const double time = (blocks * block) + (std::ceil(blocks / together) * 2 * kLatency);
+  // A block waits for its first operands, and in each turn of its epilogue.
+  const double turns = std::ceil(result_bytes / (2 * kPackBytes * tiling.threads()));
+  const double turn = splits == 1 && form_.has_loads_for_each_row() ? kL2Latency : kStepCycles;
+  const double waits = kLatency + kL2Latency + (turns * turn);
+  const double time = (blocks * block) + (std::ceil(blocks / together) * waits);
   return splits == 1 ? time : time + kLaunchCycles + (blocks * result_bytes / kL2BytesPerCycle);
 }
 

@@ -12,6 +12,7 @@ constexpr int64_t kLongestRun = 8;
 // code stays below so many operations.
 constexpr int64_t kMostRows = 4;
 constexpr int64_t kMostOps = 160;
+constexpr int64_t kPrefetchBytes = 64;  // that device memory gives at once
 
 }  // namespace
 
@@ -29,25 +30,47 @@ TileEpilogue::TileEpilogue(Writer& out, const ProductForm& form, const ProductTi
       own_run_(place_.tile_column * line_ + mod(place_.thread, line_)) {}
 
 void TileEpilogue::load_ahead() {
-  const auto is_known = [&](const Expr& symbol) {
-    return !symbol.extent() || symbol == form_.batch || symbol == form_.right.place;
+  const Exprs results = form_.results();
+  const auto is_known = [&](const Expr& symbol) {  // unlike one that is looked up
+    return !symbol.extent() || std::ranges::count(results, symbol) > 0;
   };
-  const Expr column = out_.let("column", runs_, out_.index(min(own_run_, runs_ - 1))) * run_;
-  const Points points = Points::run(form_.right.place, column, run_);
-  const int64_t registers = run_ * bytes_of(form_.sum_type()) / 4;
   for (const Op& op : body_) {
-    if (op.kind != Op::Kind::load || compute_type(op.dtype) != form_.sum_type() ||
-        !op.guard.empty() || !std::ranges::all_of(symbols_of(op.index), is_known) ||
-        (std::ssize(loaded_) + 1) * registers > tiling_.spare_registers) {
+    if (op.kind != Op::Kind::load || !op.guard.empty() ||
+        !std::ranges::all_of(symbols_of(op.index), is_known)) {
       continue;
     }
-    Texts names = emit_body(out_, {op}, points);
-    for (std::string& name : names) {
-      const std::string loaded = std::exchange(name, out_.fresh("ahead"));
-      out_.line("const auto ", name, " = pinned(", loaded, ");");
+    if (!depends_on(op.index, form_.left.place)) {
+      keep_in_registers(op);
+    } else if (stride_along(op.index, form_.right.place) == Expr(1)) {
+      prefetch(op);
     }
-    loaded_.emplace_back(op, std::move(names));
   }
+}
+
+void TileEpilogue::keep_in_registers(const Op& load) {
+  const int64_t registers = (std::ssize(loaded_) + 1) * run_ * bytes_of(form_.sum_type()) / 4;
+  if (compute_type(load.dtype) != form_.sum_type() || registers > tiling_.spare_registers) return;
+  const Expr column = out_.let("column", runs_, out_.index(min(own_run_, runs_ - 1))) * run_;
+  Texts names = emit_body(out_, {load}, Points::run(form_.right.place, column, run_));
+  for (std::string& name : names) {
+    const std::string loaded = std::exchange(name, out_.fresh("ahead"));
+    out_.line("const auto ", name, " = pinned(", loaded, ");");
+  }
+  loaded_.emplace_back(load, std::move(names));
+}
+
+void TileEpilogue::prefetch(const Op& load) {
+  const int64_t width = std::min(kPrefetchBytes / bytes_of(load.dtype), tiling_.columns);
+  const int64_t line = tiling_.columns / width;
+  const auto visit = [&](const Expr& piece) {
+    const Expr row = place_.tile_row * tiling_.rows + floor_div(piece, line);
+    const Expr column = place_.tile_column * tiling_.columns + mod(piece, line) * width;
+    const Expr index =
+        substitute(load.index, {{form_.left.place, row}, {form_.right.place, column}});
+    out_.only_if({extent_of(form_.left.place) - 1 - row, extent_of(form_.right.place) - 1 - column},
+                 [&] { out_.line("prefetch(b", load.buffer, " + ", out_.index(index), ");"); });
+  };
+  out_.loop(tiling_.rows * line, "threadIdx.x", tiling_.threads(), Writer::Unroll::never, visit);
 }
 
 // The lanes that store together cover 2 or 4 packs each of lines that lie a run of rows apart.
@@ -83,11 +106,8 @@ void TileEpilogue::finish() {
 }
 
 int64_t TileEpilogue::rows_together() const {
-  const bool waits = std::ranges::any_of(body_, [&](const Op& op) {
-    return op.kind == Op::Kind::load && depends_on(op.index, form_.left.place);
-  });
   const int64_t most = std::clamp<int64_t>(kMostOps / (std::ssize(body_) * run_), 1, kMostRows);
-  return waits ? std::bit_floor<uint64_t>(most) : 1;
+  return form_.has_loads_for_each_row() ? std::bit_floor<uint64_t>(most) : 1;
 }
 
 // A row past the end computes the last one again, and stores nothing.

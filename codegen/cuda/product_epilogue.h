@@ -17,14 +17,16 @@ class TileEpilogue {
   TileEpilogue(Writer& out, const ProductForm& form, const ProductTiling& tiling, Place place,
                Body body);
 
-  // Loads what all rows share, such as a bias, as far as there are registers to spare. That can be
-  // under way with the first operands.
+  // Starts on its operands while the pipeline fills. What all rows share, such as a bias, goes to
+  // registers if there are any to spare; the others, such as a residual, go to the L2 cache.
   void load_ahead();
 
   // Takes the warps' `sums`, once no thread uses shared memory any more.
   void finish();
 
  private:
+  void keep_in_registers(const Op& load);
+  void prefetch(const Op& load);
   void declare_results();
   int64_t rows_together() const;
   void finish_rows(const Exprs& local_rows, const Expr& column);

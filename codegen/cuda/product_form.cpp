@@ -64,6 +64,12 @@ ProductOperand operand_of(const Body& body, const Expr& place, const ProductForm
 
 }  // namespace
 
+bool ProductForm::has_loads_for_each_row() const {
+  return std::ranges::any_of(epilogue, [&](const Op& op) {
+    return op.kind == Op::Kind::load && depends_on(op.index, left.place);
+  });
+}
+
 ProductForm product_form(const Stage& stage, const Target& target) {
   // A batch dimension that one operand ignores is better taken as more rows or columns.
   Exprs batch;

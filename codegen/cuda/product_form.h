@@ -28,6 +28,7 @@ struct ProductForm {
 
   DType sum_type() const { return compute_type(tile_type); }
   Exprs results() const { return {batch, left.place, right.place}; }
+  bool has_loads_for_each_row() const;  // in the epilogue
   bool has_fixed_sizes() const {
     return (product(extents_of(results())) * extent_of(depth)).is_constant();
   }

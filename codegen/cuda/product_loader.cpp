@@ -76,9 +76,7 @@ TileLoader::Copy TileLoader::prepare_copy(const Position& at) {
   const Expr depth = tile_.step * tiling_.depth + at.depth;
   const Expr place =
       within(tile_.number * tile_.places + at.place, operand_.place, !operand_.along_depth);
-  Substitution point;
-  if (!operand_.place.is_constant()) point[operand_.place] = place;
-  if (!form_.depth.is_constant()) point[form_.depth] = depth;
+  const Substitution point = {{operand_.place, place}, {form_.depth, depth}};
 
   const auto [steady, moving, constant] = parts_of(substitute(load.index, point), tile_.step);
   std::string& pointer = pointers_[steady];

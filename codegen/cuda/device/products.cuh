@@ -14,6 +14,11 @@ __device__ T pinned(T value) {
   }
 }
 
+template <class T>
+__device__ void prefetch(const T* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(place)));
+}
+
 // `kPlaces` rows or columns of a matrix, by `kDepth` elements of its other dimension. Each line has
 // its 16-byte packs permuted, so that the same pack of neighbouring lines lies in other banks:
 // every `kAlike` lines, they move by `kTwist`. `kReadInPairs` suits threads that read two packs
