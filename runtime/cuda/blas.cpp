@@ -4,14 +4,16 @@ namespace tensmith::runtime::cuda {
 namespace {
 
 bool check(Outcome outcome, const char* call, int status) {
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) {
-    outcome.fail(TENSMITH_OUT_OF_MEMORY)
-        << "the GPU is out of memory: " << call << " failed with CUBLAS_STATUS_ALLOC_FAILED";
-  } else if (status != CUBLAS_STATUS_SUCCESS) {
+  if (status != CUBLAS_STATUS_SUCCESS) {
     outcome.fail(TENSMITH_DEVICE_ERROR) << call << " failed with status " << int64_t{status}
                                         << "; TENSMITH_CUBLAS=none does without cuBLAS";
   }
   return status == CUBLAS_STATUS_SUCCESS;
+}
+
+bool declines(int status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH ||
+         status == CUBLAS_STATUS_ALLOC_FAILED;
 }
 
 int data_type(int64_t dtype) {
@@ -76,10 +78,10 @@ bool Blas::open(Queue& queue) {
     return false;
   }
   cublasHandle_t handle = nullptr;
-  const int status = cublas.cublasCreate.call(&handle);
-  // A cuBLAS that cannot start, such as one that is newer than the driver, is as good as none.
-  is_absent_ = status != CUBLAS_STATUS_SUCCESS && status != CUBLAS_STATUS_ALLOC_FAILED;
-  if (is_absent_ || !check(outcome, cublas.cublasCreate.name, status)) return false;
+  // A cuBLAS that cannot start, as when it lacks memory or is newer than the driver, is as good as
+  // none.
+  is_absent_ = cublas.cublasCreate.call(&handle) != CUBLAS_STATUS_SUCCESS;
+  if (is_absent_) return false;
   const auto& set_mode = cublas.cublasSetMathMode;
   if (!check(outcome, set_mode.name,
              set_mode.call(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))) {
@@ -97,8 +99,8 @@ bool Blas::multiply(Queue& queue, const BlasSizes& sizes, const int64_t* argumen
     return false;
   }
   const int status = gemm(handle_, sizes, arguments);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) return false;
-  return check(queue.outcome(), cublas.cublasGemmStridedBatchedEx.name, status);
+  return !declines(status) &&
+         check(queue.outcome(), cublas.cublasGemmStridedBatchedEx.name, status);
 }
 
 void Blas::destroy() {

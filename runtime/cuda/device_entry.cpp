@@ -22,13 +22,17 @@ class EntryCall {
   void run() {
     for (int64_t i = 0; i < entry_.info.output_count; ++i)
       residence_.outputs[i].allocator = nullptr;
-    residence_.joins_next = false;
+    residence_.joins_next = residence_.is_committed = false;
     on_stream(instance_, static_cast<CUstream>(call_.context.stream), outcome_, [&] {
       if (!check_places() || !copy_inputs()) return;
       entry_.run(&call_);
       // An output may overlap an input, which a failed call must not change.
       if (queue_.check_faults()) deliver();
     });
+    // A caller may free memory and try again, which must not repeat an update.
+    if (call_.status == TENSMITH_OUT_OF_MEMORY && residence_.is_committed) {
+      call_.status = TENSMITH_DEVICE_ERROR;
+    }
     for (int64_t i = 0; i < entry_.info.output_count; ++i) {
       const DeviceOutput& output = residence_.outputs[i];
       if (outcome_ && is_left_to_library(arguments_.outputs[i])) {

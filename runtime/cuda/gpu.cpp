@@ -1,5 +1,7 @@
 #include "runtime/cuda/gpu.h"
 
+#include <string.h>
+
 #include "runtime/cuda/device_code.h"
 #include "runtime/device.h"
 #include "runtime/memory.h"
@@ -74,13 +76,36 @@ bool is_foreign_code(CUresult result) {
          result == CUDA_ERROR_INVALID_SOURCE;
 }
 
-void load_code(const Gpu& gpu, Outcome outcome) {
+// NVRTC labels PTX with its own version, whatever the code uses, and a driver that is a minor
+// version behind refuses the label. It still checks each instruction against an earlier one.
+bool load_as_first_minor_version(CUmodule& module, const char* ptx) {
+  const char* label = strstr(ptx, "\n.version ");
+  const char* dot = label ? strchr(label + 2, '.') : nullptr;
+  const size_t bytes = strlen(ptx) + 1;
+  auto* copy = static_cast<char*>(dot ? malloc(bytes) : nullptr);
+  if (!copy) return false;
+  memcpy(copy, ptx, bytes);
+  copy[dot + 1 - ptx] = '0';
+  const bool is_loaded = driver.cuModuleLoadData.call(&module, copy) == CUDA_SUCCESS;
+  free(copy);
+  return is_loaded;
+}
+
+CUmodule load_module(const ModuleDescriptor& source, Outcome outcome) {
   const auto& load = driver.cuModuleLoadData;
+  CUmodule module = nullptr;
+  CUresult result = load.call(&module, source.cubin);
+  if (is_foreign_code(result)) result = load.call(&module, source.ptx);
+  if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION &&
+      load_as_first_minor_version(module, source.ptx)) {
+    return module;
+  }
+  return outcome.check(load.name, result) ? module : nullptr;
+}
+
+void load_code(const Gpu& gpu, Outcome outcome) {
   for (int64_t i = 0; outcome && i < code().module_count; ++i) {
-    CUmodule module = nullptr;
-    CUresult result = load.call(&module, code().modules[i].cubin);
-    if (is_foreign_code(result)) result = load.call(&module, code().modules[i].ptx);
-    if (outcome.check(load.name, result)) gpu.modules[i] = module;
+    gpu.modules[i] = load_module(code().modules[i], outcome);
   }
   for (int64_t i = 0; outcome && i < code().function_count; ++i) {
     const FunctionDescriptor& function = code().functions[i];

@@ -10,8 +10,10 @@ namespace {
 
 // Launching a graph costs about as much as launching two or three kernels.
 constexpr int64_t shortest_graph = 4;
-// Bounds the driver's memory, and the search. Only branches and sizes of 0 vary a model's runs.
+// Bounds the search. Branches, sizes of 0 and the lengths of loops vary a model's runs.
 constexpr int64_t most_graphs = 256;
+// The driver keeps kilobytes for each node, on the GPU too.
+constexpr int64_t most_nodes = 1 << 14;
 
 bool have_same_shape(const Launch& a, const Launch& b) {
   return a.step == b.step && a.function == b.function && a.lane == b.lane &&
@@ -80,6 +82,9 @@ bool Graphs::launch(const Gpu& gpu, Run run, CUstream stream, Outcome outcome) {
     return launch_directly(gpu, run, stream, outcome);
   }
   graph->last_use = ++uses_;
+  if (!graph->executable && node_count() + run.count > most_nodes) {
+    return launch_directly(gpu, run, stream, outcome);
+  }
   TensmithStatus status = TENSMITH_OK;
   TensmithError error;
   if (graph->executable ? update(*graph, gpu, run, {status, &error})
@@ -111,6 +116,12 @@ void Graphs::release() {
   for (Graph& graph : graphs_) graph.release();
   graphs_.release();
   pointers_.release();
+}
+
+int64_t Graphs::node_count() const {
+  int64_t count = 0;
+  for (const Graph& graph : graphs_) count += graph.count;
+  return count;
 }
 
 Graphs::Graph* Graphs::find(uint64_t hash, Run run) {

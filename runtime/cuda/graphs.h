@@ -54,6 +54,7 @@ class Graphs {
     void release();
   };
 
+  int64_t node_count() const;
   Graph* find(uint64_t hash, Run run);
   void remember(uint64_t hash);
   bool describe(const Gpu& gpu, const Launch& launch, const int64_t* words,

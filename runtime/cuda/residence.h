@@ -26,8 +26,9 @@ struct Residence {
   DeviceInput* inputs;
   DeviceOutput* outputs;
   const void* verified_workspace;
-  Block staging;    // in host memory, for host steps and copies
-  bool joins_next;  // of the last step
+  Block staging;      // in host memory, for host steps and copies
+  bool joins_next;    // of the last step
+  bool is_committed;  // the call has begun to update its inputs or state
 
   // Neither a reset nor a seed can report a failure, so the state's next use tries again. A seed is
   // left to that use, and its stream, unless the caller can see the state.

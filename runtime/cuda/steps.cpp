@@ -148,7 +148,7 @@ void* tensmith_device_fetch(Frame* frame, const float* handle, int64_t bytes) {
 int64_t tensmith_device_commit(Frame* frame) {
   Call& call = as_call(frame);
   tensmith_host_commit(frame);
-  queue_of(call).check_faults();
+  residence_of(call).is_committed |= queue_of(call).check_faults();
   return call.status;
 }
 

@@ -1,6 +1,7 @@
 """The runtime of a library for a GPU, through its C interface and under the stand-in driver."""
 
 import itertools
+import re
 import shutil
 
 import numpy as np
@@ -23,6 +24,7 @@ from gpu_calls import (
     replay_and_destroy,
 )
 from onnx_models import build, normal
+from tensmith import _native
 from torch_models import export
 
 WEIGHT = normal(6)
@@ -247,8 +249,18 @@ def test_only_an_instance_needs_the_driver(gpu, chain_library, monkeypatch, tmp_
         with refused(c_abi.NO_DRIVER, "lacks cuInit"):
             library.instance()
         monkeypatch.undo()
-        too_new = gpu.failing(1, "cuModuleLoadData", result=222)
-        with too_new, refused(c_abi.NO_DRIVER, "too old to translate this model's PTX"):
+        library.instance().close()
+
+
+def test_a_driver_may_be_a_minor_version_behind_the_compiler(gpu, chain_library):
+    x = normal(2, 6)
+    major = int(re.search(r"release (\d+)", _native.nvrtc_version())[1])
+    with Library(chain_library) as library:
+        with gpu.settings(driver_version=1000 * major), library.instance() as instance:
+            assert_all_close(instance(x), chain(x))
+        # The driver's version is checked only once, so this one refuses even the earlier label.
+        too_old = gpu.settings(driver_version=1000 * major - 10)
+        with too_old, refused(c_abi.NO_DRIVER, "too old to translate this model's PTX"):
             library.instance()
 
 

@@ -142,6 +142,20 @@ def test_only_the_index_checks_are_waited_for(gpu, stateful, memory):
     replay_and_destroy(graph[0], stream)
 
 
+def test_a_call_that_is_out_of_memory_has_changed_nothing(gpu, stateful):
+    statuses = set()
+    for nth in range(1, 20):
+        before = total_of(stateful)
+        try:
+            with gpu.failing(nth, "cuLaunchKernel", result=2):
+                stateful(IDS, normal(2))
+        except c_abi.Failure as failure:
+            statuses.add(failure.status)
+            if failure.status == c_abi.OUT_OF_MEMORY:
+                np.testing.assert_array_equal(total_of(stateful), before)
+    assert statuses == {c_abi.OUT_OF_MEMORY, c_abi.DEVICE_ERROR}
+
+
 def test_any_driver_call_may_fail_in_a_call_with_state(gpu, stateful):
     def accumulate():
         stateful.write_state("total", np.zeros(3, np.float32))
@@ -194,6 +208,21 @@ def test_branches_loops_handles_and_host_steps(tmp_path_factory):
             instance(*control_inputs(0, 1 << 40), poll=callbacks(Poll, lambda: next(polls) > 50))
 
 
+@pytest.mark.slow
+def test_loops_of_many_lengths_do_not_hoard_graphs(gpu, tmp_path_factory):
+    body = """
+        turns = Size(steps)
+        y = Loop(turns, "", x) <body = l (int64 i, bool go, float[1] v)
+            => (bool again, float[1] next) { again = Identity(go) next = Add(v, x) }>
+    """
+    source = build("float[1] x, float[n] steps", body, outputs=["y"])
+    with instance_of(compiled(tmp_path_factory, source)) as instance, gpu.counting() as change:
+        for turns in range(200, 240):
+            for _ in range(2):
+                assert_all_close(instance(np.float32([1]), normal(turns)), [[turns + 1]])
+    assert 0 < change.graph_instantiations < 40
+
+
 # cuBLAS, and optional inputs.
 
 FACTOR = normal(128, 128).astype(np.float64)
@@ -229,12 +258,12 @@ def test_generated_kernels_serve_where_cublas_will_not(gpu, product_library, mem
             with refused(c_abi.NO_DRIVER, "cannot load TENSMITH_CUBLAS: absent.so"):
                 launches(instance)
             monkeypatch.undo()
-            full = gpu.failing(1, "cublasCreate_v2", out_of_memory)
-            with full, refused(c_abi.OUT_OF_MEMORY, "cublasCreate failed"):
-                launches(instance)
             assert launches(instance) == 0
-            with gpu.failing(1, gemm, not_supported):
-                assert launches(instance) > 0
+            for reason in not_supported, out_of_memory:
+                with gpu.failing(1, gemm, reason):
+                    assert launches(instance) > 0
             with gpu.failing(1, gemm), refused(c_abi.DEVICE_ERROR, f"{gemm} failed with status 13"):
                 launches(instance)
             assert launches(instance) == 0
+        with library.instance() as instance, gpu.failing(1, "cublasCreate_v2", out_of_memory):
+            assert launches(instance) > 0
