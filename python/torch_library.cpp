@@ -138,8 +138,8 @@ class TorchLibrary {
     view(values, views);
     TensmithError error;
     Loan instance(idle_);
-    prepare(instance.item(), 0, seed);
-    const TensmithStatus status = run(instance.item().get(), views.data(), threads, error);
+    TensmithStatus status = prepare(instance.item(), 0, seed, error);
+    if (status == TENSMITH_OK) status = run(instance.item().get(), views.data(), threads, error);
     return outcome(status, error, values, views, adopt_output);
   }
 
@@ -154,8 +154,9 @@ class TorchLibrary {
     }
     TensmithError error;
     Loan instance(idle_on_gpus_[gpu.index()]);
-    prepare(instance.item(), gpu.index(), seed);
-    const TensmithStatus status = run(instance.item().get(), views.data(), threads, gpu, error);
+    TensmithStatus status = prepare(instance.item(), gpu.index(), seed, error);
+    if (status == TENSMITH_OK)
+      status = run(instance.item().get(), views.data(), threads, gpu, error);
     return outcome(status, error, values, views, [&](auto& output) { return gpu.adopt(output); });
   }
 
@@ -167,16 +168,17 @@ class TorchLibrary {
     for (size_t i = 0; i < infos_.size(); ++i) views.append(values[i], *infos_[i], orders_[i]);
   }
 
-  void prepare(Instance& instance, int32_t device_index, uint64_t seed) const {
+  TensmithStatus prepare(Instance& instance, int32_t device_index, uint64_t seed,
+                         TensmithError& error) const {
     if (!instance) {
       TensmithInstance* made = nullptr;
-      TensmithError error;
-      if (tensmith_instance_create_on(model_.get(), device_index, &made, &error)) {
-        fail(error.message);
-      }
+      const TensmithStatus status =
+          tensmith_instance_create_on(model_.get(), device_index, &made, &error);
+      if (status != TENSMITH_OK) return status;
       instance = {made, tensmith_instance_destroy};
     }
     tensmith_seed(instance.get(), seed, 0);
+    return TENSMITH_OK;
   }
 
   template <class Adopt>

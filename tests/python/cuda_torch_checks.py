@@ -319,6 +319,22 @@ def test_sizes_may_vary_and_depend_on_data(compilations):
 
 
 @slow
+def test_pytorchs_cache_gives_way_when_the_driver_is_out_of_memory():
+    fast, x = compiled(lambda x: x + 1, dynamic=False), randn(1, 4)
+    wide = x.cuda().expand(1024, 4)
+    torch.cuda.empty_cache()
+    torch.empty(1 << 22, device="cuda")  # stays in the cache
+    with stand_in.settings(memory_bytes=stand_in.counters().live_bytes):
+        assert_from_gpu(fast(wide), x.expand(1024, 4) + 1)
+
+    wider = wide[:1].expand(2048, 4)
+    torch.cuda.empty_cache()
+    full = stand_in.settings(memory_bytes=stand_in.counters().live_bytes)
+    with full, pytest.raises(torch.OutOfMemoryError, match="cuMemAlloc cannot allocate"):
+        fast(wider)
+
+
+@slow
 def test_an_index_out_of_range_is_an_error():
     with pytest.raises(IndexError):
         compiled(lambda x, rows: x[rows])(randn(3).cuda(), torch.tensor([3]).cuda())

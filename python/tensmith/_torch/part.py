@@ -23,6 +23,7 @@ from tensmith._torch import devices
 _native.load_torch(torch.Tensor, torch._C.__file__)
 
 _INDEX_OUT_OF_RANGE = 2
+_OUT_OF_MEMORY = 4
 _OFFSET_STEP = 4  # a CUDA generator's offset is a multiple of this
 _drawing = ProcessLock()
 
@@ -33,6 +34,10 @@ class CallError(_native.Error, RuntimeError):
 
 class CallIndexError(CallError, IndexError):
     """An index was out of range. Eager PyTorch raises either kind, depending on the operator."""
+
+
+class GpuMemoryError(CallError, torch.OutOfMemoryError):
+    """Programs catch PyTorch's kind to try a smaller batch."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,13 @@ class Part:
         seed = _draw_seed(gpu) if self._draws else 0
         memory = TorchMemory(gpu)
         status, result = library.call_on_gpu(values, torch.get_num_threads(), seed, memory)
+        if status == _OUT_OF_MEMORY:
+            # Kernels and dense copies get their memory from the driver, which PyTorch has drained.
+            memory = TorchMemory(gpu)
+            torch.cuda.empty_cache()
+            status, result = library.call_on_gpu(values, torch.get_num_threads(), seed, memory)
+        if status == _OUT_OF_MEMORY:
+            raise GpuMemoryError(result.decode(errors="replace"))
         if status:
             return self._recover(status, result, values, library.call_on_gpu, seed, memory)
         return result
