@@ -175,7 +175,13 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   log.dump_result("txt", [&] { return to_string(program); });
 
   log.start("plan_memory");
-  for (Function& entry : program.entries) plan_memory(entry);
+  for (Function& entry : program.entries) {
+    if (target.is_gpu()) {
+      plan_memory(entry, target.cache_line_bytes);  // or each row of a tile would touch two lines
+    } else {
+      plan_memory(entry);
+    }
+  }
   for (Preparation& preparation : program.preparations) plan_memory(preparation.function);
   log.dump_result("txt", [&] { return to_string(program); });
   return program;

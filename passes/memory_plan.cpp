@@ -14,8 +14,6 @@
 namespace tensmith {
 namespace {
 
-constexpr int64_t kAlignment = 64;
-
 // Byte ranges for sizes that are known now.
 class Heap {
  public:
@@ -171,7 +169,7 @@ class ArenaBlocks {
 
 // A multiple of the alignment that holds a tensor. The constant factor takes the rounding where it
 // can, so that sizes stay comparable and their sums collect into few terms.
-Expr padded_bytes(const Type& type) {
+Expr padded_bytes(const Type& type, int64_t alignment) {
   Type fixed{type.dtype, {}};
   Expr repeats = 1;
   for (const Expr& size : type.shape) {
@@ -182,18 +180,19 @@ Expr padded_bytes(const Type& type) {
     }
   }
   const int64_t bytes = fixed.byte_size().constant();
-  if (bytes == 0 || bytes >= kAlignment) return round_up(bytes, kAlignment) * repeats;
+  if (bytes == 0 || bytes >= alignment) return round_up(bytes, alignment) * repeats;
   const auto unit = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes)));
-  return round_up(repeats * unit, kAlignment);
+  return round_up(repeats * unit, alignment);
 }
 
 class Planner {
  public:
-  explicit Planner(Function& function) : function_(function), sizes_(function.buffers.size()) {}
+  Planner(Function& function, int64_t alignment)
+      : function_(function), alignment_(alignment), sizes_(function.buffers.size()) {}
 
   void place(const Lifetime& lifetime) {
     Buffer& buffer = function_.buffers[lifetime.buffer];
-    const Expr& size = sizes_[lifetime.buffer] = padded_bytes(buffer.type);
+    const Expr& size = sizes_[lifetime.buffer] = padded_bytes(buffer.type, alignment_);
     buffer.home = lifetime.sized_by_data ? Buffer::Home::arena : Buffer::Home::workspace;
     if (lifetime.sized_by_data) {
       buffer.slot = blocks_.take(size);
@@ -238,6 +237,7 @@ class Planner {
 
  private:
   Function& function_;
+  int64_t alignment_;
   Exprs sizes_;
   Heap heap_;
   Slots slots_;
@@ -247,13 +247,13 @@ class Planner {
 
 }  // namespace
 
-void plan_memory(Function& function) {
+void plan_memory(Function& function, int64_t alignment) {
   std::vector<Lifetime> starting = temporary_lifetimes(function);
   std::vector<Lifetime> ending = starting;
   std::ranges::sort(starting, {}, [](const Lifetime& x) { return std::pair(x.first, x.buffer); });
   std::ranges::sort(ending, {}, [](const Lifetime& x) { return std::pair(x.last, x.buffer); });
 
-  Planner planner(function);
+  Planner planner(function, alignment);
   auto ended = ending.begin();
   for (const Lifetime& lifetime : starting) {
     for (; ended->last < lifetime.first; ++ended) planner.release(*ended);

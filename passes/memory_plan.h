@@ -5,8 +5,9 @@
 
 namespace tensmith {
 
-// A size that the inputs determine goes to the workspace, at an offset that is a multiple of 64. A
-// size that depends on a `Bind` goes to an arena block. The buffers of one step never overlap.
-void plan_memory(Function& function);
+// A size that the inputs determine goes to the workspace, at an offset that is a multiple of
+// `alignment`. A size that depends on a `Bind` goes to an arena block. The buffers of one step
+// never overlap.
+void plan_memory(Function& function, int64_t alignment = 64);
 
 }  // namespace tensmith

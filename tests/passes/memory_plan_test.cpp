@@ -20,13 +20,13 @@ int add_temporary(Function& function, Steps& steps, Shape shape, DType dtype = D
 }
 
 // Each launch reads the previous buffer and writes the next.
-Function chain(int length, absl::FunctionRef<Shape(int)> shape_of) {
+Function chain(int length, absl::FunctionRef<Shape(int)> shape_of, int64_t alignment = 64) {
   Function function;
   for (int i = 0; i < length; ++i) {
     add_temporary(function, function.steps, shape_of(i));
     function.steps.push_back(i == 0 ? launch({i}) : launch({i - 1, i}));
   }
-  plan_memory(function);
+  plan_memory(function, alignment);
   return function;
 }
 
@@ -135,6 +135,11 @@ TEST(MemoryPlan, NeverOverwritesALiveBuffer) {
 TEST(MemoryPlan, AChainNeedsTwoBuffers) {
   EXPECT_EQ(chain(50, [](int) { return Shape{250}; }).workspace_bytes, Expr(2 * 1024));
   EXPECT_EQ(chain(50, [](int) { return Shape{size_n(), 16}; }).workspace_bytes, size_n() * 128);
+}
+
+TEST(MemoryPlan, KeepsTheAlignmentThatIsAskedFor) {
+  EXPECT_EQ(chain(3, [](int) { return Shape{40}; }, 128).workspace_bytes, Expr(2 * 256));
+  EXPECT_EQ(chain(3, [](int) { return Shape{size_n(), 40}; }, 128).workspace_bytes, size_n() * 512);
 }
 
 TEST(MemoryPlan, PrefersTheMemoryFreedLast) {
