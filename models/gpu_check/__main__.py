@@ -63,7 +63,8 @@ def record(case: Case, program: Program, model: tensmith.Model) -> list[Any]:
 
 def build_case(case: Case, folder: Path, small: bool, architectures: list[str]) -> dict[str, Any]:
     program = case.program(small)
-    exported, parameters = export(case, program), {}
+    exported = export(case, program)
+    parameters: dict[str, str] = {}
     if program.recorded is None:
         text, parameters = without_weights(exported)
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -184,7 +185,7 @@ def product(n: Size) -> Program:
 @case("f32", "tf32", "bf16")
 def linear(n: Size) -> Program:
     depth, width = n(768, 40), n(3072, 72)
-    layer = Formula(lambda *all: F.gelu(F.linear(*all)), weight(width, depth), randn(width))
+    layer = Formula(lambda *tensors: F.gelu(F.linear(*tensors)), weight(width, depth), randn(width))
     return Program(layer, lambda: [randn(n(4096, 40), depth)])
 
 
@@ -211,7 +212,7 @@ def convolution(n: Size) -> Program:
 @case("f32", "f16", "bf16")
 def causal_attention(n: Size) -> Program:
     shape = n(4, 1), n(16, 2), n(2048, 70), 64
-    return formula(lambda *all: F.scaled_dot_product_attention(*all, is_causal=True), *[shape] * 3)
+    return formula(partial(F.scaled_dot_product_attention, is_causal=True), shape, shape, shape)
 
 
 @case("bf16")

@@ -64,7 +64,8 @@ void fail_if_asked(const char* name) {
   Driver& state = driver();
   if (!state.failing_function.empty() && state.failing_function != name) return;
   int64_t& calls_left = state.settings.at("fail_call");
-  if (calls_left > 0 && --calls_left == 0) throw Refusal{Result(setting("fail_result"))};
+  if (calls_left == 0) return;
+  if (--calls_left == 0) throw Refusal{Result(setting("fail_result"))};
 }
 
 std::map<std::string, int64_t> all_counters() {

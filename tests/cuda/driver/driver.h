@@ -100,7 +100,7 @@ struct Allocation {
   bool pinned = false;
 };
 
-struct Driver {
+struct Driver {  // NOLINT(bugprone-random-generator-seed): the setting `seed` decides
   std::mutex mutex;
   std::map<std::string, int64_t> settings, counters;
   std::string failing_function;  // the only one that `fail_call` counts, unless empty
