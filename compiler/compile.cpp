@@ -166,11 +166,11 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
   }
 
   log.start("fuse");
-  GroupTest keeps_together;
+  FusionOptions fusion{.turns_terms = !target.is_gpu()};
   if (target.is_gpu()) {
-    keeps_together = [&](const Kernel& kernel) { return cuda::suits_gpu(kernel, target); };
+    fusion.keeps_together = [&](const Kernel& kernel) { return cuda::suits_gpu(kernel, target); };
   }
-  Program program = fuse(graph, keeps_together);
+  Program program = fuse(graph, fusion);
   if (target.is_gpu()) cuda::add_scratch_buffers(program, target);
   log.dump_result("txt", [&] { return to_string(program); });
 

@@ -27,10 +27,10 @@ Region slice_for(Value value) {
 
 class ProgramBuilder final : public fusion::Catalog {
  public:
-  Program build(const Graph& graph, const GroupTest& keeps_together) {
+  Program build(const Graph& graph, const FusionOptions& options) {
     const Preparable preparable(graph);
     program_.entries.push_back(
-        fusion::schedule(graph.body(), graph.signature(), &preparable, *this, keeps_together));
+        fusion::schedule(graph.body(), graph.signature(), &preparable, *this, options));
     program_.entries.back().name = "main";
     for (const auto& [slot, value] : prepared_) {
       const std::string name = concat("stored", slot);
@@ -94,8 +94,8 @@ class ProgramBuilder final : public fusion::Catalog {
 
 }  // namespace
 
-Program fuse(const Graph& graph, const GroupTest& keeps_together) {
-  Program program = ProgramBuilder().build(graph, keeps_together);
+Program fuse(const Graph& graph, const FusionOptions& options) {
+  Program program = ProgramBuilder().build(graph, options);
   for (Function& entry : program.entries) batch_launches(entry, program.kernels);
   return program;
 }

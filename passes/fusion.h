@@ -8,11 +8,16 @@
 
 namespace tensmith {
 
-// Whether the stages of a kernel should stay together. Empty for always.
-using GroupTest = std::function<bool(const Kernel&)>;
+// What a target wants otherwise than a CPU.
+struct FusionOptions {
+  // Whether the stages of a kernel should stay together. Empty for always.
+  std::function<bool(const Kernel&)> keeps_together;
+  // Whether a product's first operand is worth copying if it is transposed.
+  bool turns_terms = true;
+};
 
 // The graph holds no composite and no scan. The program has one entry, "main", and its temporaries
-// are not yet placed. The test does not apply to preparations.
-Program fuse(const Graph& graph, const GroupTest& keeps_together = {});
+// are not yet placed. The options do not apply to preparations.
+Program fuse(const Graph& graph, const FusionOptions& options = {});
 
 }  // namespace tensmith

@@ -35,8 +35,11 @@ bool has_own_results(const Node& node) {
 class Scheduler {
  public:
   Scheduler(const Region& body, const Preparable* preparable, Catalog& catalog,
-            const GroupTest& keeps_together)
-      : body_(body), plan_(body, preparable), catalog_(catalog), keeps_together_(keeps_together) {}
+            const FusionOptions& options)
+      : body_(body),
+        plan_(body, preparable, options.turns_terms),
+        catalog_(catalog),
+        options_(options) {}
 
   Function run(const Signature& signature) {
     function_.signature = signature;
@@ -366,7 +369,8 @@ class Scheduler {
 
   // Appends the launch of a group, or those of its pieces if the target rejects it.
   void append_suited(Steps& steps, int number) {
-    if (groups_[number].nests().size() == 1 || keeps_together_(finish_group(number).first)) {
+    if (groups_[number].nests().size() == 1 ||
+        options_.keeps_together(finish_group(number).first)) {
       return steps.push_back({Launch{.kernel = number}});
     }
     for (const Nest& nest : groups_[number].nests()) first_user_.erase(nest.buffer);
@@ -395,7 +399,7 @@ class Scheduler {
 
   // Only now is it known which buffers never leave their kernel.
   void make_kernels(Steps& steps) {
-    if (keeps_together_) split_unsuited_groups(steps);
+    if (options_.keeps_together) split_unsuited_groups(steps);
     std::erase_if(steps, [&](const Step& step) {
       const auto* allocate = std::get_if<Allocate>(&step.action);
       return allocate != nullptr && is_local(allocate->buffer);
@@ -421,7 +425,7 @@ class Scheduler {
   const Region& body_;
   const StoragePlan plan_;
   Catalog& catalog_;
-  const GroupTest& keeps_together_;
+  const FusionOptions& options_;
   Function function_;
   Block* block_ = nullptr;
   absl::flat_hash_map<Value, int> buffers_;
@@ -437,8 +441,8 @@ class Scheduler {
 }  // namespace
 
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
-                  Catalog& catalog, const GroupTest& keeps_together) {
-  return Scheduler(body, preparable, catalog, keeps_together).run(signature);
+                  Catalog& catalog, const FusionOptions& options) {
+  return Scheduler(body, preparable, catalog, options).run(signature);
 }
 
 }  // namespace tensmith::fusion

@@ -19,6 +19,6 @@ class Catalog {
 
 // `preparable` is null for a preparation, which computes everything itself.
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
-                  Catalog& catalog, const GroupTest& keeps_together);
+                  Catalog& catalog, const FusionOptions& options);
 
 }  // namespace tensmith::fusion

@@ -70,8 +70,8 @@ Values interleaved_parts(const Node& node) {
   return parts[0].shape() == parts[1].shape() ? parts : node.operands;
 }
 
-StoragePlan::StoragePlan(const Region& body, const Preparable* preparable)
-    : preparable_(preparable) {
+StoragePlan::StoragePlan(const Region& body, const Preparable* preparable, bool turns_terms)
+    : preparable_(preparable), turns_terms_(turns_terms) {
   survey(body);
   plan(body);
   recompute_cheap_values(body);
@@ -232,8 +232,8 @@ void StoragePlan::reach_contraction_operands(const Node& node, const Facts& fact
   const Facts fresh;  // the operands are read by bodies of their own
   // A tile walks along the term's rows, and stands a row of zeros in for a convolution's padding.
   const std::optional<Expr> stride = last_axis_stride(term);
-  if (!stride ||
-      (*stride != 1 && (node.prim == Prim::convolution || is_worth_turning(node, *stride)))) {
+  if (!stride || (*stride != 1 && (node.prim == Prim::convolution ||
+                                   (turns_terms_ && is_worth_turning(node, *stride))))) {
     require(term);
   } else {
     require(without_views(term));

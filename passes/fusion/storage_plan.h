@@ -25,7 +25,7 @@ Values interleaved_parts(const Node& node);
 class StoragePlan {
  public:
   // `preparable` is null in a preparation, which computes everything itself.
-  StoragePlan(const Region& body, const Preparable* preparable);
+  StoragePlan(const Region& body, const Preparable* preparable, bool turns_terms);
 
   // Whether the function computes the node into a buffer.
   bool is_root(const Node& node) const;
@@ -80,6 +80,7 @@ class StoragePlan {
   void recompute_cheap_values(const Region& region);
 
   const Preparable* preparable_;
+  bool turns_terms_;
   absl::node_hash_map<const Node*, Facts> facts_;
   absl::flat_hash_map<std::pair<const Node*, int>, const Node*> anchors_;  // by root and part
 };
