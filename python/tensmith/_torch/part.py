@@ -36,7 +36,7 @@ class CallIndexError(CallError, IndexError):
     """An index was out of range. Eager PyTorch raises either kind, depending on the operator."""
 
 
-class GpuMemoryError(CallError, torch.OutOfMemoryError):
+class GpuMemoryError(CallError, torch.OutOfMemoryError):  # type: ignore[misc]
     """Programs catch PyTorch's kind to try a smaller batch."""
 
 
