@@ -43,7 +43,7 @@ struct Stream : Object {
 std::shared_ptr<Stream> stream_of(Handle handle);
 
 // Gives null if the stream is capturing.
-std::shared_ptr<Work> enqueue(Handle stream, Action action, std::shared_ptr<Work> after = nullptr);
+std::shared_ptr<Work> enqueue(Handle handle, Action action, std::shared_ptr<Work> after = nullptr);
 
 const std::map<uint64_t, std::shared_ptr<Work>>& pending_work();
 void finish_device(int device);
