@@ -1,7 +1,7 @@
 tensmith_layer(cuda
   SOURCES
     body.cpp emission.cpp kernels.cpp modules.cpp nvrtc.cpp prelude.cpp scalar.cpp writer.cpp
-    access_pattern.cpp fold.cpp form.cpp thread_points.cpp
+    access_pattern.cpp dependence.cpp fold.cpp form.cpp thread_points.cpp
     map_kernel.cpp transpose_kernel.cpp reduce_kernel.cpp row_kernel.cpp row_plan.cpp row_values.cpp
     ordered_kernel.cpp point_launch.cpp scan_kernel.cpp scatter_kernel.cpp scatter_parts.cpp
     routine_kernel.cpp fourier_kernel.cpp sort_kernel.cpp

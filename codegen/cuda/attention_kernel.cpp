@@ -53,9 +53,16 @@ class AttentionEmitter {
            values_.width() * bytes_of(values_.dtype()) <= kMostFeatureBytes;
   }
 
+  // Separate products share long keys among all multiprocessors, which is worth their launches.
+  bool leaves_gpu_idle(const Target& target) const {
+    constexpr int64_t kLongKeys = 2048;  // a block needs several launches' time for them
+    return provably_less_equal(4 * block_count(), target.multiprocessors) &&
+           provably_less_equal(kLongKeys, extent_of(pattern_.key));
+  }
+
   void emit(Emission& emission) {
     parts_ = emission.target().allows_tf32 ? 1 : 2;
-    const Expr blocks = count_of(pattern_.batch) * query_blocks();
+    const Expr blocks = block_count();
     // Three blocks leave a thread 168 registers, which is enough for the sums of 64 features.
     const int resident = values_.width() <= 64 && keys_.width() <= 128 ? 3 : 2;
     emission.launch({.blocks = blocks,
@@ -72,6 +79,7 @@ class AttentionEmitter {
  private:
   int64_t shared_bytes() const { return queries_.bytes() + keys_.bytes() + values_.bytes(); }
   Expr query_blocks() const { return ceil_div(extent_of(pattern_.query), kQueries); }
+  Expr block_count() const { return count_of(pattern_.batch) * query_blocks(); }
 
   // The last queries start first, as under a causal mask they have the most work.
   void place_block(Writer& out, const Expr& blocks) {
@@ -269,8 +277,12 @@ class AttentionEmitter {
 
 bool suits_attention(const Kernel& kernel, const Target& target) {
   const std::optional<AttentionPattern> pattern = find_attention(kernel);
-  return pattern && extent_of(pattern->depth).is_constant() &&
-         extent_of(pattern->feature).is_constant() && AttentionEmitter(*pattern).fits(target);
+  if (!pattern || !extent_of(pattern->depth).is_constant() ||
+      !extent_of(pattern->feature).is_constant()) {
+    return false;
+  }
+  const AttentionEmitter emitter(*pattern);
+  return emitter.fits(target) && !emitter.leaves_gpu_idle(target);
 }
 
 void emit_attention(Emission& emission) {

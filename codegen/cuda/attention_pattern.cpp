@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "codegen/cuda/dependence.h"
 #include "codegen/cuda/writer.h"
 
 namespace tensmith::cuda {
@@ -47,6 +48,7 @@ class Matcher {
     }
     std::optional<int> weight = inline_body(last.term, last.serial, -1);
     if (!weight || !is_weight(*weight) || softmax_ < 0) return false;
+    if (compute_type(ops_[score_].dtype) != DType::f32) return false;
     if (is(*weight, Prim::convert)) weight = ops_[*weight].operands[0];  // packing rounds it
     found_.score = slice(score_, sum_, true);
     found_.weight = slice(*weight, softmax_, false);
@@ -228,23 +230,13 @@ class Matcher {
 
   // The operations that `result` needs, with the one at `source` as the accumulator.
   Body slice(int result, int source, bool with_lookups) const {
-    std::vector<bool> live(result + 1);
-    live[result] = true;
-    for (int at = result; at >= 0; --at) {
-      if (with_lookups && ops_[at].kind == Op::Kind::lookup) live[at] = true;
-      if (!live[at] || at == source) continue;
-      for (const int operand : ops_[at].operands) live[operand] = true;
+    Body body = ops_;
+    body[source] = {.kind = Op::Kind::accumulator, .dtype = ops_[source].dtype};
+    std::vector<int> roots = {result};
+    for (int at = 0; with_lookups && at < std::ssize(ops_); ++at) {
+      if (ops_[at].kind == Op::Kind::lookup) roots.push_back(at);
     }
-    Body body;
-    std::vector<int> moved(live.size());
-    for (int at = 0; at <= result; ++at) {
-      if (!live[at]) continue;
-      moved[at] = static_cast<int>(body.size());
-      body.push_back(at == source ? Op{.kind = Op::Kind::accumulator, .dtype = ops_[at].dtype}
-                                  : ops_[at]);
-      for (int& operand : body.back().operands) operand = moved[operand];
-    }
-    return body;
+    return needed_for(body, roots);
   }
 
   // Notes conditions on the indices without which the value is minus infinity.
@@ -308,13 +300,6 @@ bool is_plain_product(const Stage& stage) {
          stage.serial.size() == 1;
 }
 
-bool varies_along(const Body& body, const Expr& counter) {
-  const auto varies = [&](const Expr& index) { return depends_on(index, counter); };
-  return std::ranges::any_of(body, [&](const Op& op) {
-    return varies(op.index) || std::ranges::any_of(op.guard, varies);
-  });
-}
-
 }  // namespace
 
 std::optional<AttentionPattern> find_attention(const Kernel& kernel) {
@@ -331,8 +316,9 @@ std::optional<AttentionPattern> find_attention(const Kernel& kernel) {
   const auto is_local = [&](const Op& op) {
     return is_access(op) && kernel.buffers[op.buffer].local_size;
   };
-  if (varies_along(first.factor, found.query) || varies_along(last.factor, found.query) ||
-      std::ranges::any_of(last.epilogue, is_local) || !Matcher(kernel, found).match(first, last)) {
+  if (uses_any(first.factor, {found.query}) || uses_any(last.factor, {found.query}) ||
+      std::ranges::any_of(last.factor, is_local) || std::ranges::any_of(last.epilogue, is_local) ||
+      !Matcher(kernel, found).match(first, last)) {
     return std::nullopt;
   }
   const Substitution of_first = {{first.parallel[0], found.key}, {first.serial[0], found.depth}};

@@ -5,12 +5,6 @@
 #include "codegen/cuda/scalar.h"
 
 namespace tensmith::cuda {
-namespace {
-
-// That of the memory plan, which cuBLAS likes too.
-constexpr int64_t kScratchAlignment = 64;
-
-}  // namespace
 
 std::string Emission::parameters() const {
   std::vector<bool> written(kernel_.buffers.size());
@@ -39,6 +33,7 @@ void Emission::launch(const Grid& grid, absl::FunctionRef<void(Writer&)> lines) 
   const std::string bounds =
       concat(grid.threads, grid.resident_blocks == 0 ? "" : concat(", ", grid.resident_blocks));
   Writer out;
+  if (grid.blocks.is_constant()) out.line("// blocks: ", grid.blocks.constant());
   out.block(concat("extern \"C\" __global__ void __launch_bounds__(", bounds, ") ", function, "(",
                    parameters(), ")"),
             [&] {
@@ -66,7 +61,8 @@ void Emission::only_if(const Expr& condition, absl::FunctionRef<void()> add) {
 
 int Emission::add_scratch(DType dtype, const Expr& count) {
   scratch_.push_back({dtype, plan_.scratch_bytes});
-  plan_.scratch_bytes = plan_.scratch_bytes + round_up(count * bytes_of(dtype), kScratchAlignment);
+  plan_.scratch_bytes =
+      plan_.scratch_bytes + round_up(count * bytes_of(dtype), target_.cache_line_bytes);
   return static_cast<int>(kernel_.buffers.size() + scratch_.size()) - 1;
 }
 

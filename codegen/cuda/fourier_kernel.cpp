@@ -14,7 +14,7 @@ constexpr int64_t kLargestRadix = 13;
 constexpr int kRadixBits = 4;
 // Shared memory holds the rows of a block twice.
 constexpr int64_t kRowBytes = 32 << 10;
-constexpr int64_t kPointsOfBlock = int64_t{4} * kPointThreads;
+constexpr int64_t kPointsOfBlock = int64_t{4} * kBlockThreads;
 
 // The length of a transform, and its passes.
 struct Factors {
@@ -97,7 +97,7 @@ class FourierEmitter {
     const int64_t points =
         std::clamp(factors_.most.bounds().high, kPointsOfBlock, longest_in_block());
     const Grid by_blocks{.blocks = ceil_div(rows, together),
-                         .threads = kPointThreads,
+                         .threads = kBlockThreads,
                          .shared_bytes = 2 * points * 2 * bytes_of(dtype_),
                          .resident_blocks = kResidentBlocks,
                          .turns = min(applies, fits_block())};
@@ -106,8 +106,8 @@ class FourierEmitter {
       out.line("transform_in_block<T>(", data, ", ", out.index(rows), ", size, ", factors_.radices,
                "ULL, ", out.index(together), ");");
     });
-    const Grid by_turns{.blocks = ceil_div(rows * factors_.most, kPointThreads),
-                        .threads = kPointThreads,
+    const Grid by_turns{.blocks = ceil_div(rows * factors_.most, kBlockThreads),
+                        .threads = kBlockThreads,
                         .resident_blocks = kResidentBlocks,
                         .turns = select(min(applies, 1 - fits_block()), factors_.passes, 0)};
     emission_.launch(by_turns, [&](Writer& out) {

@@ -15,12 +15,12 @@ void launch_points(Emission& emission, const PointRange& range,
     points = Points::run(range.counters.back(), counters.back() * range.pack, range.pack);
   }
   const Expr count = count_of(counters);
-  const Grid grid{.blocks = ceil_div(count, kPointThreads),
-                  .threads = kPointThreads,
+  const Grid grid{.blocks = ceil_div(count, kBlockThreads),
+                  .threads = kBlockThreads,
                   .resident_blocks = kResidentBlocks,
                   .turns = range.turns};
   emission.launch(grid, [&](Writer& out) {
-    out.line("const i64 thread = i64(blockIdx.x) * ", kPointThreads, " + threadIdx.x;");
+    out.line("const i64 thread = i64(blockIdx.x) * ", kBlockThreads, " + threadIdx.x;");
     out.line("if (thread >= ", out.index(count), ") return;");
     out.bind_point(counters, out.let("point", count, "thread"));
     lines(out, points);

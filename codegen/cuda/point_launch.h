@@ -3,15 +3,13 @@
 
 #include "codegen/cuda/body.h"
 #include "codegen/cuda/emission.h"
+#include "codegen/cuda/occupancy.h"
 
 namespace tensmith::cuda {
 
-// Eight such blocks fill a multiprocessor.
-inline constexpr int kPointThreads = 256;
-
-// For blocks of that size. Left to itself, the assembler saves registers by waiting for one load
-// after another, and even by spilling. This allows a thread 128.
-inline constexpr int kResidentBlocks = 2;
+// For blocks of `kBlockThreads`. Left to itself, the assembler saves registers by waiting for one
+// load after another, and even by spilling. This allows a thread 128.
+inline constexpr int kResidentBlocks = kMostBlockThreads / kBlockThreads;
 
 // A thread takes `pack` neighbouring values of the last counter, whose extent is a multiple of
 // that.

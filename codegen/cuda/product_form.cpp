@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/cuda/body.h"
+#include "codegen/cuda/dependence.h"
 #include "codegen/cuda/kernel_plan.h"
 #include "codegen/cuda/scalar.h"
 
@@ -11,13 +12,6 @@ namespace {
 
 constexpr int64_t kSampleSymbol = 32;
 constexpr int64_t kLeastAsyncBytes = 4;  // that cp.async can move
-
-bool mentions(const Body& body, const Expr& counter) {
-  const auto depends = [&](const Expr& index) { return depends_on(index, counter); };
-  return std::ranges::any_of(body, [&](const Op& op) {
-    return depends(op.index) || std::ranges::any_of(op.guard, depends);
-  });
-}
 
 // Replaces the counters by one that visits their points in order.
 Expr join(Stage& stage, const Exprs& counters, const std::string& name) {
@@ -76,8 +70,8 @@ ProductForm product_form(const Stage& stage, const Target& target) {
   Exprs rows;
   Exprs columns;
   for (const Expr& counter : stage.parallel) {
-    const bool in_factor = mentions(stage.factor, counter);
-    (!in_factor ? rows : mentions(stage.term, counter) ? batch : columns).push_back(counter);
+    const bool in_factor = uses_any(stage.factor, {counter});
+    (!in_factor ? rows : uses_any(stage.term, {counter}) ? batch : columns).push_back(counter);
   }
   Stage flat = stage;
   ProductForm form{.batch = join(flat, batch, "batch"), .depth = join(flat, stage.serial, "depth")};

@@ -296,15 +296,21 @@ bool updates_in_place(const Stage& stage) {
 bool suits_rows(const Kernel& kernel, const Target& target) {
   // One multiprocessor gets through so many points in about the time of a launch.
   constexpr double kLaunchPoints = 32 << 10;
+  constexpr double kPointCost = 32;  // the instructions that such a point may have
   // A thread waits for memory once in every few terms.
   constexpr double kMostSerialTerms = 64;
+  // Fewer rows, such as the channels of a recording, may be as long as their sizes allow.
+  constexpr double kFewRows = 8;
   const double rows = typical(count_of(kernel.outer));
   const double block_rows = static_cast<double>(interleaved_rows(kernel));
   double points = 0;
   bool has_better_kernel = false;
   for (const Stage& stage : kernel.stages) {
     if (stage.kind == Stage::Kind::ordered || updates_in_place(stage)) return false;
-    points += typical(count_of(counters_of(stage)));
+    const Expr count = count_of(counters_of(stage));
+    const double cost = cost_of(stage.kind == Stage::Kind::map ? stage.epilogue : stage.term);
+    points += (rows < kFewRows ? static_cast<double>(count.bounds().high) : typical(count)) *
+              std::max(cost / kPointCost, 1.0);
     if (stage.kind == Stage::Kind::map) {
       has_better_kernel |= is_transposing(stage);
     } else if (!stage.parallel.empty() && (block_rows > 1 || !folds_along_rows(stage))) {

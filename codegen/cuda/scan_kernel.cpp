@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "codegen/cuda/point_launch.h"
 #include "codegen/cuda/scalar.h"
@@ -13,7 +14,6 @@ namespace {
 constexpr int64_t kAdjacentRows = 16;
 // What a thread loads before it waits. Half a multiprocessor's threads then keep the memory busy.
 constexpr int64_t kTermsInFlight = 8;
-constexpr int64_t kBusyThreads = 1024;
 // Up to this length a warp needs two steps, and most of a block would be idle.
 constexpr int64_t kShortRow = 512;
 // A row of no more pieces is done before a second launch has begun.
@@ -27,8 +27,10 @@ struct Team {
 
   int64_t tile() const { return width * packs * pack; }
   int64_t shortest_piece() const { return std::max<int64_t>(tile(), 32); }
-  // Each piece folds the totals of those before it, which must take few steps.
-  int64_t most_pieces() const { return std::max<int64_t>(4 * width, 256); }
+  // Each piece folds the totals of those before it, which must take fewer steps than its terms.
+  int64_t most_pieces(double length) const {
+    return std::max<int64_t>({4 * width, 256, static_cast<int64_t>(std::sqrt(length))});
+  }
 };
 
 class ScanEmitter {
@@ -43,15 +45,13 @@ class ScanEmitter {
 
   void emit() {
     if (has_adjacent_rows()) return launch({.width = 1}, 1);
-    const Expr by_warps =
-        max(is_less(length_, kShortRow + 1), is_less(busy_threads() / kWarpThreads / 2, rows_));
+    const Expr by_warps = max(is_less(length_, kShortRow + 1),
+                              is_less(busy_threads(emission_.target()) / kWarpThreads / 2, rows_));
     launch(team_of(kWarpThreads), by_warps);
-    launch(team_of(kPointThreads), 1 - by_warps);
+    launch(team_of(kBlockThreads), 1 - by_warps);
   }
 
  private:
-  int64_t busy_threads() const { return emission_.target().multiprocessors * kBusyThreads; }
-
   bool has_adjacent_rows() const {
     if (stage_.serial.empty()) return true;
     const std::optional<Expr> step =
@@ -70,8 +70,8 @@ class ScanEmitter {
 
   // The length of a piece. Cutting costs a second reading, so it is for idle multiprocessors.
   Expr span_for(const Team& team) const {
-    const Expr wanted =
-        min(max(floor_div(busy_threads() / team.width, rows_), 1), team.most_pieces());
+    const Expr wanted = min(max(floor_div(busy_threads(emission_.target()) / team.width, rows_), 1),
+                            team.most_pieces(typical(length_)));
     const Expr longest_uncut = kFewPieces * team.shortest_piece();
     const Expr least =
         select(is_less(longest_uncut, length_), team.shortest_piece(), longest_uncut);
@@ -98,17 +98,17 @@ class ScanEmitter {
     constexpr int64_t kTotalWords = 2;
     const int totals =
         is_cut ? emission_.add_scratch(DType::u64, kTotalWords * units * (turns - 1) * applies) : 0;
-    const Grid grid{.blocks = ceil_div(units * team.width, kPointThreads),
-                    .threads = kPointThreads,
+    const Grid grid{.blocks = ceil_div(units * team.width, kBlockThreads),
+                    .threads = kBlockThreads,
                     .resident_blocks = kResidentBlocks,
                     .turns = turns * applies};
     emission_.launch(grid, [&](Writer& out) {
       out.line("using Total = ", total_type(), ";");
       out.line("using Scan = RowScan<Total, ", team.width, ", ", team.packs, ", ", team.pack, ">;");
       const std::string within_block =
-          team.width == kPointThreads
+          team.width == kBlockThreads
               ? ""
-              : concat(" * ", kPointThreads / team.width, " + threadIdx.x / ", team.width);
+              : concat(" * ", kBlockThreads / team.width, " + threadIdx.x / ", team.width);
       out.line("const i64 team = i64(blockIdx.x)", within_block, ", teams = ", out.index(units),
                ";");
       // Idle lanes of a warp must take part in its shuffles.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "codegen/cuda/dependence.h"
 #include "codegen/cuda/map_kernel.h"
 #include "codegen/cuda/point_launch.h"
 #include "codegen/cuda/scalar.h"
@@ -66,7 +67,7 @@ class ScatterEmitter {
     }
     if (!stage_.serial.empty() && commutes()) return apply_atomically();
     const Expr points = count_of(stage_.parallel);
-    const int64_t many_points = int64_t{emission_.target().multiprocessors} * kPointThreads;
+    const int64_t many_points = int64_t{emission_.target().multiprocessors} * kBlockThreads;
     const Expr loops =
         max(max(is_less(length_, kShortLoop + 1), is_less(many_points, points)), 1 - keys_fit());
     apply_in_loop(emission_, stage_, packed_range({}, loops));

@@ -27,7 +27,4 @@ struct ScatterParts {
 // None unless the stage's one store is of an update, or of a fold of it with the old value.
 std::optional<ScatterParts> take_apart(const Stage& scatter);
 
-// Whether an index or a guard of the body depends on one of the counters.
-bool uses_any(const Body& body, const Exprs& counters);
-
 }  // namespace tensmith::cuda

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kThreadItems = 9;  // `kSortItems` of device/sorts.cuh
 constexpr int kMostThreads = 1024;
 // A selection first sorts an item for each thread, so it gains nothing on shorter rows.
-constexpr int64_t kShortestSelection = int64_t{2} * kPointThreads;
+constexpr int64_t kShortestSelection = int64_t{2} * kBlockThreads;
 // Reading a shorter piece takes less time than those sorts.
 constexpr int64_t kShortestPiece = 4096;
 constexpr int64_t kBlocksPerMultiprocessor = 4;
@@ -23,7 +23,7 @@ class SortEmitter {
     const Expr applies = min(sorting_.applies, min(sorting_.keep, 1));
     // The bound of a selection lets a few times as many items pass as it keeps.
     const Expr selects =
-        min(min(is_less(sorting_.keep, kPointThreads + 1), is_less(kShortestSelection, length_)),
+        min(min(is_less(sorting_.keep, kBlockThreads + 1), is_less(kShortestSelection, length_)),
             is_less(4 * sorting_.keep, length_));
     if (selects != 0) select_least(min(applies, selects));
     if (selects != 1) sort_all(min(applies, 1 - selects));
@@ -60,8 +60,8 @@ class SortEmitter {
     const Expr turns = min(pieces, 2);
     const int found = add_items(rows_ * pieces * sorting_.keep * (turns - 1) * applies);
     const Grid grid{.blocks = rows_ * pieces,
-                    .threads = kPointThreads,
-                    .shared_bytes = tile_bytes(kPointThreads),
+                    .threads = kBlockThreads,
+                    .shared_bytes = tile_bytes(kBlockThreads),
                     .resident_blocks = kResidentBlocks,
                     .turns = turns * applies};
     emission_.launch(grid, [&](Writer& out) {
@@ -72,7 +72,7 @@ class SortEmitter {
       out.line("const bool joins = pieces > 1 && turn == 1;");
       out.line("if (joins && piece > 0) return;");
       out.line("Item* found = reinterpret_cast<Item*>(b", found, ") + row * pieces * keep;");
-      out.line("const Item item = select_least<Item, ", kPointThreads, ">(");
+      out.line("const Item item = select_least<Item, ", kBlockThreads, ">(");
       out.line(
           "    length * piece / pieces, joins ? pieces * keep : length * (piece + 1) / pieces,");
       out.line("    keep, [&](i64 at) { return joins ? Item(found[at]) : read(row, at); });");
@@ -83,12 +83,12 @@ class SortEmitter {
 
   // A larger block is worth it where it saves all mergers.
   int tile_threads() const {
-    for (int threads = kPointThreads;
+    for (int threads = kBlockThreads;
          threads <= kMostThreads && tile_bytes(threads) <= emission_.target().shared_bytes;
          threads *= 2) {
       if (provably_less_equal(length_, threads * kThreadItems)) return threads;
     }
-    return kPointThreads;
+    return kBlockThreads;
   }
 
   // What a row takes of a tile: the share of a power of two of threads.
@@ -119,7 +119,7 @@ class SortEmitter {
     Grid grid{.blocks = ceil_div(rows_ * span, tile) * ceil_div(length_, tile),
               .threads = threads,
               .shared_bytes = tile_bytes(threads),
-              .resident_blocks = threads == kPointThreads ? kResidentBlocks : 1,
+              .resident_blocks = threads == kBlockThreads ? kResidentBlocks : 1,
               .turns = applies};
     emission_.launch(grid, [&](Writer& out) {
       begin(out);

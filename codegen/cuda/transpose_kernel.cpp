@@ -19,11 +19,14 @@ constexpr int64_t kTileBytes = 16 << 10;
 constexpr int64_t kMostArea = 4 * kSide * kSide;
 constexpr int64_t kMostLanes = 8;
 constexpr size_t kMostLoads = 4;
+// Of the turned loads at one point. The smallest tiles of more might not fit the shared memory.
+constexpr int64_t kMostPointBytes = 16;
 
 // The loads to turn. A tile's rows run along `across`; its columns, as the stores do, along `down`.
 struct Turn {
   Expr across, down;
   std::vector<Op> loads;
+  int64_t bytes = 0;  // of those, at one point
 };
 
 Turn find_turn(const Stage& stage) {
@@ -35,7 +38,7 @@ Turn find_turn(const Stage& stage) {
   for (const Access& access : accesses_of(stage.epilogue, stage.parallel)) {
     const Op& op = access.op;
     if (op.kind != Op::Kind::load || access.stride(turn.down) <= 1 ||
-        turn.loads.size() == kMostLoads ||
+        turn.loads.size() == kMostLoads || turn.bytes + bytes_of(op.dtype) > kMostPointBytes ||
         access.bytes * kMostSharing < typical(count_of(stage.parallel)) * bytes_of(op.dtype) ||
         is_looked_up(op, stage.epilogue)) {
       continue;
@@ -47,6 +50,7 @@ Turn find_turn(const Stage& stage) {
       }
       turn.across = counter;
       turn.loads.push_back(op);
+      turn.bytes += bytes_of(op.dtype);
       break;
     }
   }
@@ -138,8 +142,7 @@ class Transposer {
 
  private:
   void choose_sides(const Stage& stage) {
-    int64_t bytes = 0;
-    for (const Op& load : turn_.loads) bytes += bytes_of(load.dtype);
+    const int64_t bytes = turn_.bytes;
     const double share = typical(count_of(stage.parallel)) / (2 * form_.target().multiprocessors);
     // A side should cover a cache line.
     const int64_t least = bytes < kBankBytes ? kMostArea : kSide * kSide;

@@ -134,6 +134,23 @@ def test_what_is_no_softmax_is_not_fused(gpu):
     assert fused_kernels(check(gpu, function, *heads(24, 24, 16))) >= 5
 
 
+@pytest.mark.slow
+def test_scores_in_float64_keep_their_digits(gpu):
+    def function(q, k, v):
+        return (((q @ k.mT).double() + 1e9).softmax(-1).to(v.dtype) @ v,)
+
+    check(gpu, function, *heads(130, 200, 16))
+
+
+@pytest.mark.slow
+def test_few_queries_share_long_keys_among_blocks(gpu):
+    def products(count):
+        inputs = heads(64, 2048, 16, dtype=torch.float16, count=count)
+        return fused_kernels(compile_program(attend, *inputs, target="cuda:sm_80"))
+
+    assert (products(8), products(64)) == (2, 1)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_gradients(gpu, dtype):
     inputs = heads(140, 140, 16, dtype=dtype, count=3)

@@ -99,6 +99,10 @@ def transposes():
             randn(70, 44).half(),
             randn(44, 70),
         ),
+        "too wide for tiles": (
+            lambda *x: sum(each.T for each in x).contiguous(),
+            *(randn(63, 63, seed=i).double() for i in range(4)),
+        ),
         "padded": (lambda x: F.pad(x.T, (3, 1, 2, 0), value=1.0).contiguous(), randn(50, 60)),
     }
 
@@ -281,6 +285,16 @@ def test_symbolic_rows(gpu):
             x = randn(*shape)
             for got, want in zip(model(x), program(x), strict=True):
                 assert_close(got, want, shape)
+
+
+@pytest.mark.slow
+def test_few_rows_of_any_length_reach_many_blocks(gpu):
+    def launches(length):
+        x = randn(2, 100)
+        model = gpu.check_on_gpu(softmax, x, dynamic=[{1: length}], calls=[(randn(2, 3000),)])
+        return sum(kernel["launches"] for kernel in model._report["kernels"])
+
+    assert launches(Dim("short", max=4096)) == 1 < launches(Dim("open"))
 
 
 def test_long_sums_are_accurate_and_repeat(gpu):
