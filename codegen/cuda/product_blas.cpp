@@ -27,19 +27,20 @@ class Offer {
                   .allows_tf32 = form_.on_tensor_cores && form_.tile_type == DType::f32};
     const std::optional<BlasCall::Matrix> result = direct_result();
     for (const Expr& size : {call.batch, call.rows, call.columns, call.depth}) require_int(size, 1);
-    require_aligned(result ? result->leading : call.columns,
-                    result ? result->dtype : form_.sum_type());
-    call.condition = min(valid_, blas_pays(form_, emission_.target(), !result));
+    const DType dtype = result ? result->dtype : scratch_type();
+    require_aligned(result ? result->leading : call.columns, dtype);
+    call.condition =
+        min(valid_, blas_pays(form_, emission_.target(), result ? 0 : bytes_of(dtype)));
     if (call.condition == 0) return;
     if (result) {
       call.result = *result;
       return emission_.offer_blas(call, [] {});
     }
-    const int sums = emission_.add_scratch(form_.sum_type(), product(shape) * call.condition);
+    const int sums = emission_.add_scratch(dtype, product(shape) * call.condition);
     call.result = emission_.matrix_at(sums, 0);
     call.result.leading = call.columns;
     call.result.batch_stride = call.rows * call.columns;
-    emission_.offer_blas(call, [&] { emit_map(emission_, epilogue_over(stage, sums)); });
+    emission_.offer_blas(call, [&] { emit_map(emission_, epilogue_over(stage, sums, dtype)); });
   }
 
  private:
@@ -83,19 +84,33 @@ class Offer {
   }
 
   // cuBLAS can round the sums to the operands' type, and no more.
+  bool rounds(const Op& op) const {
+    return op.kind == Op::Kind::compute && op.prim == Prim::convert && op.dtype == form_.tile_type;
+  }
+
   std::optional<BlasCall::Matrix> direct_result() {
     const Body& body = form_.epilogue;
-    const bool rounds = body.size() == 3 && body[1].kind == Op::Kind::compute &&
-                        body[1].prim == Prim::convert && body[1].dtype == form_.tile_type;
-    if (body[0].kind != Op::Kind::accumulator || (body.size() != 2 && !rounds)) return std::nullopt;
+    const bool is_plain = body.size() == 2 || (body.size() == 3 && rounds(body[1]));
+    if (body[0].kind != Op::Kind::accumulator || !is_plain) return std::nullopt;
     return matrix(body.back(), form_.left.place, form_.right.place, false);
   }
 
-  Stage epilogue_over(const Stage& stage, int sums) const {
+  // An epilogue that only takes the sums rounded to the operands' type can have them so.
+  DType scratch_type() const {
+    const Body& body = form_.epilogue;
+    const auto is_sum = [&](int at) { return body[at].kind == Op::Kind::accumulator; };
+    const bool needs_sums = std::ranges::any_of(body, [&](const Op& op) {
+      return std::ranges::any_of(op.operands, is_sum) && !rounds(op);
+    });
+    return needs_sums ? form_.sum_type() : form_.tile_type;
+  }
+
+  Stage epilogue_over(const Stage& stage, int sums, DType dtype) const {
     Stage map{.parallel = form_.parallel, .epilogue = stage.epilogue};
     for (Op& op : map.epilogue) {
       if (op.kind != Op::Kind::accumulator) continue;
       op.kind = Op::Kind::load;
+      op.dtype = dtype;
       op.buffer = sums;
       op.index = flatten(map.parallel, extents_of(map.parallel));
     }

@@ -140,10 +140,11 @@ double ProductCost::cycles(const ProductTiling& tiling, double splits) const {
   return splits == 1 ? time : time + kLaunchCycles + (blocks * result_bytes / kL2BytesPerCycle);
 }
 
-Expr blas_pays(const ProductForm& form, const Target& target, bool with_second_launch) {
+Expr blas_pays(const ProductForm& form, const Target& target, int64_t scratch_bytes) {
+  const bool with_second_launch = scratch_bytes != 0;
   const auto [rate, speedup] = rates_of(form, target);
   const double saved = (1 + kNotOverlapped) * (1 - 1 / speedup) / rate;  // by each multiply-add
-  const int64_t bytes = bytes_of(form.sum_type()) + bytes_of(form.epilogue.back().dtype);
+  const int64_t bytes = scratch_bytes + bytes_of(form.epilogue.back().dtype);
   const double detour = with_second_launch ? bytes / kMemoryBytesPerCycle : 0;
   // Its kernels take longer to start than ours, which know their sizes.
   const double fixed = (with_second_launch ? 1.25 : 0.25) * kLaunchCycles * target.multiprocessors;

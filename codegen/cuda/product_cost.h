@@ -37,7 +37,8 @@ class ProductCost {
   bool is_open_;  // some index takes 64 bits
 };
 
-// 1 for the sizes at which cuBLAS should be faster, even if a second launch must follow it.
-Expr blas_pays(const ProductForm& form, const Target& target, bool with_second_launch);
+// 1 for the sizes at which cuBLAS should be faster. Unless `scratch_bytes` is 0, it leaves each sum
+// in so many bytes for a second launch.
+Expr blas_pays(const ProductForm& form, const Target& target, int64_t scratch_bytes);
 
 }  // namespace tensmith::cuda

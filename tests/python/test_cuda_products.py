@@ -325,6 +325,17 @@ def test_cublas_leaves_unrounded_sums_for_a_bias(gpu):
     assert check(gpu, "f16", program, *shapes, target="cuda:sm_90").blas_calls == 1
 
 
+@pytest.mark.slow
+def test_cublas_rounds_the_sums_that_an_epilogue_takes_rounded(gpu):
+    def program(a, b):
+        return [(a @ b.T).relu()]
+
+    inputs = integers("bf16", (512, 8192), (512, 8192))
+    model = compile_for("bf16", program, inputs, target="cuda:sm_90")
+    assert run(gpu, model, program, inputs).blas_calls == 1
+    assert int(model._report["entries"][0]["workspace_bytes"]) == 512 * 512 * 2
+
+
 @kinds("f64")
 def test_an_open_number_of_rows_chooses_its_kernel_at_run_time(gpu, kind):
     def program(a, b):
