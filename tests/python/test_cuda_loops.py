@@ -292,7 +292,7 @@ def test_few_rows_of_any_length_reach_many_blocks(gpu):
     def launches(length):
         x = randn(2, 100)
         model = gpu.check_on_gpu(softmax, x, dynamic=[{1: length}], calls=[(randn(2, 3000),)])
-        return sum(kernel["launches"] for kernel in model._report["kernels"])
+        return sum(kernel["launches"] for kernel in model.report["kernels"])
 
     assert launches(Dim("short", max=4096)) == 1 < launches(Dim("open"))
 

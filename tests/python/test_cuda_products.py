@@ -333,7 +333,7 @@ def test_cublas_rounds_the_sums_that_an_epilogue_takes_rounded(gpu):
     inputs = integers("bf16", (2048, 1280), (2048, 1280))
     model = compile_for("bf16", program, inputs, target="cuda:sm_90")
     assert run(gpu, model, program, inputs).blas_calls == 1
-    assert int(model._report["entries"][0]["workspace_bytes"]) == 2048 * 2048 * 2
+    assert int(model.report["entries"][0]["workspace_bytes"]) == 2048 * 2048 * 2
 
 
 @kinds("f64")
