@@ -20,6 +20,7 @@ from .cases import CASES, Case, Program
 
 ARCHITECTURES = ("sm_80", "sm_90")
 SCRIPT_PARTS = ("networks", "cases", "library", "checks", "timing", "script")
+MOST_BYTES = 40e6  # so that the folder is easy to send to a machine
 RECORDED_CALLS = 3
 LEARNING_RATE = 0.05
 
@@ -102,6 +103,8 @@ def build(folder: Path, pattern: str, small: bool, architectures: list[str]) -> 
         draft.rename(folder)
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     print(f"{folder} holds {size / 1e6:.1f} MB. With a GPU, run: python {folder}/check.py")
+    if size >= MOST_BYTES:
+        raise SystemExit(f"that is too much: it should stay under {MOST_BYTES / 1e6:g} MB")
 
 
 def main() -> None:

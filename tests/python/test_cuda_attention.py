@@ -23,7 +23,7 @@ def heads(queries, keys, depth, width=None, dtype=torch.float32, count=8):
 def fused_kernels(model):
     """Unfused attention is two product kernels."""
     return sum(
-        kernel["launches"] for kernel in model._report["kernels"] if kernel["kind"] == "product"
+        kernel["launches"] for kernel in model.report["kernels"] if kernel["kind"] == "product"
     )
 
 
