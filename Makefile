@@ -58,8 +58,10 @@ test-full: setup-test-full test-cpp
 	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest
 	$(MAKE) test-cpp PRESET=sanitize
 
+# Under the sanitizers, NVRTC finds its second library only on the loader's path.
 test-cpp: build
-	$(TEST_ENVIRONMENT) ctest --preset $(PRESET) --parallel $(JOBS)
+	$(TEST_ENVIRONMENT) LD_LIBRARY_PATH="$(dir $(NVRTC))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+	  ctest --preset $(PRESET) --parallel $(JOBS)
 
 bench: setup-bench configure
 	cmake --build --preset $(PRESET) --target tensmith_python

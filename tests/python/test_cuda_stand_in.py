@@ -189,3 +189,8 @@ def test_cublas_takes_columns_and_checks_their_length(gpu):
         assert (multiply(2), multiply(3)) == (invalid_value, 0)
         assert blas.cublasDestroy_v2(handle) == 0
     np.testing.assert_allclose(gpu.read(c.value, (5, 3)).T, left @ right, atol=1e-5)
+
+
+def test_a_load_that_nvrtc_widens_is_no_overrun(gpu):
+    """The last 3 of 27 weights are read as 4."""
+    gpu.check_on_gpu(torch.nn.functional.conv3d, randn(1, 1, 7, 7, 7), randn(1, 1, 3, 3, 3))

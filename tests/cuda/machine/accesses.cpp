@@ -25,8 +25,16 @@ void load(const Instruction& step, Warp& warp) {
   locate(step, warp, {step.rows[kCount], step.details, warp.active, sizeof(T) * kCount, use},
          places);
   std::array<T, kLanes * kCount> elements;
-  for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    std::memcpy(&elements[lane * kCount], places[lane], sizeof(T) * kCount);
+  const auto fetch = [&](size_t bytes) {
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      std::memcpy(&elements[lane * kCount], places[lane], bytes);
+    }
+  };
+  if (step.details.unused_bytes == 0) {
+    fetch(sizeof(T) * kCount);
+  } else {
+    elements.fill(0);
+    fetch(sizeof(T) * (kCount - 1));
   }
   std::array<Lanes<Word<T>>, kCount> values;
   for (size_t lane = 0; lane < kLanes; ++lane) {
@@ -108,6 +116,11 @@ struct Transfer {
 void decode_load(Decoder& decoder) {
   Transfer transfer(decoder);
   const Register base = decoder.read_address(1, transfer.details);
+  // NVRTC widens three aligned elements to four, which stay within one page.
+  if (transfer.details.space == Space::global && transfer.count == 4 &&
+      decoder.is_unused(decoder.items(0, 4)[3])) {
+    transfer.details.unused_bytes = bytes_of(transfer.type);
+  }
   decoder.emit_to_first(transfer.run(true), transfer.count, transfer.type, {base},
                         transfer.details);
 }

@@ -29,7 +29,8 @@ struct Details {
   int32_t number = 0;  // of an access: its offset
   Space space = Space::generic;
   bool wide_address = false;
-  bool read_only = false;  // ld.global.nc
+  bool read_only = false;    // ld.global.nc
+  uint8_t unused_bytes = 0;  // at the end of a global load; they may lie beyond its allocation
 };
 
 // One step of the active lanes. An instruction of PTX decodes to one or a few.

@@ -124,7 +124,17 @@ void Decoder::end_node(Exit exit, std::vector<uint32_t> targets, uint32_t next) 
   node_ = next;
 }
 
+void Decoder::count_mentions(const Operand& operand) {
+  ++mentions_[operand.text];
+  for (const Operand& item : operand.items) count_mentions(item);
+}
+
 void Decoder::decode_body(Frame frame) {
+  for (const Scope& scope : frame.function->scopes) {
+    for (const Statement& statement : scope.statements) {
+      for (const Operand& operand : statement.operands) count_mentions(operand);
+    }
+  }
   const Scope& body = frame.function->scopes.back();
   frames_.push_back(std::move(frame));
   decode_scope(body);

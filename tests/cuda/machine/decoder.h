@@ -44,6 +44,9 @@ class Decoder {
   // The items of a list of that length. One operand is a list of itself.
   std::span<const Operand> items(size_t index, size_t count) const;
 
+  // Whether a register is named just once in the function.
+  bool is_unused(const Operand& operand) const { return mentions_.at(operand.text) == 1; }
+
   Register read(const Operand& operand, Type type);
   Register read(size_t index, Type type) { return read(operand(index), type); }
   // The base of an address. Fills in the rest of it, given the instruction's space.
@@ -96,6 +99,7 @@ class Decoder {
   Place place_of(const Variable& variable);
   Register read_name(std::string_view name, Width width);
   void declare(const Variable& variable);
+  void count_mentions(const Operand& operand);
   void decode_body(Frame frame);
   void decode_scope(const Scope& scope);
   void decode_instruction(const Statement& statement);
@@ -112,6 +116,7 @@ class Decoder {
   std::unordered_map<const Variable*, Place> places_;
   std::map<std::pair<Width, uint64_t>, Register> constants_;
   std::unordered_map<std::string_view, Register> specials_;
+  std::unordered_map<std::string_view, int> mentions_;  // in all the functions counted so far
   std::optional<Register> carry_;
   const Statement* statement_ = nullptr;
   std::vector<std::string_view> modifiers_;

@@ -48,12 +48,13 @@ class Locator {
       far |= (address - all[0] + (uint64_t{1} << 31)) >> 32;
     }
     const uint64_t start = all[0] + least;
-    if (std::byte* bytes = launch_.memory.find(start, int64_t{greatest} - least + access_.bytes);
+    const uint32_t used = access_.bytes - access_.details.unused_bytes;
+    if (std::byte* bytes = launch_.memory.find(start, int64_t{greatest} - least + used);
         bytes && far == 0) {
       for (uint32_t lane = 0; lane < kLanes; ++lane) places[lane] = bytes + (all[lane] - start);
     } else {
       for (uint32_t lane = 0; lane < kLanes; ++lane) {
-        places[lane] = launch_.memory.find(all[lane], access_.bytes);
+        places[lane] = launch_.memory.find(all[lane], used);
         if (places[lane] == nullptr) fail_in_global(lane, all[lane]);
       }
     }
@@ -134,7 +135,8 @@ class Locator {
     for (uint64_t distance = kNear; distance > 0; --distance) {
       if (launch_.memory.find(address + access_.bytes - 1 - distance, 1) != nullptr) {
         where = "it ends " + std::to_string(distance) + " bytes after an allocation";
-      } else if (launch_.memory.find(address + distance, 1) != nullptr) {
+      } else if (launch_.memory.find(address, 1) == nullptr &&
+                 launch_.memory.find(address + distance, 1) != nullptr) {
         where = "it starts " + std::to_string(distance) + " bytes before an allocation";
       }
     }
