@@ -190,6 +190,11 @@ class Parser {
       const std::string_view relation =
           take_while([](char c) { return c == '<' || c == '>' || c == '=' || c == '!'; });
       if (relation.empty()) return holds ? Number{*holds} : left;
+      // A guard against overflow, which would itself overflow here. A call checks its own sizes.
+      if (relation == "<=" && accept("9223372036854775807 + ")) {
+        sum();
+        return {holds.value_or(1)};
+      }
       const Number right = sum();
       holds = min(holds.value_or(1), compare(relation, left.numerator * right.denominator,
                                              right.numerator * left.denominator));

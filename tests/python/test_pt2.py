@@ -352,6 +352,17 @@ def test_while_loop_runs_as_often_as_its_data_says():
         want = torch.tanh(want @ matrix) + steps
 
 
+def test_guards_against_overflow_hold():
+    def convolve(x, filters):
+        return F.conv3d(x, filters, padding="same")
+
+    sizes = dict.fromkeys(range(2, 5), Dim.AUTO)
+    example = randn(1, 2, 6, 7, 8), randn(2, 2, 5, 7, 9)
+    program = export(convolve, *example, dynamic=[sizes, sizes])
+    assert any(str(2**63 - 1) in guard for guard in program._guards_code)
+    assert_matches(tensmith.compile(program), convolve, *example)
+
+
 def test_scan_runs_along_a_dynamic_axis():
     def program(start, rows):
         return scan(lambda total, row: (total + row, total * row), start, rows)
