@@ -30,6 +30,7 @@
 #include "passes/lower_complex.h"
 #include "passes/lower_narrow.h"
 #include "passes/memory_plan.h"
+#include "passes/mixed_precision.h"
 #include "passes/pack_weights.h"
 #include "passes/registry.h"
 #include "passes/split_reductions.h"
@@ -45,8 +46,10 @@ constexpr std::array kGraphPasses = {"expand_composites", "lower_random",    "lo
 
 Target target_of(const CompileOptions& options) {
   Target target = find_target(options.target);
-  if (options.precision != "fp32" && options.precision != "tf32") {
-    fail("unknown precision '", options.precision, "'; the choices are fp32 and tf32");
+  if (options.precision == "bf16" || options.precision == "fp16") {
+    target.mixed_type = options.precision == "bf16" ? DType::bf16 : DType::f16;
+  } else if (options.precision != "fp32" && options.precision != "tf32") {
+    fail("unknown precision '", options.precision, "'; the choices are fp32, tf32, bf16 and fp16");
   }
   target.allows_tf32 = options.precision == "tf32";
   if (target.allows_tf32 && !target.is_gpu()) {
@@ -150,19 +153,18 @@ Program make_program(const Graph& source, const Target& target, StageLog& log) {
     current = &graph;
   }
 
+  const auto run_for_target = [&](const char* name, Graph (*pass)(const Graph&, const Target&)) {
+    log.start(name);
+    graph = pass(graph, target);
+    finish_graph_stage(graph, log);
+  };
+  if (!target.is_gpu()) run_for_target("winograd", use_winograd);
+  graph = run_pass(find_pass("order_columns"), graph, log);
+  if (target.mixed_type) run_for_target("mix_precision", mix_precision);
   if (target.is_gpu()) {
-    graph = run_pass(find_pass("order_columns"), graph, log);
-    log.start("gpu_products");
-    graph = arrange_gpu_products(graph, target);
-    finish_graph_stage(graph, log);
+    run_for_target("gpu_products", arrange_gpu_products);
   } else {
-    log.start("winograd");
-    graph = use_winograd(graph, target);
-    finish_graph_stage(graph, log);
-    graph = run_pass(find_pass("order_columns"), graph, log);
-    log.start("pack_weights");
-    graph = pack_weights(graph, target);
-    finish_graph_stage(graph, log);
+    run_for_target("pack_weights", pack_weights);
   }
 
   log.start("fuse");

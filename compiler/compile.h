@@ -41,7 +41,8 @@ struct CompileOptions {
   std::vector<std::string> operators;
   // Makes constants of an ONNX model's optional inputs, which spares their code and copies.
   bool constant_defaults = false;
-  // "fp32", or "tf32", which lets a GPU's tensor cores round the float32 operands of products.
+  // "fp32", or what the float32 operands of products may be rounded to: "bf16", "fp16", or on a GPU
+  // "tf32".
   std::string precision = "fp32";
 };
 

@@ -31,6 +31,11 @@ std::string kind_of(const Kernel& kernel) {
   return has(Stage::Kind::reduce) ? "reduce" : "map";
 }
 
+const char* precision_of(const Target& target) {
+  if (target.mixed_type) return target.mixed_type == DType::bf16 ? "bf16" : "fp16";
+  return target.allows_tf32 ? "tf32" : "fp32";
+}
+
 Json describe_size(const Expr& size) {
   return size.is_constant() ? Json(size.constant()) : Json(to_string(size));
 }
@@ -211,7 +216,7 @@ std::string make_report(const Program& program, std::span<const std::string> ker
   const Json report = {{"source", format},
                        {"target", target.name},
                        {"device", target.is_gpu() ? "cuda" : "cpu"},
-                       {"precision", target.allows_tf32 ? "tf32" : "fp32"},
+                       {"precision", precision_of(target)},
                        {"architecture", is_x86 ? "x86_64" : "aarch64"},
                        {"features", target.features},
                        {"weight_bytes", weights.bytes},

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "tensmith/dtype.h"
 
 namespace tensmith {
 
@@ -25,6 +28,8 @@ struct Target {
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+
+  std::optional<DType> mixed_type;  // f16 or bf16, if float32 products may round operands to it
 
   // Of a GPU.
   int multiprocessors = 0;

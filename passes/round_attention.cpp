@@ -2,16 +2,9 @@
 
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "passes/mixed_precision.h"
 
 namespace tensmith {
-namespace {
-
-Value rounded(Value x, DType dtype) {
-  const bool is_widened = x.node->prim == Prim::convert && x.node->operands[0].dtype() == dtype;
-  return is_widened ? x.node->operands[0] : prims::convert(x, dtype);
-}
-
-}  // namespace
 
 Graph round_attention(const Graph& graph) {
   return rewrite(
@@ -22,7 +15,8 @@ Graph round_attention(const Graph& graph) {
           return std::nullopt;
         }
         const DType dtype = node.attributes.dtype("dtype");
-        return Values{prims::matmul(rounded(operands[0], dtype), rounded(operands[1], dtype))};
+        return Values{
+            prims::matmul(rounded_early(operands[0], dtype), rounded_early(operands[1], dtype))};
       });
 }
 

@@ -100,8 +100,10 @@ void print_summary(const Json& report) {
                    {"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
                                                        : describe_bytes(workspace.get<int64_t>())},
                    {"launches", text_of(entry.at("launches"))}};
-  if (entry.contains("waits")) {
+  if (entry.contains("waits") || report.value("precision", "fp32") != "fp32") {
     summary.push_back({"precision", text_of(report.at("precision"))});
+  }
+  if (entry.contains("waits")) {
     std::ranges::move(list_device_steps(entry), std::back_inserter(summary));
   }
   print(summary);

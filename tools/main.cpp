@@ -121,7 +121,7 @@ void add_compile(CLI::App& parent) {
       ->type_name("NAME")
       ->check(known_to(find_target));
   app.add_option("--precision", command.options.precision,
-                 "fp32 (default), or tf32 for faster and coarser float32 products on a GPU")
+                 "fp32 (default), or for faster and coarser products bf16, fp16, or on a GPU tf32")
       ->type_name("NAME");
   add_model_options(app, command.options);
   app.add_flag("--constant-defaults", command.options.constant_defaults,

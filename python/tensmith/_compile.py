@@ -38,7 +38,8 @@ def compile(
     Args:
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or
             "cuda:sm_90". The default is "native", or the GPU that an `ExportedProgram` is on.
-        precision: "fp32", or "tf32", which lets a GPU round the float32 operands of products.
+        precision: "fp32", or what the float32 operands of products may be rounded to: "bf16",
+            "fp16", or on a GPU "tf32".
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
         shape: fixes the sizes of inputs, except those that are None: `{"x": (None, 3, 224, 224)}`.
         vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
@@ -57,7 +58,7 @@ def compile(
     if not isinstance(target, str):
         raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
     if not isinstance(precision, str):
-        raise Error(f"precision must be 'fp32' or 'tf32', not {precision!r}")
+        raise Error(f"precision must be 'fp32', 'tf32', 'bf16' or 'fp16', not {precision!r}")
     options = _native.CompileOptions()
     options.target = target
     options.precision = precision
