@@ -41,20 +41,20 @@ Value flipped(Value matrix) { return transpose(matrix, -2, -1); }
 
 // A product in the compute type, whose operands a GPU may round to the model's 16-bit type: see
 // passes/round_attention.h.
-Value inner_product(Value a, Value b, DType model) {
+Value attention_product(Value a, Value b, DType model) {
   if (model == compute_type(model)) return prims::matmul(a, b);
   return prims::composite("attention_product", {a, b}, {{"dtype", model}}, [](const Values& inner) {
     return Values{prims::matmul(inner[0], inner[1])};
   })[0];
 }
 
-Tangents inner_product_backward(const Application& at, const Tangents& cotangents,
-                                const std::vector<bool>& /*wanted*/) {
+Tangents attention_product_backward(const Application& at, const Tangents& cotangents,
+                                    const std::vector<bool>& /*wanted*/) {
   const DType model = at.attributes.dtype("dtype");
-  return {inner_product(only(cotangents), flipped(at.operands[1]), model),
-          inner_product(flipped(at.operands[0]), only(cotangents), model)};
+  return {attention_product(only(cotangents), flipped(at.operands[1]), model),
+          attention_product(flipped(at.operands[0]), only(cotangents), model)};
 }
-DERIVATIVE("attention_product", .backward = inner_product_backward);
+DERIVATIVE("attention_product", .backward = attention_product_backward);
 
 // Some or all of the queries of an attention, with their rows of the mask.
 struct Attention {
@@ -93,7 +93,7 @@ struct Attention {
 
   Value weights() const { return safe_softmax(scores(), -1); }
 
-  Value times(Value a, Value b) const { return inner_product(a, widen(b), query.dtype()); }
+  Value times(Value a, Value b) const { return attention_product(a, widen(b), query.dtype()); }
 
   Value mix(Value weights) const { return to(times(weights, value), query.dtype()); }
 
