@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "passes/fusion/contraction.h"
+#include "passes/fusion/view_index.h"
 #include "passes/preparable.h"
 #include "passes/tile_transform.h"
 
@@ -17,11 +18,6 @@ constexpr int64_t kFewRows = 2;
 // A slice that takes this share of a tensor, as of a joint projection, has others beside it.
 constexpr int64_t kMostSlices = 4;
 
-Value below_views(Value x) {
-  while (has_trait(x.node->prim, trait::view)) x = x.node->operands[0];
-  return x;
-}
-
 // Winograd's transforms magnify the errors of their operands.
 bool is_layer(const Node& node) {
   const Value factor = node.operands[1];
@@ -30,7 +26,7 @@ bool is_layer(const Node& node) {
                                : factor.size(-2);
   return factor.dtype() == DType::f32 && fusion::is_tiled(node) &&
          !provably_less_equal(depth, kLeastDepth - 1) &&
-         !is_tile_transform(*below_views(factor).node);
+         !is_tile_transform(*fusion::without_views(factor).node);
 }
 
 }  // namespace
@@ -58,7 +54,7 @@ Graph mix_precision(const Graph& graph, const Target& target) {
                                              provably_less_equal(operands[0].size(-2), kFewRows);
                    if (target.is_gpu() && !has_few_rows) {
                      operands[0] = rounded_early(operands[0], dtype);
-                   } else if (!preparable.is_early(below_views(node.operands[1]))) {
+                   } else if (!preparable.is_early(fusion::without_views(node.operands[1]))) {
                      return std::nullopt;
                    }
                    operands[1] = rounded_early(operands[1], dtype);

@@ -31,11 +31,6 @@ bool is_crop(const Node& node) {
          node.attributes.ints("steps") == Ints(node.types[0].rank(), 1);
 }
 
-Value without_views(Value value) {
-  while (is_view(*value.node)) value = value.node->operands[0];
-  return value;
-}
-
 // The distance in memory between neighbours along the last axis of a chain of views.
 std::optional<Expr> last_axis_stride(Value value) {
   if (value.type().element_count() == 0 || value.size(-1) == 1) return 1;

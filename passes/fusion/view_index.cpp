@@ -103,6 +103,11 @@ Exprs result_index(const Node& view, const Exprs& index) {
   return result;
 }
 
+Value without_views(Value value) {
+  while (has_trait(value.node->prim, trait::view)) value = value.node->operands[0];
+  return value;
+}
+
 Value without_reshapes(Value value) {
   while (value.node->prim == Prim::reshape) value = value.node->operands[0];
   return value;

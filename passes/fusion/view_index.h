@@ -17,5 +17,6 @@ Exprs operand_index(const Node& view, const Exprs& index);
 Exprs result_index(const Node& view, const Exprs& index);
 
 Value without_reshapes(Value value);
+Value without_views(Value value);
 
 }  // namespace tensmith::fusion
