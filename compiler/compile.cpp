@@ -1,15 +1,14 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "codegen/cpu/host.h"
 #include "codegen/cpu/kernels.h"
-#include "codegen/cuda/kernels.h"
 #include "compiler/cpu_kernels.h"
 #include "compiler/device_program.h"
 #include "compiler/elf_image.h"
+#include "compiler/graph_stages.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
 #include "compiler/native_preparations.h"
@@ -25,24 +24,10 @@
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "passes/autodiff/whole_graph.h"
-#include "passes/fusion.h"
-#include "passes/gpu_products.h"
-#include "passes/lower_complex.h"
-#include "passes/lower_narrow.h"
-#include "passes/memory_plan.h"
-#include "passes/mixed_precision.h"
-#include "passes/pack_weights.h"
 #include "passes/registry.h"
-#include "passes/split_reductions.h"
-#include "passes/winograd.h"
 
 namespace tensmith {
 namespace {
-
-constexpr std::array kGraphPasses = {"expand_composites", "lower_random",    "lower_scan",
-                                     "lower_complex",     "lower_narrow",    "fold_constants",
-                                     "simplify",          "layout",          "fold_batch_norm",
-                                     "simplify",          "split_reductions"};
 
 Target target_of(const CompileOptions& options) {
   Target target = find_target(options.target);
@@ -58,11 +43,6 @@ Target target_of(const CompileOptions& options) {
   }
   if (target.is_gpu()) require_device_compiler(target);
   return target;
-}
-
-void finish_graph_stage(const Graph& graph, StageLog& log) {
-  log.dump_result("ir", [&] { return to_string(graph, {.weights = false}); });
-  verify(graph);
 }
 
 Graph differentiate(const Graph& graph, const CompileOptions& options, StageLog& log) {
@@ -128,65 +108,6 @@ void accept_graph(const Graph& graph, const CompileOptions& options) {
   if (!options.operators.empty()) fail("--operator applies to a .pt2 model");
   if (TrainingStep::requested_by(options)) fail("--train applies to an ONNX or .pt2 model");
   verify(graph, Error::Kind::user);
-}
-
-Graph run_pass(const Pass& pass, const Graph& graph, StageLog& log) {
-  log.start(pass.name);
-  Graph result = pass.run(graph);
-  finish_graph_stage(result, log);
-  return result;
-}
-
-Program make_program(const Graph& source, const Target& target, StageLog& log) {
-  Graph graph;
-  const Graph* current = &source;
-  if (target.is_gpu()) {
-    graph = run_pass(find_pass("round_attention"), source, log);
-    current = &graph;
-  }
-  for (const char* name : kGraphPasses) {
-    const Pass& pass = find_pass(name);
-    if (pass.run == lower_complex && !holds_complex(*current)) continue;
-    if (pass.run == lower_narrow && !holds_narrow(*current)) continue;
-    if (pass.run == split_reductions && target.is_gpu()) continue;  // its emitter splits them
-    graph = run_pass(pass, *current, log);
-    current = &graph;
-  }
-
-  const auto run_for_target = [&](const char* name, Graph (*pass)(const Graph&, const Target&)) {
-    log.start(name);
-    graph = pass(graph, target);
-    finish_graph_stage(graph, log);
-  };
-  if (!target.is_gpu()) run_for_target("winograd", use_winograd);
-  graph = run_pass(find_pass("order_columns"), graph, log);
-  if (target.mixed_type) run_for_target("mix_precision", mix_precision);
-  if (target.is_gpu()) {
-    run_for_target("gpu_products", arrange_gpu_products);
-  } else {
-    run_for_target("pack_weights", pack_weights);
-  }
-
-  log.start("fuse");
-  FusionOptions fusion{.turns_terms = !target.is_gpu()};
-  if (target.is_gpu()) {
-    fusion.keeps_together = [&](const Kernel& kernel) { return cuda::suits_gpu(kernel, target); };
-  }
-  Program program = fuse(graph, fusion);
-  if (target.is_gpu()) cuda::add_scratch_buffers(program, target);
-  log.dump_result("txt", [&] { return to_string(program); });
-
-  log.start("plan_memory");
-  for (Function& entry : program.entries) {
-    if (target.is_gpu()) {
-      plan_memory(entry, target.cache_line_bytes);  // or each row of a tile would touch two lines
-    } else {
-      plan_memory(entry);
-    }
-  }
-  for (Preparation& preparation : program.preparations) plan_memory(preparation.function);
-  log.dump_result("txt", [&] { return to_string(program); });
-  return program;
 }
 
 void write_library(const Program& program, const Provenance& provenance, const Target& target,

@@ -3,48 +3,17 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "compiler/artifact.h"
+#include "compiler/options.h"
 #include "ir/graph.h"
 #include "ir/target.h"
 
 namespace tensmith {
-
-struct Progress {
-  std::string_view stage;  // such as "import" or "kernels"
-  size_t done = 0;
-  size_t total = 0;  // 0 for a stage that does not count its work
-};
-
-struct CompileOptions {
-  std::string target = "native";
-  // As the command line spells them. They apply to a model file, not to a core graph.
-  std::vector<std::string> dims;    // "NAME=N" or "NAME=MIN..MAX"
-  std::vector<std::string> shapes;  // "INPUT=1x3x224x224"
-  // If not empty, a folder that receives each stage's IR, and the stages' times in times.txt.
-  std::filesystem::path dump;
-  // Calls do not overlap, but may come from any thread. An exception cancels the compilation.
-  std::function<void(const Progress&)> progress;
-  // Inputs or parameters whose gradients the model also gives, after its outputs. It then takes a
-  // cotangent for each floating-point output, after its inputs.
-  std::vector<std::string> vjp;
-  // If not empty, the optimizer with which a model file becomes a training step.
-  std::string train;
-  std::vector<std::string> hyper;   // "NAME=VALUE": options of the optimizer, and gradient clipping
-  std::vector<std::string> freeze;  // names of parameters that are not trained, with * and ?
-  // "OPERATOR=LIBRARY:FUNCTION": the C functions that compute a .pt2 model's custom operators.
-  std::vector<std::string> operators;
-  // Makes constants of an ONNX model's optional inputs, which spares their code and copies.
-  bool constant_defaults = false;
-  // "fp32", or what the float32 operands of products may be rounded to: "bf16", "fp16", or on a GPU
-  // "tf32".
-  std::string precision = "fp32";
-};
 
 // The contents of an ONNX or .pt2 file. Such a model cannot have external data.
 struct ModelBytes {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "compiler/compile.h"
+#include "compiler/options.h"
 
 namespace tensmith {
 

@@ -29,7 +29,7 @@ TensorData run_case(const Node& node, const Tensors& operands, Evaluator value_o
   if (has_trait(node.prim, trait::reduction) || has_trait(node.prim, trait::cumulative)) {
     return run_reduction(call);
   }
-  return run_movement(call);
+  return node.prim == Prim::unpack ? run_unpack(call) : run_movement(call);
 }
 
 template <class Action>

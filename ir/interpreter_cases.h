@@ -25,6 +25,7 @@ TensorData run_elementwise(const Call& call);
 TensorData run_movement(const Call& call);   // views too
 TensorData run_reduction(const Call& call);  // running folds too
 TensorData run_contraction(const Call& call);
+TensorData run_unpack(const Call& call);
 
 // Floats are computed as doubles, and all other types as the bits of a 64-bit integer, so that
 // their arithmetic wraps.

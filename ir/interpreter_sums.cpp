@@ -139,6 +139,26 @@ TensorData run_reduction(const Call& call) {
   return is_float(call.dtype) ? reduce<double>(call) : reduce<Bits>(call);
 }
 
+TensorData run_unpack(const Call& call) {
+  const int64_t bits = call.node.attributes.integer("bits");
+  const int64_t columns = call.sizes[1];
+  const int64_t group = call.sizes[0] / call.operands[1].sizes[0];
+  const auto number = [](const Element& element) {
+    return std::visit([](auto value) { return static_cast<double>(value); }, element);
+  };
+  std::vector<double> numbers;
+  for (int64_t row = 0; row < call.sizes[0]; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const auto word = std::get<int64_t>(call.operands[0].at(row * bits / 32 * columns + column));
+      const auto code = static_cast<double>((word >> (row * bits % 32)) & ((1 << bits) - 1));
+      const int64_t place = row / group * columns + column;
+      numbers.push_back((code - number(call.operands[2].at(place))) *
+                        number(call.operands[1].at(place)));
+    }
+  }
+  return tensor_of(call.dtype, call.sizes, numbers);
+}
+
 TensorData run_contraction(const Call& call) {
   if (call.node.prim == Prim::matmul) {
     return is_float(call.dtype) ? matmul<double>(call) : matmul<Bits>(call);

@@ -57,7 +57,7 @@ struct Stage {
     // First sums `term` times `factor` over `serial`, in any order. `parallel` is batch dimensions,
     // `row_rank` row dimensions, and one column dimension. `term` is a single load that does not
     // depend on the column; `factor` does not depend on the rows. All three are of one float
-    // compute type.
+    // compute type, or else the sum is an i32 of narrower integers.
     product,
   };
 
@@ -69,7 +69,7 @@ struct Stage {
   Body factor;
   Body epilogue;  // ends in a store; a map may have several, to distinct elements
   int row_rank = 0;
-  int64_t panel = 0;  // if not 0, `factor` is one load from zero-padded panels of this many columns
+  int64_t panel = 0;  // if not 0, `factor` loads only from zero-padded panels of this many columns
 
   bool operator==(const Stage&) const = default;
 };

@@ -25,6 +25,10 @@ struct Target {
   int vector_registers = 16;
   bool has_fma = false;
   bool has_masked_memory = false;  // masked vector loads and stores are single instructions
+  // Instructions that add four products of bytes to each 32-bit lane, or two of bf16.
+  enum class ByteDot : uint8_t { none, unsigned_by_signed, signed_by_signed };
+  ByteDot byte_dot = ByteDot::none;
+  bool has_bf16_dot = false;
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;

@@ -35,15 +35,16 @@ Expr window_count(const Expr& size, const Expr& window, int64_t stride, int64_t 
 
 DType accumulator_of(const Node& node) {
   Value x = node.operands[0];
+  const DType other = node.operands[1].dtype();
   // Weight packing widens the first operand alone.
-  if (x.dtype() != compute_type(node.operands[1].dtype())) {
+  if (x.dtype() != compute_type(other) && !(is_integer(x.dtype()) && is_integer(other))) {
     require_same_dtype(node, x, node.operands[1]);
   }
   require_numbers(node, x);
   DType accumulator = node.attributes.dtype("accumulator");
   if (is_float(accumulator) != is_float(x.dtype()) ||
       is_complex(accumulator) != is_complex(x.dtype()) || accumulator == DType::boolean ||
-      bit_width(accumulator) < bit_width(x.dtype())) {
+      bit_width(accumulator) < std::max(bit_width(x.dtype()), bit_width(other))) {
     refuse(node, "cannot accumulate ", to_string(x.dtype()), " in ", to_string(accumulator));
   }
   if (node.attributes.integer("panel") < 0) refuse(node, "needs a panel of 0 or more columns");
@@ -365,6 +366,24 @@ Types cumulative(const Node& node) {
   if (node.prim != Prim::cummax) require_numbers(node, node.operands[0]);
   valid_axis(node, node.attributes.integer("axis"));
   return {node.operands[0].type()};
+}
+
+Types unpack(const Node& node) {
+  allow_attributes(node, {"bits"});
+  const Value words = node.operands[0];
+  const Value scales = node.operands[1];
+  const int64_t bits = node.attributes.integer("bits");
+  if (bits != 4 && bits != 8) refuse(node, "needs codes of 4 or 8 bits");
+  if (words.dtype() != DType::i32 || words.rank() != 2 || !words.type().is_static()) {
+    refuse(node, "needs a matrix of i32 with fixed sizes, but got ", describe(words));
+  }
+  if (scales.rank() != 2 || scales.shape() != node.operands[2].shape() ||
+      !scales.type().is_static() || scales.size(1) != words.size(1) || scales.size(0) == 0 ||
+      words.size(0) == 0 || mod(words.size(0), scales.size(0)) != 0) {
+    refuse(node, "cannot spread ", describe(scales), " and ", describe(node.operands[2]), " over ",
+           describe(words));
+  }
+  return {{DType::f32, {words.size(0) * (32 / bits), words.size(1)}}};
 }
 
 Types matmul(const Node& node) {

@@ -130,7 +130,7 @@ Value quantize(Value x, const Scaling& scaling) {
   return to_codes(to(x, DType::f32) / cast(scaling.scale, DType::f32), scaling.zero_point);
 }
 
-Value dequantize(Value codes, const Scaling& scaling, DType dtype) {
+Value dequantize(Value codes, const Scaling& scaling, DType dtype, int64_t /*bits*/) {
   const DType exact = codes.dtype() == DType::i32 ? DType::i32 : DType::f32;
   const Value offset = to(cast(codes, exact) - cast(scaling.zero_point, exact), DType::f32);
   return stored_if_weight(to(offset * cast(scaling.scale, DType::f32), dtype));

@@ -14,3 +14,4 @@ tensmith_layer(passes
   USES tensmith_ir)
 
 add_subdirectory(autodiff)
+add_subdirectory(quantization)

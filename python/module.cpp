@@ -94,6 +94,18 @@ void define_compiler(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("target", &CompileOptions::target)
       .def_rw("precision", &CompileOptions::precision)
+      .def_rw("quantize", &CompileOptions::quantize)
+      .def_rw("observer", &CompileOptions::observer)
+      .def_rw("keep_float", &CompileOptions::keep_float)
+      .def("add_calibration_path",
+           [](CompileOptions& options, const std::filesystem::path& path) {
+             options.calibration.push_back({.name = path});
+           })
+      .def("add_calibration_bytes",
+           [](CompileOptions& options, const std::string& name, const nb::bytes& npz) {
+             options.calibration.push_back({name, std::string(npz.c_str(), npz.size())});
+           })
+      .def_rw("state", &CompileOptions::state)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("vjp", &CompileOptions::vjp)

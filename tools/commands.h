@@ -12,6 +12,7 @@ namespace tensmith::tools {
 
 struct CompileCommand {
   std::string model;
+  std::vector<std::string> entries;  // "NAME=MODEL"
   std::string library;
   CompileOptions options;
   bool json = false;
@@ -44,6 +45,7 @@ struct InspectCommand {
 
 struct RunCommand {
   std::string library;
+  std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::string folder;
   uint64_t seed = 0;
@@ -54,6 +56,7 @@ struct RunCommand {
 
 struct MeasureOptions {
   std::string library;
+  std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::vector<std::string> dims;    // "NAME=N"
   std::vector<std::string> shapes;  // "INPUT=1x3x224x224"

@@ -58,6 +58,8 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
   add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
                   "Fix or bound a size: a symbol, or INPUT.AXIS");
   add_shapes(app, options.shapes, "Fix the sizes of an input; ? leaves one dynamic");
+  add_assignments(app, "--state", options.state, "INPUT=OUTPUT", "",
+                  "Keep an input between calls, where this output replaces it; * is any text");
   app.add_option("--vjp", options.vjp, "Also compute the gradients of these inputs or parameters")
       ->type_name("NAME[,NAME...]")
       ->delimiter(',')
@@ -79,6 +81,32 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")
       ->type_name("DIR");
+}
+
+void add_quantization_options(CLI::App& app, CompileOptions& options) {
+  app.add_option("--quantize", options.quantize, "int8, int8-weights or int4-weights")
+      ->type_name("NAME");
+  app.add_option_function<std::vector<std::string>>(
+         "--calibrate",
+         [&](const std::vector<std::string>& paths) {
+           for (const std::string& path : paths) options.calibration.push_back({.name = path});
+         },
+         "Fix the scales of int8 activations from sample inputs: .npz or .npy files, or folders")
+      ->type_name("PATH")
+      ->needs("--quantize");
+  app.add_option("--observer", options.observer, "How samples give a range: minmax or histogram")
+      ->type_name("NAME")
+      ->needs("--calibrate");
+  app.add_option("--keep-float", options.keep_float, "Do not quantize these layers; * is any text")
+      ->type_name("NAME[,NAME...]")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs("--quantize");
+}
+
+void add_entry(CLI::App& app, std::string& entry) {
+  app.add_option("--entry", entry, "The entry point to call; default: the first")
+      ->type_name("NAME");
 }
 
 void add_library(CLI::App& app, std::string& library) {
@@ -123,6 +151,9 @@ void add_compile(CLI::App& parent) {
   app.add_option("--precision", command.options.precision,
                  "fp32 (default), or for faster and coarser products bf16, fp16, or on a GPU tf32")
       ->type_name("NAME");
+  add_quantization_options(app, command.options);
+  add_assignments(app, "--entry", command.entries, "NAME=MODEL", "",
+                  "Add an entry point, which shares weights and state with the others");
   add_model_options(app, command.options);
   app.add_flag("--constant-defaults", command.options.constant_defaults,
                "Make constants of an ONNX model's optional inputs");
@@ -137,6 +168,7 @@ void add_run(CLI::App& parent) {
   app.add_option("-o,--output", command.folder, "Receives <output name>.npy for each output")
       ->type_name("DIR")
       ->required();
+  add_entry(app, command.entry);
   add_call_options(app, command.inputs);
   app.add_option("--seed", command.seed, "Of the random numbers, such as dropout's (0)")
       ->type_name("N")
@@ -158,6 +190,7 @@ void add_inspect(CLI::App& parent) {
 
 void add_measure_options(CLI::App& app, MeasureOptions& command) {
   add_library(app, command.library);
+  add_entry(app, command.entry);
   add_call_options(app, command.inputs);
   add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
                   "Choose a dynamic size: a symbol, or INPUT.AXIS");

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tensmith import _native, _nvidia
 from tensmith._model import Model, from_memory
 from tensmith._native import Error
+from tensmith._quantization import choose_quantization
 from tensmith._tensors import is_torch
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ def compile(
     *,
     target: str | None = None,
     precision: str = "fp32",
+    quantize: str | None = None,
+    calibrate: Any = None,
+    observer: str | None = None,
+    keep_float: Sequence[str] | str | None = None,
+    state: Mapping[str, str] | None = None,
     dim: Mapping[str, int | tuple[int, int] | str] | None = None,
     shape: Mapping[str, Sequence[int | None] | str] | None = None,
     vjp: Sequence[str] | str | None = None,
@@ -40,6 +46,12 @@ def compile(
             "cuda:sm_90". The default is "native", or the GPU that an `ExportedProgram` is on.
         precision: "fp32", or what the float32 operands of products may be rounded to: "bf16",
             "fp16", or on a GPU "tf32".
+        quantize: "int8", "int8-weights" or "int4-weights".
+        calibrate: sample inputs, which fix the scales of int8 activations. Each is a file, a
+            folder, a tensor, a tuple of tensors or a dict of them by name.
+        observer: how the samples give a range: "minmax" or "histogram".
+        keep_float: layers that are not quantized, with `*` for any text: `["lm_head"]`.
+        state: inputs that stay in the model between calls, each with the output that replaces it.
         dim: fixes or bounds symbolic sizes: `{"batch": 1, "length": (1, 256)}`.
         shape: fixes the sizes of inputs, except those that are None: `{"x": (None, 3, 224, 224)}`.
         vjp: inputs or parameters whose gradients follow the outputs: `["x", "fc.weight"]`. The
@@ -62,6 +74,9 @@ def compile(
     options = _native.CompileOptions()
     options.target = target
     options.precision = precision
+    choose_quantization(options, quantize, calibrate, observer)
+    options.keep_float = _as_names("keep_float", keep_float)
+    options.state = _as_flags("state", state, ",")
     options.dims = _as_flags("dim", dim, "..")
     options.shapes = _as_flags("shape", shape, "x")
     options.vjp = _as_names("vjp", vjp)

@@ -15,6 +15,10 @@ class InternalError(Error): ...
 class CompileOptions:
     target: str
     precision: str
+    quantize: str
+    observer: str
+    keep_float: list[str]
+    state: list[str]
     dims: list[str]
     shapes: list[str]
     vjp: list[str]
@@ -24,6 +28,8 @@ class CompileOptions:
     operators: list[str]
     constant_defaults: bool
     dump: str | PathLike[str]
+    def add_calibration_path(self, path: str | PathLike[str], /) -> None: ...
+    def add_calibration_bytes(self, name: str, npz: bytes, /) -> None: ...
 
 class Artifact:
     @staticmethod
