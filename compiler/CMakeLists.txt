@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 tensmith_layer(compiler
   SOURCES
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
-    embedded.cpp file.cpp graph_stages.cpp library_output.cpp
+    embedded.cpp file.cpp graph_stages.cpp importing.cpp library_output.cpp
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
     stage_log.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_quantization

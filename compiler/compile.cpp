@@ -9,21 +9,19 @@
 #include "compiler/device_program.h"
 #include "compiler/elf_image.h"
 #include "compiler/graph_stages.h"
+#include "compiler/importing.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
 #include "compiler/native_preparations.h"
 #include "compiler/optional_inputs.h"
 #include "compiler/report.h"
 #include "compiler/stage_log.h"
-#include "compiler/training.h"
 #include "compiler/weights.h"
 #include "frontend/aten/lower.h"
 #include "frontend/import.h"
 #include "frontend/pt2/traced.h"
 #include "ir/error.h"
 #include "ir/text.h"
-#include "ir/verifier.h"
-#include "passes/autodiff/whole_graph.h"
 #include "passes/registry.h"
 
 namespace tensmith {
@@ -45,70 +43,8 @@ Target target_of(const CompileOptions& options) {
   return target;
 }
 
-Graph differentiate(const Graph& graph, const CompileOptions& options, StageLog& log) {
-  log.start("vjp");
-  Graph result = autodiff::with_gradients(graph, options.vjp);
-  finish_graph_stage(result, log);
-  return result;
-}
-
-// A reader makes a literal of a tensor of one element, and a literal has no gradient.
-void keep_as_parameters(captured::Model& model, const std::vector<std::string>& names) {
-  for (captured::Stored& stored : model.body.stored) {
-    if (stored.parameter_name.empty() && std::ranges::count(names, stored.name) != 0) {
-      stored.parameter_name = stored.name;
-    }
-  }
-}
-
-// Where a graph comes from.
-struct Provenance {
-  std::string_view format = "graph";
-  std::optional<captured::Model> model;  // kept only if its optional inputs need entry points
-  ConstantInputs constant_inputs;
-};
-
-struct Imported {
-  Graph graph;
-  Provenance provenance;
-};
-
 using tensmith::read_model;
 captured::Model read_model(const TracedText& traced) { return pt2::read_traced(traced.text); }
-
-Imported import_model(const auto& source, const CompileOptions& options, StageLog& log) {
-  const std::optional<TrainingStep> training = TrainingStep::requested_by(options);
-  log.start("read");
-  captured::Model model = read_model(source);
-  choose_sizes(model, {.dims = options.dims, .shapes = options.shapes});
-  choose_user_functions(model, options.operators);
-  keep_as_parameters(model, options.vjp);
-  log.dump_result("txt", [&] { return to_string(model); });
-  log.start("lower");
-  Graph graph = training ? training->lower(model) : lower(model);
-  finish_graph_stage(graph, log);
-  if (!options.vjp.empty()) graph = differentiate(graph, options, log);
-  Provenance provenance = {.format = model.dialect == captured::Dialect::onnx ? "onnx" : "pt2"};
-  if (options.constant_defaults || training || !options.vjp.empty()) {
-    for (const captured::OptionalInput& input : model.optional_inputs) {
-      provenance.constant_inputs[input.name] =
-          "--constant-defaults, --train and --vjp leave no optional inputs";
-    }
-  } else if (!model.optional_inputs.empty()) {
-    provenance.model = std::move(model);
-  }
-  return {std::move(graph), std::move(provenance)};
-}
-
-// For a graph that the user has made.
-void accept_graph(const Graph& graph, const CompileOptions& options) {
-  if (!options.dims.empty() || !options.shapes.empty()) {
-    fail("--dim and --shape apply to an ONNX or .pt2 model; a graph states its own sizes");
-  }
-  if (!options.operators.empty()) fail("--operator applies to a .pt2 model");
-  if (TrainingStep::requested_by(options)) fail("--train applies to an ONNX or .pt2 model");
-  verify(graph, Error::Kind::user);
-}
 
 void write_library(const Program& program, const Provenance& provenance, const Target& target,
                    const File& file, StageLog& log) {
@@ -131,7 +67,7 @@ void write_library(const Program& program, const Provenance& provenance, const T
   const cpu::WeightLayout layout = lay_out_weights(program);
   const cpu::DeviceProgram* on_device = device ? &*device : nullptr;
   const std::string report = make_report(program, names, layout, target, provenance.format,
-                                         provenance.constant_inputs, on_device);
+                                         provenance.constant_inputs, log.options(), on_device);
   objects.push_back(
       cpu::compile_host(program, interfaces, layout, report, host, options, on_device));
 
@@ -182,7 +118,7 @@ Artifact compile_model(const auto& source, const CompileOptions& options,
                        const std::filesystem::path& file = {}) {
   const Target target = target_of(options);
   StageLog log(options);
-  auto [graph, provenance] = import_model(source, options, log);
+  auto [graph, provenance] = import_model([&] { return read_model(source); }, options, log);
   return compile_in_memory(graph, std::move(provenance), target, log, file);
 }
 
@@ -221,9 +157,8 @@ Artifact compile(const Graph& graph, const CompileOptions& options) {
 
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
   StageLog log(options);
-  accept_graph(graph, options);
-  if (options.vjp.empty()) return compile_in_memory(graph, {}, target, log);
-  return compile_in_memory(differentiate(graph, options, log), {}, target, log);
+  const std::optional<Graph> changed = accept_graph(graph, options, log);
+  return compile_in_memory(changed ? *changed : graph, {}, target, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
@@ -231,7 +166,7 @@ void compile_to_file(const std::filesystem::path& model, const std::filesystem::
   const Target target = target_of(options);
   LibraryOutput output(library, model);
   StageLog log(options);
-  auto [graph, provenance] = import_model(model, options, log);
+  auto [graph, provenance] = import_model([&] { return read_model(model); }, options, log);
   compile_graph(graph, std::move(provenance), target, output.library(), log);
   output.commit();
 }
@@ -248,10 +183,12 @@ std::string run_passes(const std::filesystem::path& input, const std::vector<std
   StageLog log(options);
   const File file = File::open(input);
   const bool from_text = is_text(file);
-  Graph graph =
-      from_text ? parse_graph(file.read(0, file.size())) : import_model(input, options, log).graph;
-  if (from_text) accept_graph(graph, options);
-  if (from_text && !options.vjp.empty()) graph = differentiate(graph, options, log);
+  Graph graph = from_text ? parse_graph(file.read(0, file.size()))
+                          : import_model([&] { return read_model(input); }, options, log).graph;
+  if (from_text) {
+    if (std::optional<Graph> changed = accept_graph(graph, options, log))
+      graph = std::move(*changed);
+  }
   for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
   log.finish();
   return to_string(graph, {.weights = from_text});

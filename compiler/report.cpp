@@ -36,6 +36,25 @@ const char* precision_of(const Target& target) {
   return target.allows_tf32 ? "tf32" : "fp32";
 }
 
+// Those that decide what the graph computes. Of a custom operator only the name, since its library
+// is a path of this machine.
+Json describe_options(const CompileOptions& options) {
+  Json operators = Json::array();
+  for (const std::string& option : options.operators) {
+    operators.push_back(option.substr(0, option.find('=')));
+  }
+  return {{"precision", options.precision},
+          {"dims", options.dims},
+          {"shapes", options.shapes},
+          {"state", options.state},
+          {"constant_defaults", options.constant_defaults},
+          {"vjp", options.vjp},
+          {"train", options.train},
+          {"hyper", options.hyper},
+          {"freeze", options.freeze},
+          {"operators", operators}};
+}
+
 Json describe_size(const Expr& size) {
   return size.is_constant() ? Json(size.constant()) : Json(to_string(size));
 }
@@ -190,7 +209,7 @@ std::vector<std::string> name_kernels(const Program& program) {
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
                         std::string_view format, const ConstantInputs& constant_inputs,
-                        const cpu::DeviceProgram* device) {
+                        const CompileOptions& options, const cpu::DeviceProgram* device) {
   Json entries = Json::array();
   for (const Function& entry : program.entries) {
     entries.push_back(describe_entry(entry));
@@ -217,6 +236,7 @@ std::string make_report(const Program& program, std::span<const std::string> ker
                        {"target", target.name},
                        {"device", target.is_gpu() ? "cuda" : "cpu"},
                        {"precision", precision_of(target)},
+                       {"options", describe_options(options)},
                        {"architecture", is_x86 ? "x86_64" : "aarch64"},
                        {"features", target.features},
                        {"weight_bytes", weights.bytes},

@@ -8,6 +8,7 @@
 
 #include "codegen/cpu/host.h"
 #include "compiler/optional_inputs.h"
+#include "compiler/options.h"
 #include "ir/program.h"
 
 namespace tensmith {
@@ -19,6 +20,6 @@ std::vector<std::string> name_kernels(const Program& program);
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
                         std::string_view format, const ConstantInputs& constant_inputs,
-                        const cpu::DeviceProgram* device);
+                        const CompileOptions& options, const cpu::DeviceProgram* device);
 
 }  // namespace tensmith

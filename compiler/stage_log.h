@@ -20,6 +20,8 @@ class StageLog {
   void progress(size_t done, size_t total) const;
   void finish();
 
+  const CompileOptions& options() const { return options_; }
+
   bool is_dumping() const { return !options_.dump.empty(); }
   // Writes what the current stage gave, to a file such as "03-simplify.ir". `text` is called only
   // for a dump, and its time does not count.
