@@ -1,6 +1,6 @@
 tensmith_layer(passes
   SOURCES
-    axes.cpp merged_views.cpp typical_size.cpp uses.cpp registry.cpp
+    axes.cpp declare_state.cpp merged_views.cpp typical_size.cpp uses.cpp registry.cpp
     expand_composites.cpp fold_batch_norm.cpp fold_constants.cpp layout.cpp lower_random.cpp
     lower_complex.cpp lower_narrow.cpp lower_scan.cpp mixed_precision.cpp round_attention.cpp
     simplify.cpp simplify/accumulation.cpp simplify/algebra.cpp simplify/exact_values.cpp
