@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 tensmith_layer(compiler
   SOURCES
+    quantization.cpp quantization_record.cpp
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
     embedded.cpp file.cpp graph_stages.cpp importing.cpp library_output.cpp
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
