@@ -45,6 +45,12 @@ Graph run_graph_passes(const Graph& source, const Target& target, StageLog& log)
     graph = run_pass(find_pass("round_attention"), source, log);
     current = &graph;
   }
+  if (holds_codes(*current)) {
+    log.start("use_codes");
+    graph = use_codes(*current, target);
+    finish_graph_stage(graph, log);
+    current = &graph;
+  }
   for (const char* name : kGraphPasses) {
     const Pass& pass = find_pass(name);
     if (pass.run == lower_complex && !holds_complex(*current)) continue;
@@ -57,21 +63,13 @@ Graph run_graph_passes(const Graph& source, const Target& target, StageLog& log)
 }
 
 Program make_program(const Graph& source, const Target& target, StageLog& log) {
-  Graph graph;
-  if (holds_codes(source)) {
-    log.start("use_codes");
-    graph = use_codes(source, target);
-    finish_graph_stage(graph, log);
-    graph = run_graph_passes(graph, target, log);
-  } else {
-    graph = run_graph_passes(source, target, log);
-  }
-
+  Graph graph = run_graph_passes(source, target, log);
   const auto run_for_target = [&](const char* name, Graph (*pass)(const Graph&, const Target&)) {
     log.start(name);
     graph = pass(graph, target);
     finish_graph_stage(graph, log);
   };
+  if (!target.is_gpu()) graph = run_pass(find_pass("stream_thin_products"), graph, log);
   if (!target.is_gpu()) run_for_target("winograd", use_winograd);
   graph = run_pass(find_pass("order_columns"), graph, log);
   if (target.mixed_type) run_for_target("mix_precision", mix_precision);

@@ -16,12 +16,16 @@ int64_t vector_lanes(const Target& target, DType dtype) {
   return int64_t{8} * target.vector_bytes / bit_width(compute_type(dtype));
 }
 
-int64_t tile_rows(const Target& target, int64_t vectors) {
-  const int64_t spare = target.has_fma ? 1 : 2;  // the broadcast element, and an unfused product
+int64_t tile_rows(const Target& target, int64_t vectors, std::optional<Dot> dot) {
+  const bool is_fused = dot == Dot::i16_pairs
+                            ? target.byte_dot == Target::ByteDot::unsigned_by_signed
+                            : target.has_fma;
+  const int64_t spare = is_fused ? 1 : 2;  // the broadcast element, and an unfused product
   return std::min((target.vector_registers - vectors - spare) / vectors, kMaxRows);
 }
 
-int64_t panel_columns(const Target& target, DType dtype, const Expr& columns) {
+int64_t panel_columns(const Target& target, DType dtype, const Expr& columns,
+                      std::optional<Dot> dot) {
   const int64_t lanes = vector_lanes(target, dtype);
   for (int64_t part = lanes * kMinVectorBytes / target.vector_bytes; part < lanes; part *= 2) {
     if (provably_less_equal(columns, part)) return part;
@@ -32,7 +36,7 @@ int64_t panel_columns(const Target& target, DType dtype, const Expr& columns) {
   double best_cost = 0;
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
     const int64_t width = vectors * lanes;
-    const int64_t rows = tile_rows(target, vectors);
+    const int64_t rows = tile_rows(target, vectors, dot);
     const int64_t padded = columns.is_constant()
                                ? round_up(columns, width).constant()
                                : kTypicalColumns + (mod(columns, width) == 0 ? 0 : width / 2);

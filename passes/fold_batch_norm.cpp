@@ -118,8 +118,8 @@ class Folder {
  private:
   // Whether a preparation can compute the node.
   bool is_fixed(const Node& node) const {
-    return node.types.size() == 1 && node.regions.empty() && node.types[0].is_static() &&
-           !has_symbols(node.attributes) &&
+    return node.types.size() == 1 && node.regions.empty() && node.prim != Prim::unpack &&
+           node.types[0].is_static() && !has_symbols(node.attributes) &&
            std::ranges::all_of(node.operands, [&](Value x) { return fixed_.contains(x); });
   }
 

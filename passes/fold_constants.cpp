@@ -93,8 +93,8 @@ std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
     if (!is_complex(data.dtype) && is_uniform(data))
       return prims::full(graph, data.type(), data.at(0));
   }
-  if (operands.empty() || prim == Prim::broadcast || has_trait(prim, trait::opaque) ||
-      has_trait(prim, trait::effect)) {
+  if (operands.empty() || prim == Prim::broadcast || prim == Prim::unpack ||
+      has_trait(prim, trait::opaque) || has_trait(prim, trait::effect)) {
     return std::nullopt;
   }
   if (has_trait(prim, trait::elementwise)) {

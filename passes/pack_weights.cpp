@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "ir/builder.h"
 #include "ir/register_tile.h"
 #include "ir/rewrite.h"
+#include "passes/axes.h"
 #include "passes/fusion/contraction.h"
+#include "passes/fusion/view_index.h"
 #include "passes/preparable.h"
 
 namespace tensmith {
@@ -19,18 +20,35 @@ constexpr int64_t kFewChannels = 16;
 // So many are reordered in less time than a launch of the convolution takes.
 constexpr int64_t kFewWeights = 32 << 10;
 
+// So few rows wait for their weights, and gain nothing from rounding to 16 bits.
+constexpr int64_t kFewRows = 2;
+// A row of codes is two vectors, whose sums leave registers to unpack them in.
+constexpr int64_t kCodeVectors = 2;
+
+Value padded_to(Value x, int64_t axis, const Expr& size) {
+  Exprs high(x.rank());
+  high[axis] = size - x.size(axis);
+  return prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), Exprs(x.rank()), high);
+}
+
+// The same tensor, stored with its axes in that order.
+Value store_in_order(Value x, const Ints& order) {
+  return prims::transpose(prims::clone(prims::transpose(x, order)), inverse(order));
+}
+
 // The same [batch..., depth..., columns] tensor, stored as [batch..., panels, depth..., panel].
-Value store_in_panels(Value weight, int64_t batch_rank, int64_t panel) {
+// That many `steps` of the depth lie together, as the word of a column.
+Value store_in_panels(Value weight, int64_t batch_rank, int64_t panel, int64_t steps = 1) {
   const int64_t last = weight.rank() - 1;
   const Expr columns = weight.size(last);
-  Exprs high(weight.rank());
-  high[last] = round_up(columns, panel) - columns;
-  const Value zero = prims::constant(weight.graph(), weight.dtype(), 0.0);
-  const Value padded = prims::pad(weight, zero, Exprs(weight.rank()), high);
-  Shape split = weight.shape();
-  split[last] = ceil_div(columns, panel);
-  split.emplace_back(panel);
-  const Value packed = store_with_axis_moved(prims::reshape(padded, split), last, batch_rank);
+  const Value padded = padded_to(weight, last, round_up(columns, panel));
+  Shape split(weight.shape().begin(), weight.shape().end() - 2);
+  split.insert(split.end(),
+               {floor_div(weight.size(-2), steps), steps, ceil_div(columns, panel), panel});
+  Ints order = identity_axes(last);
+  order.insert(order.begin() + batch_rank, last + 1);
+  order.insert(order.end(), {last + 2, last});
+  const Value packed = store_in_order(prims::reshape(padded, split), order);
   return prims::slice_axis(prims::reshape(packed, padded.shape()), last, 0, columns);
 }
 
@@ -64,51 +82,112 @@ void pad_explicitly(Value& x, Attributes& attributes) {
   attributes.set("high", Exprs(x.rank() - 2));
 }
 
+// Makes the last axis of the depth a whole number of words.
+void pad_to_words(const Node& node, Value& x, Value& weight, int64_t steps) {
+  const Expr depth = weight.size(-2);
+  const Expr whole = round_up(depth, steps);
+  if (whole == depth) return;
+  const Expr groups = node.prim == Prim::convolution ? weight.size(0) : 1;
+  Shape shape = x.shape();
+  shape.back() = groups;
+  shape.push_back(depth);
+  x = padded_to(prims::reshape(x, shape), x.rank(), whole);
+  shape.pop_back();
+  shape.back() = groups * whole;
+  x = prims::reshape(x, shape);
+  weight = padded_to(weight, weight.rank() - 2, whole);
+}
+
+class Packer {
+ public:
+  Packer(const Graph& graph, const Target& target) : preparable_(graph), target_(target) {}
+
+  std::optional<Values> operator()(Graph& graph, const Node& node, Values operands,
+                                   const std::vector<Region>& /*regions*/) const {
+    Attributes attributes = node.attributes;
+    if (node.prim == Prim::unpack) {
+      for (Value& part : operands) {
+        if (!fusion::Placement(part).position.is_constant()) {
+          part = store_in_panels(part, 0, code_panel());
+        }
+      }
+    } else if (has_trait(node.prim, trait::contraction)) {
+      attributes.set("panel", Expr(pack(node, operands[0], operands[1], attributes)));
+    } else {
+      return std::nullopt;
+    }
+    return graph.emit(node.prim, operands, attributes);
+  }
+
+ private:
+  int64_t code_panel() const { return kCodeVectors * vector_lanes(target_, DType::f32); }
+
+  // Integers are packed in each call if need be, since they have no other kind of tile.
+  std::optional<Dot> dot_for(const Node& node, bool is_dense) const {
+    const Value x = node.operands[0];
+    const Value weight = node.operands[1];
+    const bool suits = is_float(x.dtype()) ? is_dense && node.types[0].dtype == DType::f32 &&
+                                                 !provably_less_equal(product(node.types[0].shape),
+                                                                      weight.size(-1) * kFewRows)
+                                           : node.types[0].dtype == DType::i32;
+    if (!suits || !fusion::fills_tile(node) || x.type().element_count() == 0 ||
+        weight.type().element_count() == 0) {
+      return std::nullopt;
+    }
+    return dot_of(target_, x.dtype(), weight.dtype());
+  }
+
+  // Gives the width of the panels, or 0.
+  int64_t pack(const Node& node, Value& x, Value& weight, Attributes& attributes) const {
+    const bool is_dense =
+        preparable_.is_dense(node.operands[1]) && weight.type().element_count() != 0;
+    const std::optional<Dot> dot = dot_for(node, is_dense);
+    if (!dot && !(is_float(weight.dtype()) && fusion::is_tiled(node))) {
+      if (is_dense && fusion::is_depthwise(node)) {
+        weight = store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
+      }
+      return 0;
+    }
+    if (weight.node->prim == Prim::unpack) return code_panel();
+
+    const int64_t steps = dot ? steps_of(*dot) : 1;
+    const bool convolves = node.prim == Prim::convolution;
+    if (!dot) x = widened(x);
+    pad_to_words(node, x, weight, steps);
+    int64_t panel = 0;
+    if (dot || is_dense) {
+      panel = panel_columns(target_, node.types[0].dtype, weight.size(-1), dot);
+      weight = store_in_panels(without_denormals(weight), convolves ? 1 : weight.rank() - 2, panel,
+                               steps);
+    }
+    if (convolves && provably_less_equal(weight.size(-2), kFewChannels - 1)) {
+      pad_explicitly(x, attributes);
+      // The taps join only if they also follow one another in the weights.
+      if (panel == 0 && !preparable_.is_fixed(node.operands[1]) &&
+          provably_less_equal(product(weight.shape()), kFewWeights)) {
+        weight = prims::clone(weight);
+      }
+    }
+    if (dot && fusion::Placement(x).stride(x.rank() - 1) != 1) x = prims::clone(x);
+    return panel;
+  }
+
+  Preparable preparable_;
+  const Target& target_;
+};
+
 }  // namespace
 
 Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
-  Ints order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = identity_axes(x.rank());
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
-  Ints back(order.size());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) back[order[axis]] = axis;
-  return prims::transpose(prims::clone(prims::transpose(x, order)), back);
+  return store_in_order(x, order);
 }
 
 Graph pack_weights(const Graph& graph, const Target& target) {
-  const Preparable preparable(graph);
-  return rewrite(graph,
-                 [&](Graph& out, const Node& node, Values operands,
-                     const std::vector<Region>&) -> std::optional<Values> {
-                   if (!has_trait(node.prim, trait::contraction)) return std::nullopt;
-                   Attributes attributes = node.attributes;
-                   attributes.set("panel", Expr(0));
-                   Value& weight = operands[1];
-                   const bool packable =
-                       preparable.is_dense(node.operands[1]) && weight.type().element_count() != 0;
-                   const bool convolution = node.prim == Prim::convolution;
-                   if (fusion::is_tiled(node)) {
-                     operands[0] = widened(operands[0]);
-                     if (packable) {
-                       const int64_t panel = panel_columns(target, weight.dtype(), weight.size(-1));
-                       weight = store_in_panels(without_denormals(weight),
-                                                convolution ? 1 : weight.rank() - 2, panel);
-                       attributes.set("panel", Expr(panel));
-                     }
-                     if (convolution && provably_less_equal(weight.size(-2), kFewChannels - 1)) {
-                       pad_explicitly(operands[0], attributes);
-                       // The taps join only if they also follow one another in the weights.
-                       if (!preparable.is_fixed(node.operands[1]) &&
-                           provably_less_equal(product(weight.shape()), kFewWeights))
-                         weight = prims::clone(weight);
-                     }
-                   } else if (packable && fusion::is_depthwise(node)) {
-                     weight =
-                         store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
-                   }
-                   return out.emit(node.prim, operands, attributes);
-                 });
+  const Packer packer(graph, target);
+  return rewrite(graph, packer);
 }
 
 }  // namespace tensmith

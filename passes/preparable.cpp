@@ -75,6 +75,8 @@ Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
     facts.bytes = std::min(facts.bytes, viewed.bytes);
   } else if (node.prim == Prim::clone) {
     facts.compact = true;  // it asks for the memory
+  } else if (node.prim == Prim::unpack) {
+    facts.compact = false;
   } else if (!is_stored(node.prim) && !transforms) {
     facts.compact &= facts.bytes <= std::max(kSmallBytes, operand_bytes + operand_bytes / 2);
   }

@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "ir/builder.h"
-#include "ir/kernel.h"
 #include "ir/register_tile.h"
 #include "ir/rewrite.h"
 #include "passes/fusion/view_index.h"
@@ -18,6 +17,8 @@
 
 namespace tensmith {
 namespace {
+
+using fusion::Placement;
 
 constexpr int64_t kTaps = 3;
 // For one core. The transforms are bound by the caches, whatever the vector width.
@@ -138,27 +139,6 @@ Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t ti
   const Shape flat = {x.size(0) * x.size(1) * x.size(2), x.size(3) * x.size(4), x.size(5)};
   return prims::reshape(x, flat);
 }
-
-// Where the elements of a chain of views lie in the value behind it.
-struct Placement {
-  Value base;
-  Exprs counters;
-  Expr position;
-
-  explicit Placement(Value view) : base(view), counters(fusion::counters_over(view.shape(), "i")) {
-    Exprs index = counters;
-    for (; has_trait(base.node->prim, trait::view); base = base.node->operands[0]) {
-      index = fusion::operand_index(*base.node, index);
-    }
-    position = flatten(index, base.shape());
-  }
-
-  int64_t stride(int64_t axis) const {  // 0 unless it is a number
-    if (counters[axis].is_constant()) return 0;
-    const std::optional<Expr> step = stride_along(position, counters[axis]);
-    return step && step->is_constant() ? step->constant() : 0;
-  }
-};
 
 // Transforms weights that change from call to call, in the order in which they lie in memory. An
 // input gradient convolves with the forward pass's weights, flipped and transposed, so the two then

@@ -5,9 +5,12 @@
 #include "codegen/cpu/body.h"
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/costs.h"
+#include "codegen/cpu/dot_products.h"
 #include "codegen/cpu/memory.h"
+#include "codegen/cpu/product_codes.h"
 #include "codegen/cpu/product_panel.h"
 #include "codegen/cpu/product_prefetch.h"
+#include "codegen/cpu/product_words.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -29,23 +32,28 @@ class ProductEmitter {
   ProductEmitter(Frame& frame, const Stage& stage, bool is_alone)
       : frame_(frame),
         indices_(frame.indices),
-        stage_(stage),
-        plan_(stage, frame.target, is_alone),
+        stage_(in_words(stage, frame.target)),
+        plan_(stage_, frame.target, is_alone),
         vectors_(plan_.panel / plan_.lanes),
         depth_blocks_(max(product(plan_.depth.grid()), 1)),
         block_shape_(to_exprs(plan_.depth.sizes())) {
     const int64_t kept_tiles = depth_blocks_ == 1 ? 1 : plan_.block_panels * plan_.block_tiles;
     sums_ = frame.add_scratch(plan_.dtype, kept_tiles * plan_.heights.back() * plan_.panel);
     if (plan_.copies()) {
-      copy_ = frame.add_scratch(plan_.dtype, product(block_shape_) * plan_.panel);
+      copy_ = frame.add_scratch(copy_type(), product(block_shape_) * plan_.panel);
     }
   }
 
   const Expr& cycles() const { return plan_.cycles; }
 
   KernelInterface emit_as_tasks() {
-    return frame_.run_tasks(task_grid(), plan_.cycles,
-                            [&](const Exprs& task) { emit_task({}, task); });
+    if (plan_.codes) {
+      codes_.emplace(frame_, stage_, plan_);
+      by_row_count([&] { codes_->sum_terms(); }, [] {});
+    }
+    return frame_.run_tasks(task_grid(), plan_.cycles, [&](const Exprs& task) {
+      by_row_count([&] { emit_few_rows(task); }, [&] { emit_task({}, task); });
+    });
   }
 
   // Within a larger kernel, the outer dimensions hold the batch.
@@ -58,6 +66,23 @@ class ProductEmitter {
 
  private:
   bool whole_panels() const { return mod(plan_.columns, plan_.panel) == 0; }
+
+  DType copy_type() const { return plan_.dot ? DType::i32 : plan_.dtype; }
+
+  // Only codes have a way of their own for few rows.
+  void by_row_count(absl::FunctionRef<void()> few, absl::FunctionRef<void()> many) {
+    if (!codes_ || provably_less_equal(CodeMultiplier::kFewRows + 1, plan_.rows)) return many();
+    const Val is_few = indices_.holds({CodeMultiplier::kFewRows - plan_.rows});
+    is_few ? frame_.b.branch(is_few, few, many) : few();
+  }
+
+  void emit_few_rows(const Exprs& task) {
+    block_ = block_at({}, task, 0, 0);
+    indices_.loop(plan_.rows, [&](const Expr& row) {
+      keep(codes_->multiply_row(row, block_.columns.begin), 0);
+      finish({row, 1}, 0);
+    });
+  }
 
   Exprs in_task_order(Exprs batch, const Expr& rows, const Expr& columns) const {
     batch.push_back(plan_.rows_outermost ? rows : columns);
@@ -115,13 +140,25 @@ class ProductEmitter {
       indices_.loop(panels, [&](const Expr& panel) {
         block_ = block_at(outer, task, number, panel);
         if (plan_.pause_steps != 0) next_ = block_after(task, number, panel);
-        if (plan_.copies()) copy_panel(frame_, stage_, plan_, block_, copy_);
+        if (plan_.copies()) copy_block();
         indices_.loop(block_.tiles.count, [&](const Expr& tile) {
           const Expr kept = depth_blocks_ == 1 ? 0 : panel * plan_.block_tiles + tile;
           emit_tile(tile, kept * plan_.heights.back() * plan_.panel);
         });
       });
     });
+  }
+
+  void copy_block() {
+    if (codes_) return codes_->unpack(block_, copy_);
+    if (plan_.source != Source::widened) return copy_panel(frame_, stage_, plan_, block_, copy_);
+    const auto widen_row = [&](const Exprs& position, int64_t /*copy*/, const Vals& none) {
+      for (int64_t vector = 0; vector < vectors_; ++vector) {
+        store(frame_, copied_vector(position, vector), stored_vector(position, vector));
+      }
+      return none;
+    };
+    fold_depth({.unroll = 2, .step = widen_row}, {}, {});
   }
 
   void emit_tile(const Expr& tile, const Expr& kept) {
@@ -226,10 +263,14 @@ class ProductEmitter {
     return {.buffer = buffer, .dtype = plan_.dtype, .index = index, .lanes = plan_.lanes};
   }
 
-  Place panel_row(const Exprs& position) const {
-    if (plan_.copies()) {
-      return scratch(copy_, flatten(position, block_shape_) * plan_.panel);
-    }
+  Place copied_vector(const Exprs& position, int64_t vector) const {
+    Place place = scratch(copy_, flatten(position, block_shape_) * plan_.panel +
+                                     indices_.span_at(vector, plan_.lanes).position);
+    place.dtype = copy_type();
+    return place;
+  }
+
+  Place stored_row(const Exprs& position) const {
     const Op& load = stage_.factor[0];
     const Point point =
         block_.at_depth(stage_, position).with(plan_.column_dimension, block_.columns.begin);
@@ -239,16 +280,40 @@ class ProductEmitter {
             .lanes = plan_.lanes};
   }
 
+  int64_t word_steps() const { return plan_.dot ? steps_of(*plan_.dot) : 1; }
+
+  Val stored_vector(const Exprs& position, int64_t vector) {
+    Place place = stored_row(position);
+    if (plan_.dot) {
+      place.index = place.index + vector * plan_.lanes * word_steps();
+      return load_words(frame_, *plan_.dot, place, plan_.lanes);
+    }
+    place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
+    return load(frame_, place);
+  }
+
+  // In every lane.
+  Val term_at(const Point& point) {
+    if (!plan_.dot) return splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
+    const Op& load = stage_.term[0];
+    Place place{.buffer = load.buffer,
+                .dtype = load.dtype,
+                .index = substitute(load.index, point.counters)};
+    for (const Expr& term : load.guard) place.guard.push_back(substitute(term, point.counters));
+    const Val word = load_words(frame_, *plan_.dot, place, 1);
+    return splat(frame_.b.make<mlir::vector::ExtractOp>(word.value, int64_t{0}), plan_.lanes);
+  }
+
   // Packed blocks follow one another in memory. The tiles share the work of fetching the next one,
   // so that it arrives evenly while they compute.
   void prefetch_next_block(const Expr& tile, const Exprs& position, int64_t unroll) {
-    const Place start = panel_row(Exprs(position.size()));
+    const Place start = stored_row(Exprs(position.size()));
     const int64_t line = 8 * frame_.target.cache_line_bytes / bit_width(start.dtype);
-    const Expr stride =
-        min(ceil_div(plan_.panel, min(plan_.block_tiles, plan_.tiles)), line / unroll);
+    const int64_t row = plan_.panel * word_steps();
+    const Expr stride = min(ceil_div(row, min(plan_.block_tiles, plan_.tiles)), line / unroll);
     const Shape counts = depth_counts();
     const Expr steps = product(counts);
-    const Expr ahead = steps * plan_.panel + (tile * steps + flatten(position, counts)) * stride;
+    const Expr ahead = steps * row + (tile * steps + flatten(position, counts)) * stride;
     frame_.b.prefetch(address_of(frame_, start.buffer, start.dtype, start.index + ahead));
   }
 
@@ -270,21 +335,22 @@ class ProductEmitter {
       chains *= 2;
     }
     const int64_t unroll = std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip ? 2 : 1);
-    const Vals zeros(chains * size, splat(constant_of(frame_.b, plan_.dtype, 0.0), plan_.lanes));
+    const Vals zeros(chains * size,
+                     splat(constant_of(frame_.b, plan_.dtype, identity_of(Prim::add, plan_.dtype)),
+                           plan_.lanes));
     const auto step = [&](const Exprs& position, int64_t copy, Vals sums) {
-      if (copy == 0 && plan_.source == Source::packed) prefetch_next_block(tile, position, unroll);
+      if (copy == 0 && plan_.is_stored()) prefetch_next_block(tile, position, unroll);
       Vals factors;
       for (int64_t vector = 0; vector < vectors_; ++vector) {
-        Place place = panel_row(position);
-        place.index = place.index + indices_.span_at(vector, plan_.lanes).position;
-        factors.push_back(load(frame_, place));
+        factors.push_back(plan_.copies() ? load(frame_, copied_vector(position, vector))
+                                         : stored_vector(position, vector));
       }
       for (int64_t row = 0; row < height; ++row) {
-        const Point point = at_row(block_.at_depth(stage_, position), row_numbers[row]);
-        const Val term = splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
+        const Val term = term_at(at_row(block_.at_depth(stage_, position), row_numbers[row]));
         for (int64_t vector = 0; vector < vectors_; ++vector) {
           Val& sum = sums[(copy % chains * size) + (row * vectors_) + vector];
-          sum = multiply_add(term, factors[vector], sum);
+          sum = plan_.dot ? add_dot(frame_.target, *plan_.dot, term, factors[vector], sum)
+                          : multiply_add(term, factors[vector], sum);
         }
       }
       return sums;
@@ -356,13 +422,14 @@ class ProductEmitter {
 
   Frame& frame_;
   Indices& indices_;
-  const Stage& stage_;
+  const Stage stage_;
   const ProductPlan plan_;
   const int64_t vectors_;  // in a panel
   const Expr depth_blocks_;
   const Shape block_shape_;
   int sums_ = 0;  // scratch buffers
   int copy_ = 0;
+  std::optional<CodeMultiplier> codes_;
 
   // Where the code being emitted is.
   ProductBlock block_;

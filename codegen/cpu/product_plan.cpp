@@ -15,6 +15,7 @@ constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kMinBlockTiles = 4;
 constexpr int64_t kMinCopyingTiles = 16;
 constexpr int64_t kTilesWorthCopying = 3;
+constexpr int64_t kTilesWorthWidening = 6;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
 constexpr int64_t kMaxBlockDepth = 1024;
 // Up to these many tiles, a product that streams is faster than one that takes a panel at a time.
@@ -64,15 +65,21 @@ bool has_interleaved_taps(const Stage& stage) {
                              [&](const Expr& tap) { return distance_along(load, tap) < apart; });
 }
 
-Source source_of(const Stage& stage, int64_t panel, const Expr& tiles) {
-  if (stage.panel != 0) return Source::packed;
+Source source_of(const Stage& stage, const ProductPlan& plan) {
+  const Expr& tiles = plan.tiles;
+  if (plan.codes) return Source::unpacked;
+  if (stage.panel != 0) {
+    if (stage.factor.size() != 1) return Source::copied;
+    const int64_t bits = bit_width(stage.factor[0].dtype) * (plan.dot ? steps_of(*plan.dot) : 1);
+    return bits < 32 && typical(tiles) >= kTilesWorthWidening ? Source::widened : Source::packed;
+  }
   if (!stage.serial.empty() && is_contiguous_along(stage.factor, stage.serial.back())) {
     return Source::transposed;
   }
   if (has_interleaved_taps(stage)) return Source::interleaved;
   const Expr& column = stage.parallel.back();
   const bool in_place = provably_less_equal(tiles, kTilesWorthCopying - 1) &&
-                        mod(extent_of(column), panel) == 0 &&
+                        mod(extent_of(column), plan.panel) == 0 &&
                         is_contiguous_along(stage.factor, column);
   return in_place ? Source::in_place : Source::copied;
 }
@@ -104,7 +111,7 @@ int64_t block_depth(const Stage& stage, const Target& target, const ProductPlan&
   const int64_t row_bytes = bytes_of(plan.panel, plan.dtype).constant();
   const int64_t room = target.l2_bytes / 8;
   const int64_t deep = std::min(room / row_bytes, kMaxBlockDepth);
-  if (plan.source == Source::packed || stage.serial.size() != 1) return deep;
+  if (stage.panel != 0 || stage.serial.size() != 1) return deep;
   const int64_t shallow = std::min(target.l1_bytes / 2 / row_bytes, deep);
   // The tiles of a transposed term share its cache lines.
   if (distance_along(stage.term[0], stage.serial[0]) > 1) return shallow;
@@ -118,7 +125,9 @@ Blocks depth_blocks(const Stage& stage, const Target& target, const ProductPlan&
   int64_t capacity = std::max<int64_t>(block_depth(stage, target, plan), 1);
   const Shape extents = extents_of(stage.serial);
   Ints granules(extents.size(), 1);
-  if (plan.source == Source::transposed) {
+  if (plan.codes) {
+    granules.back() = plan.codes->group;
+  } else if (plan.source == Source::transposed) {
     granules.back() = vector_lanes(target, plan.dtype);
   } else if (plan.source == Source::interleaved) {
     // All taps, of a whole number of the rows' cache lines.
@@ -157,8 +166,7 @@ bool is_small_product(const Stage& stage, const Target& target, const ProductPla
 }
 
 int64_t steps_between_pauses(const Stage& stage, const Target& target, const ProductPlan& plan) {
-  if (plan.source == Source::packed || stage.serial.empty() ||
-      is_small_product(stage, target, plan) ||
+  if (stage.panel != 0 || stage.serial.empty() || is_small_product(stage, target, plan) ||
       (plan.source == Source::transposed && plan.batch_dimensions.empty() &&
        provably_less_equal(plan.tiles, kTilesWorthPrefetching - 1))) {
     return 0;
@@ -176,7 +184,7 @@ int64_t steps_between_pauses(const Stage& stage, const Target& target, const Pro
 // Each block of rows makes its own copy, so copied panels get the larger blocks.
 int64_t most_block_tiles(const Stage& stage, const ProductPlan& plan, bool is_alone) {
   const int64_t others = typical(product(extents_of(plan.batch_dimensions)) * plan.panels);
-  if (!plan.copies()) {
+  if (!plan.copies() || plan.is_stored()) {
     const int64_t blocks = ceil_div(kWantedTasks, others).constant();
     return std::clamp(typical(plan.tiles) / blocks, kMinBlockTiles, kMaxBlockTiles);
   }
@@ -199,8 +207,15 @@ Ints tile_heights(const Expr& rows, int64_t tallest) {
 
 }  // namespace
 
+std::optional<Dot> dot_of(const Stage& product, const Target& target) {
+  if (product.panel == 0) return std::nullopt;
+  return dot_of(target, product.term.back().dtype, product.factor.back().dtype);
+}
+
 ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone)
-    : dtype(compute_type(stage.term.back().dtype)),
+    : dot(dot_of(stage, target)),
+      codes(code_form_of(stage)),
+      dtype(is_float(stage.term.back().dtype) ? compute_type(stage.term.back().dtype) : DType::i32),
       batch_dimensions(stage.parallel.begin(), stage.parallel.end() - 1 - stage.row_rank),
       row_dimensions(stage.parallel.end() - 1 - stage.row_rank, stage.parallel.end() - 1),
       column_dimension(stage.parallel.back()),
@@ -209,10 +224,10 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
       lanes(std::min(vector_lanes(target, dtype), panel_of(stage, target))),
       panel(panel_of(stage, target)),
       panels(ceil_div(columns, panel)),
-      heights(tile_heights(rows, tile_rows(target, panel / lanes))),
+      heights(tile_heights(rows, tile_rows(target, panel / lanes, dot))),
       tiles(ceil_div(rows, heights.back())),
       block_panels(is_alone ? panels_per_task(stage, target, *this) : 1),
-      source(source_of(stage, panel, tiles)),
+      source(source_of(stage, *this)),
       depth(depth_blocks(stage, target, *this)),
       skips_padding(has_small_images(stage, *this)) {
   if (skips_padding) std::ranges::rotate(row_dimensions, row_dimensions.begin() + 1);

@@ -4,10 +4,14 @@
 #pragma once
 
 #include "codegen/cpu/blocks.h"
+#include "codegen/cpu/code_form.h"
+#include "ir/dot_product.h"
 #include "ir/kernel.h"
 #include "ir/target.h"
 
 namespace tensmith::cpu {
+
+std::optional<Dot> dot_of(const Stage& product, const Target& target);
 
 struct ProductPlan {
   // A product that is not alone in its kernel works on what the other stages keep in the cache.
@@ -18,6 +22,8 @@ struct ProductPlan {
   // Where a tile finds the factor's panel.
   enum class Source : uint8_t {
     packed,       // stored in panels already
+    widened,      // the same, but of narrow numbers that many tiles use through a wider copy
+    unpacked,     // codes in panels, which become floats in a copy unless the rows are few
     in_place,     // read where it is, since too few tiles would share a copy
     copied,       // computed into scratch memory, a block at a time
     transposed,   // the same, from a matrix whose depth is contiguous
@@ -25,10 +31,13 @@ struct ProductPlan {
   };
 
   bool copies() const { return source != Source::packed && source != Source::in_place; }
+  bool is_stored() const { return source == Source::packed || source == Source::widened; }
   // With few rows, time goes into reading the factor. A task then takes several panels through
   // shallow blocks, which reads long runs of memory.
   bool streams() const { return block_panels > 1; }
 
+  std::optional<Dot> dot;  // the stage is then `in_words`
+  std::optional<CodeForm> codes;
   DType dtype;  // of the sums
   Exprs batch_dimensions;
   Exprs row_dimensions;

@@ -91,6 +91,8 @@ int BodyBuilder::compute(Value value, const Exprs& index, const Exprs& guard) {
       return pad(node, index, guard);
     case Prim::cat:
       return cat(node, index, guard);
+    case Prim::unpack:
+      return unpack(node, index, guard);
     case Prim::gather: {
       Exprs inner = guard;
       const Value table = node.operands[0];
@@ -254,6 +256,23 @@ int BodyBuilder::pad(const Node& node, const Exprs& index, const Exprs& guard) {
   const bool zero_fill = body_[fill].kind == Op::Kind::constant && is_zero(body_[fill].value);
   const bool guarded = body_[value].kind == Op::Kind::load && body_[value].guard == reached;
   return zero_fill && guarded ? value : choose(inside, value, fill);
+}
+
+// The CPU's product kernel knows this form: see codegen/cpu/code_form.h.
+int BodyBuilder::unpack(const Node& node, const Exprs& index, const Exprs& guard) {
+  const int64_t bits = node.attributes.integer("bits");
+  const auto row_of = [&](Value operand) {
+    const Expr rows = floor_div(node.types[0].shape[0], operand.size(0));
+    return element(operand, {floor_div(index[0], rows), index[1]}, guard);
+  };
+  const int word = row_of(node.operands[0]);
+  const int start = index_value(mod(index[0], 32 / bits) * bits, DType::i32);
+  const int shifted = apply(Prim::shift_right, DType::i32, {word, start});
+  const int mask = constant(DType::i32, (int64_t{1} << bits) - 1);
+  const int code = convert(apply(Prim::bitwise_and, DType::i32, {shifted, mask}), DType::f32);
+  const int zero = convert(row_of(node.operands[2]), DType::f32);
+  const int offset = apply(Prim::sub, DType::f32, {code, zero});
+  return apply(Prim::mul, DType::f32, {offset, convert(row_of(node.operands[1]), DType::f32)});
 }
 
 int BodyBuilder::cat(const Node& node, const Exprs& index, const Exprs& guard) {

@@ -56,6 +56,7 @@ class BodyBuilder {
   int index_value(const Expr& value, DType dtype);
   int sizes(const Node& node, const Exprs& index);
   int pad(const Node& node, const Exprs& index, const Exprs& guard);
+  int unpack(const Node& node, const Exprs& index, const Exprs& guard);
   int cat(const Node& node, const Exprs& index, const Exprs& guard);
 
   NestContext& context_;

@@ -252,12 +252,14 @@ class NestBuilder {
     const ProductIndices at =
         node.prim == Prim::matmul ? matmul_indices(node, stage) : convolution_indices(node, stage);
     if (stage.kind == Stage::Kind::product) stage.factor = read(factor, at.factor);
-    if (node.prim == Prim::matmul && is_dot_products(stage, term.size(-2))) {
+    if (node.prim == Prim::matmul && is_float(dtype) && is_dot_products(stage, term.size(-2))) {
       stage = {.kind = Stage::Kind::reduce, .parallel = stage.parallel, .serial = stage.serial};
     }
     if (stage.kind == Stage::Kind::product) {
       stage.term = read(term, at.term, at.guard);
-      if (stage.factor.size() == 1) stage.panel = node.attributes.integer("panel");
+      if (stage.factor.size() == 1 || factor.node->prim == Prim::unpack) {
+        stage.panel = node.attributes.integer("panel");
+      }
       if (stage.term.size() != 1 || stage.term[0].kind != Op::Kind::load) {
         bug("the first operand of a product is not in memory");
       }

@@ -118,7 +118,8 @@ bool StoragePlan::is_given(const Node& node) const {
 }
 
 bool StoragePlan::is_free(const Node& node) {
-  return is_view(node) || node.prim == Prim::pad || facts_[&node].index_ops > 0;
+  return is_view(node) || node.prim == Prim::pad || node.prim == Prim::unpack ||
+         facts_[&node].index_ops > 0;
 }
 
 void StoragePlan::survey(const Region& region) {
@@ -206,7 +207,7 @@ void StoragePlan::reach_operands(const Node& node, const Facts& facts) {
       path->cropped |= node.prim == Prim::slice;
     }
     const bool repeated = node.prim == Prim::broadcast || node.prim == Prim::window ||
-                          (node.prim == Prim::gather && number == 0) ||
+                          node.prim == Prim::unpack || (node.prim == Prim::gather && number == 0) ||
                           (node.prim == Prim::pad && number == 1);
     reach(node.operands[number], facts, path, repeated || (facts.repeated && !facts.root));
   }

@@ -108,6 +108,24 @@ Value without_views(Value value) {
   return value;
 }
 
+Placement::Placement(Value view) : base(view), counters(counters_over(view.shape(), "i")) {
+  Exprs index = counters;
+  for (; has_trait(base.node->prim, trait::view); base = base.node->operands[0]) {
+    index = operand_index(*base.node, index);
+  }
+  position = flatten(index, base.shape());
+}
+
+int64_t Placement::stride(int64_t axis) const {
+  if (counters[axis].is_constant()) return 0;
+  const std::optional<Expr> step = stride_along(position, counters[axis]);
+  return step && step->is_constant() ? step->constant() : 0;
+}
+
+bool Placement::varies_along(int64_t axis) const {
+  return !counters[axis].is_constant() && depends_on(position, counters[axis]);
+}
+
 Value without_reshapes(Value value) {
   while (value.node->prim == Prim::reshape) value = value.node->operands[0];
   return value;

@@ -1,7 +1,140 @@
 #include "passes/quantization/use_codes.h"
 
+#include <algorithm>
+
 #include "ir/rewrite.h"
+#include "ops/ops.h"
+#include "ops/quantization.h"
+#include "passes/fusion/view_index.h"
+#include "passes/preparable.h"
+#include "passes/quantization/integer_products.h"
+#include "passes/quantization/packed_codes.h"
+
 namespace tensmith {
-bool holds_codes(const Graph&) { return false; }
-Graph use_codes(const Graph& graph, const Target&) { return remove_dead_code(graph); }
+namespace {
+
+using quantization::CodedOperand;
+
+bool holds_decoding(const Region& region) {
+  return std::ranges::any_of(region.nodes, [](const Node* node) {
+    return ops::is_decoding(*node) || std::ranges::any_of(node->regions, holds_decoding);
+  });
+}
+
+// A composite's region sees only its own arguments, and would hide that they are codes or weights.
+Graph expand_other_composites(const Graph& graph) {
+  return rewrite(graph,
+                 [](Graph& target, const Node& node, const Values& operands,
+                    const std::vector<Region>& regions) -> std::optional<Values> {
+                   if (node.prim != Prim::composite || ops::is_decoding(node)) return std::nullopt;
+                   return inline_region(target, regions[0], operands);
+                 });
+}
+
+// The product of each matrix of a batch with the same one is a single tall product.
+bool repeats_one_matrix(Value batch) {
+  const fusion::Placement place(batch);
+  for (int64_t axis = 0; axis < batch.rank() - 2; ++axis) {
+    if (place.varies_along(axis)) return false;
+  }
+  return true;
+}
+
+class CodeUser {
+ public:
+  CodeUser(const Graph& graph, const Target& target) : preparable_(graph), target_(target) {}
+
+  std::optional<Values> operator()(Graph& /*graph*/, const Node& node, const Values& operands,
+                                   const std::vector<Region>& /*regions*/) const {
+    if (std::ranges::any_of(operands, [](Value x) { return x.type().element_count() == 0; })) {
+      return std::nullopt;
+    }
+    std::optional<Value> result;
+    if (has_trait(node.prim, trait::contraction)) {
+      result = multiply(node, operands[0], operands[1]);
+    } else if (node.prim == Prim::gather) {
+      result = gather(node, operands);
+    }
+    return result ? std::optional(Values{*result}) : std::nullopt;
+  }
+
+ private:
+  // Takes a value of the old graph.
+  bool is_stored_codes(Value x) const {
+    const std::optional<CodedOperand> coded = CodedOperand::behind(x);
+    return coded && coded->has_scales() && x.dtype() != DType::f64 &&
+           std::ranges::all_of(coded->decoding().operands,
+                               [&](Value part) { return preparable_.is_fixed(part); });
+  }
+
+  std::optional<Value> multiply(const Node& node, Value x, Value weight) const {
+    const std::optional<CodedOperand> factor = CodedOperand::behind(weight);
+    // Scaled products of two activations are attention's, which runs faster fused, as floats.
+    if (!factor || (factor->has_scales() && !is_stored_codes(node.operands[1]))) {
+      return std::nullopt;
+    }
+    if (node.prim == Prim::matmul && weight.rank() > 2 && repeats_one_matrix(weight)) {
+      return multiply_as_rows(node, x, weight);
+    }
+    return multiply_codes(node.prim, node.attributes, x, weight);
+  }
+
+  std::optional<Value> multiply_as_rows(const Node& node, Value x, Value weight) const {
+    const Shape matrix = {weight.size(-2), weight.size(-1)};
+    const Value first = prims::slice(weight, Exprs(weight.rank()), Ints(weight.rank(), 1),
+                                     ops::join(Shape(weight.rank() - 2, 1), matrix));
+    const std::optional<Value> rows = multiply_codes(
+        Prim::matmul, node.attributes, ops::flatten(x, 0, -2), prims::reshape(first, matrix));
+    return rows ? std::optional(prims::reshape(*rows, node.types[0].shape)) : std::nullopt;
+  }
+
+  std::optional<Value> multiply_codes(Prim prim, const Attributes& attributes, Value x,
+                                      Value weight) const {
+    const std::optional<CodedOperand> term = CodedOperand::behind(x);
+    const std::optional<CodedOperand> factor = CodedOperand::behind(weight);
+    if (!factor) return std::nullopt;
+    Graph& graph = x.graph();
+    if (term && term->has_scales() == factor->has_scales()) {
+      const Node& plain = *graph.emit(prim, {x, weight}, attributes)[0].node;
+      if (const auto exact = integer_product(plain, *term, *factor, target_)) return exact;
+    }
+    if (prim != Prim::matmul || !factor->has_scales() || weight.rank() != 2 ||
+        !weight.type().is_static() || weight.size(1) == 1) {
+      return std::nullopt;
+    }
+    const std::optional<Value> matrix = packed_matrix(*factor, /*transposed=*/false);
+    if (!matrix) return std::nullopt;
+    const Value rows =
+        prims::pad(prims::convert(x, DType::f32), prims::constant(graph, DType::f32, 0.0), {0, 0},
+                   {0, matrix->size(0) - x.size(1)});
+    return prims::matmul(rows, *matrix);
+  }
+
+  std::optional<Value> gather(const Node& node, Values operands) const {
+    const Value table = operands[0];
+    const std::optional<CodedOperand> coded = CodedOperand::behind(table);
+    if (!coded || table.rank() != 2 || !table.type().is_static() ||
+        !is_stored_codes(node.operands[0])) {
+      return std::nullopt;
+    }
+    const std::optional<Value> matrix = packed_matrix(*coded, /*transposed=*/true);
+    if (!matrix) return std::nullopt;
+    operands[0] = prims::slice_axis(prims::transpose(*matrix, {1, 0}), 1, 0, table.size(1));
+    return prims::convert(table.graph().emit(Prim::gather, operands)[0], table.dtype());
+  }
+
+  Preparable preparable_;
+  const Target& target_;
+};
+
+}  // namespace
+
+bool holds_codes(const Graph& graph) { return holds_decoding(graph.body()); }
+
+Graph use_codes(const Graph& graph, const Target& target) {
+  const Graph expanded = expand_other_composites(graph);
+  const CodeUser user(expanded, target);
+  return rewrite(expanded, user);
+}
+
 }  // namespace tensmith
