@@ -6,17 +6,15 @@
 #include "compiler/cpu_kernels.h"
 #include "compiler/link.h"
 #include "compiler/report.h"
+#include "ir/host_processor.h"
 
 namespace tensmith {
 
 bool runs_here(const Target& target) {
   const Target native = find_target("native");
-  const auto is_present = [&](const std::string& feature) {
-    return std::ranges::count(native.features, feature) > 0;
-  };
   // The levels of x86-64 sort by name.
   return target.architecture == native.architecture && target.cpu <= native.cpu &&
-         std::ranges::all_of(target.features, is_present);
+         std::ranges::all_of(target.features, host_has_feature);
 }
 
 std::string link_native_preparations(const Program& program) {

@@ -1,7 +1,7 @@
 tensmith_layer(ir
   SOURCES
     expr.cpp expr_bounds.cpp expr_division.cpp expr_node.cpp expr_polynomial.cpp expr_text.cpp
-    mapped_file.cpp parallel.cpp target.cpp tensor_data.cpp type.cpp
+    host_processor.cpp mapped_file.cpp parallel.cpp target.cpp tensor_data.cpp type.cpp
     attributes.cpp builder.cpp dot_product.cpp element.cpp graph.cpp input_symbols.cpp known_values.cpp
     kernel.cpp kernel_work.cpp program.cpp program_text.cpp register_tile.cpp
     primitive.cpp replay.cpp rewrite.cpp strided_view.cpp symbolic_fold.cpp type_rules.cpp

@@ -1,12 +1,14 @@
 #include "ir/target.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include <algorithm>
 
 #include "ir/error.h"
+#include "ir/host_processor.h"
+#include "ir/target_features.h"
 
 namespace tensmith {
 namespace {
@@ -55,54 +57,68 @@ std::vector<Target> named_targets() {
   return {v2, v3, v4, arm, cuda("sm_80", 108), cuda("sm_90", 132)};
 }
 
-#if defined(__x86_64__)
-
-struct Leaf {
-  explicit Leaf(unsigned number) { __get_cpuid_count(number, 0, &eax, &ebx, &ecx, &edx); }
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+// What may follow a target's name, after a "+".
+struct Extension {
+  std::string_view base;
+  std::string_view name;
+  std::string_view feature;
+  Target::ByteDot byte_dot = Target::ByteDot::none;
+  bool has_bf16_dot = false;
 };
 
-bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
+constexpr Extension kExtensions[] = {
+    {"x86-64-v3", "vnni", "avxvnni", Target::ByteDot::unsigned_by_signed},
+    {"x86-64-v4", "vnni", "avx512vnni", Target::ByteDot::unsigned_by_signed},
+    {.base = "x86-64-v4", .name = "bf16", .feature = "avx512bf16", .has_bf16_dot = true},
+    {"aarch64", "dotprod", "dotprod", Target::ByteDot::signed_by_signed},
+    {.base = "aarch64", .name = "bf16", .feature = "bf16", .has_bf16_dot = true},
+};
 
-// The levels of the x86-64 psABI. The compiler's feature test includes the system's support for
-// the wider registers.
-int host_level() {
-  unsigned basic = Leaf(1).ecx;
-  unsigned extended = Leaf(0x80000001).ecx;
-  if (!has_all(basic,
-               bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B) ||
-      !has_all(extended, bit_LAHF_LM)) {
-    fail("this processor lacks x86-64-v2, the least that compiled models need; name a target");
-  }
-  unsigned structured = Leaf(7).ebx;
-  if (!__builtin_cpu_supports("avx2") || !has_all(basic, bit_FMA | bit_F16C | bit_MOVBE) ||
-      !has_all(structured, bit_BMI | bit_BMI2) || !has_all(extended, bit_LZCNT)) {
-    return 2;
-  }
-  bool wide = __builtin_cpu_supports("avx512f") &&
-              has_all(structured, bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
-  return wide ? 4 : 3;
-}
+std::string_view base_of(std::string_view name) { return name.substr(0, name.find('+')); }
 
-Target host_instruction_set() {
-  int level = host_level();
-  Target target = find_target(concat("x86-64-v", level));
-  if (level > 2 && Leaf(0).ebx == signature_AMD_ebx) target.tune = level == 4 ? "znver4" : "znver3";
+// The target with just those of its possible extensions that `wants` picks.
+Target with_extensions(Target target, auto wants) {
+  const std::string base(base_of(target.name));
+  target.name = base;
+  target.features.clear();
+  target.byte_dot = Target::ByteDot::none;
+  target.has_bf16_dot = false;
+  for (const Extension& extension : kExtensions) {
+    if (extension.base != base || !wants(extension)) continue;
+    target.name += concat("+", extension.name);
+    target.features.emplace_back(extension.feature);
+    target.byte_dot = std::max(target.byte_dot, extension.byte_dot);
+    target.has_bf16_dot |= extension.has_bf16_dot;
+  }
   return target;
 }
 
-#elif defined(__aarch64__)
+Target find_base(std::string_view name) {
+  std::string choices = "native";
+  for (Target& target : named_targets()) {
+    if (target.name == base_of(name)) return std::move(target);
+    choices += ", " + target.name;
+  }
+  fail("unknown target '", name, "'; the choices are ", choices);
+}
 
-Target host_instruction_set() { return find_target("aarch64"); }
-
-#else
-
-Target host_instruction_set() { fail("no target fits this machine's processor; name a target"); }
-
-#endif
+void check_extension(std::string_view target, std::string_view name) {
+  std::vector<std::string> choices;
+  for (const Extension& extension : kExtensions) {
+    if (extension.base != base_of(target)) continue;
+    if (extension.name == name) return;
+    choices.push_back(concat("+", extension.name));
+  }
+  fail("unknown extension '+", name, "' in the target '", target, "'; ", base_of(target), " takes ",
+       choices.empty() ? "none" : absl::StrJoin(choices, " and "));
+}
 
 Target native_target() {
-  Target target = host_instruction_set();
+  const HostProcessor host = host_processor();
+  Target target = with_extensions(find_base(host.target), [&](const Extension& extension) {
+    return host_has_feature(extension.feature) && (!extension.has_bf16_dot || host.has_fast_bf16);
+  });
+  target.tune = host.tune;
   auto read = [](int setting, int64_t& field) {
     if (int64_t value = sysconf(setting); value > 0) field = value;
   };
@@ -115,18 +131,26 @@ Target native_target() {
 }  // namespace
 
 Target find_target(std::string_view name) {
-  if (name == "native") return native_target();
-  std::string choices = "native";
-  for (Target& target : named_targets()) {
-    if (target.name == name) return std::move(target);
-    choices += ", " + target.name;
-  }
-  fail("unknown target '", name, "'; the choices are ", choices);
+  std::vector<std::string> extensions = absl::StrSplit(std::string(name), '+');
+  extensions.erase(extensions.begin());
+  Target base = base_of(name) == "native" ? native_target() : find_base(name);
+  if (extensions.empty()) return base;
+  for (const std::string& extension : extensions) check_extension(name, extension);
+  return with_extensions(std::move(base), [&](const Extension& extension) {
+    return std::ranges::count(extensions, extension.name) > 0;
+  });
+}
+
+Target with_only_features(const Target& target, const std::vector<std::string>& features) {
+  return with_extensions(target, [&](const Extension& extension) {
+    return std::ranges::count(features, extension.feature) > 0;
+  });
 }
 
 Target host_of(const Target& target) {
   if (!target.is_gpu()) return target;
-  const bool is_x86 = host_instruction_set().architecture == Target::Architecture::x86_64;
+  const bool is_x86 =
+      find_base(host_processor().target).architecture == Target::Architecture::x86_64;
   return find_target(is_x86 ? "x86-64-v2" : "aarch64");
 }
 

@@ -13,7 +13,7 @@ namespace {
 // A shallower product is rather geometry than a layer: it makes rotary angles or a sampling grid,
 // whose errors no long sum averages out.
 constexpr int64_t kLeastDepth = 16;
-// So few rows are dot products, which use no tensor core.
+// So few rows wait for their weights, and use no tensor core.
 constexpr int64_t kFewRows = 2;
 // A slice that takes this share of a tensor, as of a joint projection, has others beside it.
 constexpr int64_t kMostSlices = 4;
@@ -27,6 +27,16 @@ bool is_layer(const Node& node) {
   return factor.dtype() == DType::f32 && fusion::is_tiled(node) &&
          !provably_less_equal(depth, kLeastDepth - 1) &&
          !is_tile_transform(*fusion::without_views(factor).node);
+}
+
+// Whether the target multiplies two 16-bit operands faster than one of them by a float32.
+bool gains_from_term(const Node& node, const Preparable& preparable, const Target& target) {
+  const Value factor = node.operands[1];
+  if (target.is_gpu()) {
+    return node.prim != Prim::matmul || !provably_less_equal(node.operands[0].size(-2), kFewRows);
+  }
+  return target.has_bf16_dot && target.mixed_type == DType::bf16 && preparable.is_dense(factor) &&
+         !provably_less_equal(product(node.types[0].shape), factor.size(-1) * kFewRows);
 }
 
 }  // namespace
@@ -50,9 +60,7 @@ Graph mix_precision(const Graph& graph, const Target& target) {
                    if (!has_trait(node.prim, trait::contraction) || !is_layer(node)) {
                      return std::nullopt;
                    }
-                   const bool has_few_rows = node.prim == Prim::matmul &&
-                                             provably_less_equal(operands[0].size(-2), kFewRows);
-                   if (target.is_gpu() && !has_few_rows) {
+                   if (gains_from_term(node, preparable, target)) {
                      operands[0] = rounded_early(operands[0], dtype);
                    } else if (!preparable.is_early(fusion::without_views(node.operands[1]))) {
                      return std::nullopt;

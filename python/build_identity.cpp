@@ -68,7 +68,8 @@ std::string describe_native_target() {
       find_target("native");
   return absl::StrJoin(std::tuple(name, static_cast<int>(architecture), triple, cpu, tune,
                                   absl::StrJoin(features, ","), vector_bytes, vector_registers,
-                                  has_fma, has_masked_memory, cache_line_bytes, l1_bytes, l2_bytes),
+                                  has_fma, has_masked_memory, static_cast<int>(byte_dot),
+                                  has_bf16_dot, cache_line_bytes, l1_bytes, l2_bytes),
                        " ");
 }
 

@@ -145,7 +145,8 @@ void add_compile(CLI::App& parent) {
       ->required();
   app.add_option(
          "--target", command.options.target,
-         "native (default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90")
+         "native (default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90. "
+         "Extensions may follow: x86-64-v3+vnni, x86-64-v4+vnni+bf16, aarch64+dotprod+bf16")
       ->type_name("NAME")
       ->check(known_to(find_target));
   app.add_option("--precision", command.options.precision,

@@ -8,6 +8,7 @@
 #include "codegen/cpu/product_kernel.h"
 #include "codegen/cpu/row_kernel.h"
 #include "ir/parallel.h"
+#include "ir/target_features.h"
 
 namespace tensmith::cpu {
 namespace {
@@ -62,6 +63,7 @@ class Batch {
     llvm::LLVMContext llvm_context;
     const std::unique_ptr<llvm::Module> lowered = lower_to_llvm(*module, llvm_context);
     writer.adopt(*lowered);
+    result_.interfaces[number].features = features_used(*lowered, target_);
     dump(".ll", [&] { return text_of(*lowered); });
     dump(".s", [&] {
       return writer.write(*llvm::CloneModule(*lowered), ObjectWriter::Format::assembly);
@@ -77,6 +79,12 @@ class Batch {
 };
 
 }  // namespace
+
+Target least_target(const Target& target, std::span<const KernelInterface> kernels) {
+  std::vector<std::string> features;
+  for (const KernelInterface& kernel : kernels) llvm::append_range(features, kernel.features);
+  return with_only_features(target, features);
+}
 
 CompiledKernels compile_kernels(std::span<const Kernel> kernels,
                                 std::span<const std::string> symbols, const Target& target,

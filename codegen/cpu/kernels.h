@@ -25,7 +25,11 @@ struct KernelInterface {
   Expr tasks;  // like the two below, in terms of the kernel's symbols; may be 0
   Expr scratch_bytes;
   Expr cycles;  // a rough cost of all tasks on one core, to decide whether threads pay
+  std::vector<std::string> features;  // those of the target's that the code uses
 };
+
+// What a processor must be to run these kernels, which were compiled for `target`.
+Target least_target(const Target& target, std::span<const KernelInterface> kernels);
 
 struct CompiledKernels {
   std::vector<KernelInterface> interfaces;  // one per kernel

@@ -89,15 +89,17 @@ void initialize_llvm() {
   });
 }
 
-std::string feature_string(const Target& target) {
-  return absl::StrJoin(target.features, ",", [](std::string* text, const std::string& feature) {
-    if (!feature.starts_with('+') && !feature.starts_with('-')) *text += '+';
-    *text += feature;
-  });
+std::string feature_string(const llvm::Module& module, const Target& target) {
+  std::vector<std::string> features = features_used(module, target);
+  // LLVM otherwise splits vpdpwssd in two for a shorter chain, but a tile has chains enough.
+  if (!features.empty() && target.architecture == Target::Architecture::x86_64) {
+    features.emplace_back("fast-dpwssd");
+  }
+  return features.empty() ? "" : "+" + absl::StrJoin(features, ",+");
 }
 
 void set_attributes(llvm::Module& module, const Target& target) {
-  const std::string features = feature_string(target);
+  const std::string features = feature_string(module, target);
   const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   for (llvm::Function& function : module) {
     if (function.isIntrinsic()) continue;
@@ -153,6 +155,23 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& e
 
 }  // namespace
 
+std::vector<std::string> features_used(const llvm::Module& module, const Target& target) {
+  constexpr std::pair<const char*, const char*> kIntrinsics[] = {
+      {"avxvnni", "llvm.x86.avx512.vpdp"},
+      {"avx512vnni", "llvm.x86.avx512.vpdp"},
+      {"avx512bf16", "llvm.x86.avx512bf16."},
+      {"dotprod", "llvm.aarch64.neon.sdot"},
+      {"bf16", "llvm.aarch64.neon.bfdot"}};
+  std::vector<std::string> features;
+  for (const auto& [feature, prefix] : kIntrinsics) {
+    const auto matches = [&](const llvm::Function& f) { return f.getName().starts_with(prefix); };
+    if (llvm::is_contained(target.features, feature) && llvm::any_of(module, matches)) {
+      features.emplace_back(feature);
+    }
+  }
+  return features;
+}
+
 ObjectWriter::ObjectWriter(const Target& target, Effort effort) : target_(target), effort_(effort) {
   initialize_llvm();
   const llvm::Triple triple(target.triple);
@@ -164,8 +183,7 @@ ObjectWriter::ObjectWriter(const Target& target, Effort effort) : target_(target
   options.FunctionSections = true;
   options.DataSections = true;
   machine_.reset(backend->createTargetMachine(
-      triple, target.cpu, feature_string(target), options, llvm::Reloc::PIC_,
-      llvm::CodeModel::Small,
+      triple, target.cpu, /*Features=*/"", options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
       effort == Effort::full ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None));
   if (machine_ == nullptr) bug("LLVM cannot generate code for ", target.name);
 }

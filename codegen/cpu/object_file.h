@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ir/target.h"
 
@@ -12,6 +13,10 @@ class TargetMachine;
 }  // namespace llvm
 
 namespace tensmith::cpu {
+
+// Those of the target's features whose intrinsics the module calls. It is compiled with no others,
+// so LLVM cannot make it depend on one unasked.
+std::vector<std::string> features_used(const llvm::Module& module, const Target& target);
 
 // Serves one thread at a time.
 class ObjectWriter {
