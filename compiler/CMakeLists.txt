@@ -5,7 +5,8 @@ tensmith_layer(compiler
   SOURCES
     quantization.cpp quantization_record.cpp
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
-    embedded.cpp file.cpp graph_stages.cpp importing.cpp library_output.cpp
+    embedded.cpp file.cpp graph_stages.cpp importing.cpp
+    entry_options.cpp shared_parameters.cpp shared_state.cpp library_output.cpp
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
     stage_log.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_quantization

@@ -10,7 +10,7 @@ namespace tensmith {
 
 struct Artifact::Contents {
   std::string report;
-  std::filesystem::path source;
+  std::vector<std::filesystem::path> sources;
   // One of the two is there.
   std::optional<File> file;
   std::shared_ptr<const ReadableMapping> mapping;
@@ -31,16 +31,17 @@ Artifact Artifact::from_bytes(std::string_view library) {
   return Artifact(std::move(file));
 }
 
-Artifact::Artifact(File library, const std::filesystem::path& source) {
+Artifact::Artifact(File library, std::vector<std::filesystem::path> sources) {
   std::error_code empty;
+  for (std::filesystem::path& source : sources) source = std::filesystem::absolute(source, empty);
   contents_ = std::make_shared<const Contents>(
-      Contents{read_report(library), std::filesystem::absolute(source, empty), std::move(library)});
+      Contents{read_report(library), std::move(sources), std::move(library)});
 }
 
 Artifact Artifact::without_descriptor() const {
   Artifact mapped = *this;
   mapped.contents_ = std::make_shared<const Contents>(
-      Contents{contents_->report, contents_->source, std::nullopt, contents_->map()});
+      Contents{contents_->report, contents_->sources, std::nullopt, contents_->map()});
   return mapped;
 }
 
@@ -49,7 +50,7 @@ void Artifact::with_bytes(const std::function<void(std::string_view)>& use) cons
 }
 
 void Artifact::save(const std::filesystem::path& library) const {
-  LibraryOutput output(library, contents_->source);
+  LibraryOutput output(library, contents_->sources);
   // One large write needs no zeroed pages first, and leaves huge pages in the page cache.
   with_bytes([&](std::string_view bytes) {
     output.library().reserve(std::ssize(bytes));

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tensmith {
 
@@ -20,8 +21,8 @@ class Artifact {
   // The same for a copy of these bytes.
   static Artifact from_bytes(std::string_view library);
 
-  // `source` is the model's file, if it has one.
-  explicit Artifact(File library, const std::filesystem::path& source = {});
+  // `sources` are the model's files, if it has any.
+  explicit Artifact(File library, std::vector<std::filesystem::path> sources = {});
 
   // Writes the library, whose name must end in ".so", and beside it the header, with ".h". Both are
   // written whole or not at all, and never over the model that they came from.

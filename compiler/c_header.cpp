@@ -42,28 +42,8 @@ std::string to_constant(std::string_view text) {
   return absl::AsciiStrToUpper(to_identifier(text));
 }
 
-std::string enumerate(const Json& tensors, const std::string& prefix, size_t first = 0) {
-  const std::string count = prefix + "_COUNT";
-  absl::flat_hash_set<std::string> taken = {prefix, count};
-  std::string text = "enum {\n";
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    std::string constant = to_constant(prefix + "_" + tensors[i].at("name").get<std::string>());
-    while (!taken.insert(constant).second) constant += concat("_", i);
-    text += concat("  ", constant, " = ", first + i, ", ", to_comment(describe(tensors[i])), "\n");
-  }
-  return concat(text, "  ", count, " = ", tensors.size(), "\n};\n");
-}
-
-std::string describe_model(const Json& report, const std::string& prefix) {
-  const Json& entry = report.at("entries").at(0);
-  std::string text = concat("/* Positions in the arrays that `tensmith_call` takes. */\n",
-                            enumerate(entry.at("inputs"), prefix + "_INPUT"),
-                            enumerate(entry.at("outputs"), prefix + "_OUTPUT"), "\n");
-  if (const Json optional = report.value("optional_inputs", Json::array()); !optional.empty()) {
-    text +=
-        concat("/* These may follow the inputs. One whose dtype is 0 has its default. */\n",
-               enumerate(optional, prefix + "_OPTIONAL_INPUT", entry.at("inputs").size()), "\n");
-  }
+std::string describe_sizes(const Json& entry) {
+  std::string text;
   for (const Json& symbol : entry.at("symbols")) {
     const Json& high = symbol.at("max");
     text += to_comment(concat("Size ", symbol.at("name").get<std::string>(), ": ",
@@ -71,10 +51,71 @@ std::string describe_model(const Json& report, const std::string& prefix) {
                               high.is_null() ? " or more" : " to " + high.dump()));
     text += "\n";
   }
-  for (const Json& state : report.at("state"))
-    text += to_comment("State " + describe(state)) + "\n";
-  return text + to_comment("Target " + report.at("target").get<std::string>()) + "\n";
+  return text;
 }
+
+// Writes the model's part of the header, in which no two constants have one name.
+class ModelConstants {
+ public:
+  explicit ModelConstants(std::string prefix) : prefix_(std::move(prefix)) {}
+
+  std::string describe_model(const Json& report) {
+    const Json& entries = report.at("entries");
+    const Json optional = report.value("optional_inputs", Json::array());
+    std::string text = "/* Positions in the arrays that `tensmith_call` takes. */\n";
+    text += describe_arrays(entries.at(0), prefix_);
+    if (!optional.empty()) {
+      text += "/* These may follow the inputs. One whose dtype is 0 has its default. */\n";
+      text += enumerate(optional, prefix_ + "_OPTIONAL_INPUT", entries.at(0).at("inputs").size());
+      text += "\n";
+    }
+    text += describe_sizes(entries.at(0));
+    if (entries.size() > 1 && optional.empty()) text += describe_entries(entries);
+    for (const Json& state : report.at("state")) {
+      text += to_comment("State " + describe(state)) + "\n";
+    }
+    return text + to_comment("Target " + report.at("target").get<std::string>()) + "\n";
+  }
+
+ private:
+  std::string describe_entries(const Json& entries) {
+    std::string text = "\n/* Entry points. The constants above are those of the first. */\n";
+    text += enumerate(entries, prefix_ + "_ENTRY");
+    for (const Json& entry : entries) {
+      const std::string name = entry.at("name");
+      text += concat("\n", to_comment("Entry point " + name), "\n",
+                     describe_arrays(entry, prefix_ + "_" + name), describe_sizes(entry));
+    }
+    return text + "\n";
+  }
+
+  std::string describe_arrays(const Json& entry, const std::string& prefix) {
+    const std::string inputs = enumerate(entry.at("inputs"), prefix + "_INPUT");
+    return inputs + enumerate(entry.at("outputs"), prefix + "_OUTPUT") + "\n";
+  }
+
+  std::string enumerate(const Json& items, const std::string& prefix, size_t first = 0) {
+    taken_.insert(to_constant(prefix));
+    const std::string count = new_constant(prefix + "_COUNT", items.size());
+    std::string text = "enum {\n";
+    for (size_t i = 0; i < items.size(); ++i) {
+      const Json& item = items[i];
+      text += concat("  ", new_constant(prefix + "_" + item.at("name").get<std::string>(), i),
+                     " = ", first + i, ",",
+                     item.contains("shape") ? " " + to_comment(describe(item)) : "", "\n");
+    }
+    return concat(text, "  ", count, " = ", items.size(), "\n};\n");
+  }
+
+  std::string new_constant(const std::string& name, size_t value) {
+    std::string constant = to_constant(name);
+    while (!taken_.insert(constant).second) constant += concat("_", value);
+    return constant;
+  }
+
+  std::string prefix_;
+  absl::flat_hash_set<std::string> taken_;
+};
 
 }  // namespace
 
@@ -87,7 +128,7 @@ std::string make_c_header(const std::string& report, std::string_view stem) {
     const std::string guard = concat("TENSMITH_HEADER_OF_", prefix);
     return concat("/* Generated by tensmith. The model's inputs and outputs are at the end. */\n\n",
                   embedded_abi_header(), "\n#ifndef ", guard, "\n#define ", guard, "\n\n",
-                  describe_model(Json::parse(report), prefix), "\n#endif\n");
+                  ModelConstants(prefix).describe_model(Json::parse(report)), "\n#endif\n");
   } catch (const Json::exception& error) {
     fail("the library's report is damaged: ", error.what());
   }

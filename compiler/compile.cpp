@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "codegen/cpu/host.h"
@@ -12,8 +13,10 @@
 #include "compiler/importing.h"
 #include "compiler/library_output.h"
 #include "compiler/link.h"
+#include "compiler/merge_programs.h"
 #include "compiler/native_preparations.h"
 #include "compiler/optional_inputs.h"
+#include "compiler/quantization.h"
 #include "compiler/report.h"
 #include "compiler/stage_log.h"
 #include "compiler/weights.h"
@@ -21,6 +24,7 @@
 #include "frontend/import.h"
 #include "frontend/pt2/traced.h"
 #include "ir/error.h"
+#include "ir/rewrite.h"
 #include "ir/text.h"
 #include "passes/registry.h"
 
@@ -28,6 +32,7 @@ namespace tensmith {
 namespace {
 
 Target target_of(const CompileOptions& options) {
+  check_quantization_options(options);
   Target target = find_target(options.target);
   if (options.precision == "bf16" || options.precision == "fp16") {
     target.mixed_type = options.precision == "bf16" ? DType::bf16 : DType::f16;
@@ -43,10 +48,7 @@ Target target_of(const CompileOptions& options) {
   return target;
 }
 
-using tensmith::read_model;
-captured::Model read_model(const TracedText& traced) { return pt2::read_traced(traced.text); }
-
-void write_library(const Program& program, const Provenance& provenance, const Target& target,
+void write_library(const Program& program, const Account& account, const Target& target,
                    const File& file, StageLog& log) {
   const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
   cpu::KernelOptions options{.progress = progress};
@@ -54,20 +56,20 @@ void write_library(const Program& program, const Provenance& provenance, const T
 
   log.start("kernels");
   const std::vector<std::string> names = name_kernels(program);
-  const Target host = host_of(target);
   std::optional<cpu::DeviceProgram> device;
   if (target.is_gpu())
     device = compile_device_program(program, names, target, {progress, options.dump});
-  auto [interfaces, objects] = device
-                                   ? compile_preparations_and(host_steps_of(*device), program,
-                                                              names, host, {.dump = options.dump})
-                                   : cpu::compile_kernels(program.kernels, names, target, options);
+  auto [interfaces, objects] =
+      device ? compile_preparations_and(host_steps_of(*device), program, names, host_of(target),
+                                        {.dump = options.dump})
+             : cpu::compile_kernels(program.kernels, names, target, options);
 
   log.start("host");
+  const Target needed = cpu::least_target(target, interfaces);
+  const Target host = host_of(needed);
   const cpu::WeightLayout layout = lay_out_weights(program);
   const cpu::DeviceProgram* on_device = device ? &*device : nullptr;
-  const std::string report = make_report(program, names, layout, target, provenance.format,
-                                         provenance.constant_inputs, log.options(), on_device);
+  const std::string report = make_report(program, names, layout, needed, account, on_device);
   objects.push_back(
       cpu::compile_host(program, interfaces, layout, report, host, options, on_device));
 
@@ -91,39 +93,69 @@ void write_library(const Program& program, const Provenance& provenance, const T
   mapping.finish();
 }
 
-void compile_graph(const Graph& graph, Provenance provenance, const Target& target,
-                   const File& library, StageLog& log) {
-  Program program = make_program(graph, target, log);
-  if (provenance.model) {
-    const auto compile_form = [&](const captured::Model& form) {
-      log.start("lower");
-      const Graph lowered = lower(form);
-      finish_graph_stage(lowered, log);
-      return make_program(lowered, target, log);
-    };
-    provenance.constant_inputs = add_optional_inputs(program, *provenance.model, compile_form);
-  }
-  write_library(program, provenance, target, library, log);
+QuantizationRecord quantize(std::vector<EntryGraph>& entries, const Target& target, StageLog& log) {
+  std::vector<Graph*> graphs;
+  graphs.reserve(entries.size());
+  for (EntryGraph& entry : entries) graphs.push_back(&entry.graph);
+  return quantize_graphs(graphs, log.options(), target, log);
+}
+
+Program make_entry_program(EntryGraph& entry, const QuantizationRecord& quantization,
+                           const Target& target, StageLog& log) {
+  Program program = make_program(entry.graph, target, log);
+  program.entries.front().name = entry.name;
+  if (!entry.model) return program;
+  const auto compile_form = [&](const captured::Model& form) {
+    log.start("lower");
+    Graph graph = lower(form);
+    finish_graph_stage(graph, log);
+    if (auto changed = add_state_and_gradients(graph, log.options(), log))
+      graph = std::move(*changed);
+    quantize_as_recorded(graph, quantization, target, log);
+    return make_program(graph, target, log);
+  };
+  entry.provenance.constant_inputs = add_optional_inputs(program, *entry.model, compile_form);
+  return program;
+}
+
+void compile_entries(std::vector<EntryGraph> entries, const Target& target, const File& library,
+                     StageLog& log) {
+  Account account{.options = log.options(), .quantization = quantize(entries, target, log)};
+  Program program;
+  for_each_entry(entries, [&](EntryGraph& entry, size_t position) {
+    Program own = make_entry_program(entry, account.quantization, target, log);
+    if (position == 0) {
+      program = std::move(own);
+    } else {
+      merge_program(program, std::move(own));
+    }
+    account.entries.push_back(std::move(entry.provenance));
+  });
+  entries.clear();
+  write_library(program, account, target, library, log);
   log.finish();
 }
 
-Artifact compile_in_memory(const Graph& graph, Provenance provenance, const Target& target,
-                           StageLog& log, const std::filesystem::path& source = {}) {
+Artifact compile_in_memory(std::vector<EntryGraph> entries, const Target& target, StageLog& log,
+                           std::vector<std::filesystem::path> sources = {}) {
   File library = File::in_memory("the compiled model");
-  compile_graph(graph, std::move(provenance), target, library, log);
-  return Artifact(std::move(library), source);
+  compile_entries(std::move(entries), target, library, log);
+  return Artifact(std::move(library), std::move(sources));
 }
 
-Artifact compile_model(const auto& source, const CompileOptions& options,
-                       const std::filesystem::path& file = {}) {
+Artifact compile_models(const std::vector<EntryReader>& readers, const CompileOptions& options,
+                        std::vector<std::filesystem::path> files = {}) {
   const Target target = target_of(options);
   StageLog log(options);
-  auto [graph, provenance] = import_model([&] { return read_model(source); }, options, log);
-  return compile_in_memory(graph, std::move(provenance), target, log, file);
+  return compile_in_memory(import_entries(readers, options, log), target, log, std::move(files));
 }
 
-captured::Source source_of(const ModelBytes& model) {
-  return {.bytes = model.bytes, .size = model.size, .name = model.name};
+std::vector<std::filesystem::path> files_of(const std::vector<EntrySource>& entries) {
+  std::vector<std::filesystem::path> files;
+  for (const EntrySource& entry : entries) {
+    if (const auto* path = std::get_if<std::filesystem::path>(&entry.model)) files.push_back(*path);
+  }
+  return files;
 }
 
 // Model files of both formats have control characters near their start.
@@ -140,15 +172,19 @@ bool is_text(const File& file) {
 bool supports_aten_operator(const std::string& target) { return aten::is_supported(target); }
 
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options) {
-  return compile_model(model, options, model);
+  return compile(std::vector{EntrySource{.model = model}}, options);
 }
 
 Artifact compile(const ModelBytes& model, const CompileOptions& options) {
-  return compile_model(source_of(model), options);
+  return compile(std::vector{EntrySource{.model = model}}, options);
+}
+
+Artifact compile(const std::vector<EntrySource>& entries, const CompileOptions& options) {
+  return compile_models(readers_of(entries), options, files_of(entries));
 }
 
 Artifact compile(const TracedText& traced, const CompileOptions& options) {
-  return compile_model(traced, options);
+  return compile_models({{"main", [&] { return pt2::read_traced(traced.text); }}}, options);
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
@@ -157,17 +193,25 @@ Artifact compile(const Graph& graph, const CompileOptions& options) {
 
 Artifact compile(const Graph& graph, const Target& target, const CompileOptions& options) {
   StageLog log(options);
-  const std::optional<Graph> changed = accept_graph(graph, options, log);
-  return compile_in_memory(changed ? *changed : graph, {}, target, log);
+  check_quantization_options(options);
+  check_graph(graph, options);
+  std::optional<Graph> changed = add_state_and_gradients(graph, options, log);
+  std::vector<EntryGraph> entries(1);
+  entries.front().graph = changed ? std::move(*changed) : remove_dead_code(graph);
+  return compile_in_memory(std::move(entries), target, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
                      const CompileOptions& options) {
+  compile_to_file(std::vector{EntrySource{.model = model}}, library, options);
+}
+
+void compile_to_file(const std::vector<EntrySource>& entries, const std::filesystem::path& library,
+                     const CompileOptions& options) {
   const Target target = target_of(options);
-  LibraryOutput output(library, model);
+  LibraryOutput output(library, files_of(entries));
   StageLog log(options);
-  auto [graph, provenance] = import_model([&] { return read_model(model); }, options, log);
-  compile_graph(graph, std::move(provenance), target, output.library(), log);
+  compile_entries(import_entries(readers_of(entries), options, log), target, output.library(), log);
   output.commit();
 }
 
@@ -180,15 +224,19 @@ std::string describe_onnx(const ModelBytes& model) { return describe_onnx(source
 std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
                        const CompileOptions& options) {
   for (const std::string& name : passes) find_pass(name);
+  const Target target = target_of(options);
   StageLog log(options);
   const File file = File::open(input);
   const bool from_text = is_text(file);
-  Graph graph = from_text ? parse_graph(file.read(0, file.size()))
-                          : import_model([&] { return read_model(input); }, options, log).graph;
+  Graph graph;
   if (from_text) {
-    if (std::optional<Graph> changed = accept_graph(graph, options, log))
-      graph = std::move(*changed);
+    graph = parse_graph(file.read(0, file.size()));
+    check_graph(graph, options);
+    if (auto changed = add_state_and_gradients(graph, options, log)) graph = std::move(*changed);
+  } else {
+    graph = std::move(import_entries(readers_of({{.model = input}}), options, log).front().graph);
   }
+  quantize_graphs(std::array{&graph}, options, target, log);
   for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
   log.finish();
   return to_string(graph, {.weights = from_text});

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "compiler/artifact.h"
@@ -28,12 +29,19 @@ struct TracedText {
   std::string_view text;
 };
 
+// The model of one entry point. Parameters and state of one name are shared with the others.
+struct EntrySource {
+  std::string name = "main";
+  std::variant<std::filesystem::path, ModelBytes> model;
+};
+
 // Takes a name such as "aten.add.Tensor".
 bool supports_aten_operator(const std::string& target);
 
 // The artifact lives in memory, and refers to nothing of its source.
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options = {});
 Artifact compile(const ModelBytes& model, const CompileOptions& options = {});
+Artifact compile(const std::vector<EntrySource>& entries, const CompileOptions& options = {});
 Artifact compile(const TracedText& traced, const CompileOptions& options = {});
 Artifact compile(const Graph& graph, const CompileOptions& options = {});
 // For a target that has no name; that of the options is ignored.
@@ -42,6 +50,8 @@ Artifact compile(const Graph& graph, const Target& target, const CompileOptions&
 // Has the effect of `compile(model, options).save(library)`, but refuses a bad output path before
 // it starts, and writes the weights straight to their file.
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
+                     const CompileOptions& options = {});
+void compile_to_file(const std::vector<EntrySource>& entries, const std::filesystem::path& library,
                      const CompileOptions& options = {});
 
 // What an ONNX file says of itself, as JSON: see frontend/onnx/import.h. Nothing is compiled.

@@ -1,37 +1,38 @@
-// The stages from a model's source to its core graph, under the user's options.
+// The stages from the sources of a model's entry points to their core graphs, under the user's
+// options.
 #pragma once
 
 #include <filesystem>
-#include <optional>
-#include <string_view>
+#include <functional>
+#include <string>
+#include <vector>
 
-#include "compiler/optional_inputs.h"
-#include "compiler/options.h"
+#include "compiler/compile.h"
+#include "compiler/entry_graph.h"
 #include "compiler/stage_log.h"
-#include "frontend/captured.h"
 
 namespace tensmith {
 
-// Where a graph comes from.
-struct Provenance {
-  std::string_view format = "graph";
-  std::optional<captured::Model> model;  // kept only if its optional inputs need entry points
-  ConstantInputs constant_inputs;
+struct EntryReader {
+  std::string name;
+  std::function<captured::Model()> read;
 };
 
-struct Imported {
-  Graph graph;
-  Provenance provenance;
-};
+captured::Source source_of(const ModelBytes& model);
+std::vector<EntryReader> readers_of(const std::vector<EntrySource>& sources);
 
-Imported import_model(absl::FunctionRef<captured::Model()> read, const CompileOptions& options,
-                      StageLog& log);
-
-// The graph of a model file, with its sizes, state, gradients or training step as the options
-// choose them. It is not quantized, and its precision is the file's.
+// The graphs have their sizes, state, gradients or training step as the options choose them. They
+// are not quantized, and their precision is the files'.
+std::vector<EntryGraph> import_entries(const std::vector<EntryReader>& readers,
+                                       const CompileOptions& options, StageLog& log);
 Graph import_graph(const std::filesystem::path& model, const CompileOptions& options);
 
-// For a graph that the user has made. Gives the graph that the options make of it, if another.
-std::optional<Graph> accept_graph(const Graph& graph, const CompileOptions& options, StageLog& log);
+// For a graph that the user has made.
+void check_graph(const Graph& graph, const CompileOptions& options);
+
+// Carries out --state and --vjp on the graph of a model with one entry point. Without them, gives
+// nothing.
+std::optional<Graph> add_state_and_gradients(const Graph& graph, const CompileOptions& options,
+                                             StageLog& log);
 
 }  // namespace tensmith

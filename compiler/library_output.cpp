@@ -22,20 +22,22 @@ std::string stem_of(const fs::path& library) {
   return library.stem().string();
 }
 
-fs::path other_than(const fs::path& source, const fs::path& output) {
-  std::error_code missing;
-  if (fs::equivalent(source, output, missing)) {
-    fail("cannot write '", output.string(), "': it is the model itself");
+fs::path other_than(std::span<const fs::path> sources, const fs::path& output) {
+  for (const fs::path& source : sources) {
+    std::error_code missing;
+    if (fs::equivalent(source, output, missing)) {
+      fail("cannot write '", output.string(), "': it is the model itself");
+    }
   }
   return output;
 }
 
 }  // namespace
 
-LibraryOutput::LibraryOutput(const fs::path& library, const fs::path& source)
-    : stem_(stem_of(other_than(source, library))),
+LibraryOutput::LibraryOutput(const fs::path& library, std::span<const fs::path> sources)
+    : stem_(stem_of(other_than(sources, library))),
       library_(library, fs::perms::all),
-      header_(other_than(source, fs::path(library).replace_extension(".h")), kNotExecutable) {}
+      header_(other_than(sources, fs::path(library).replace_extension(".h")), kNotExecutable) {}
 
 void LibraryOutput::commit() {
   header_.file().write(0, make_c_header(read_report(library()), stem_));

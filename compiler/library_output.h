@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 
 #include "compiler/file.h"
@@ -10,8 +11,9 @@ namespace tensmith {
 
 class LibraryOutput {
  public:
-  // Refuses paths that cannot be written, or that are the model's `source`.
-  LibraryOutput(const std::filesystem::path& library, const std::filesystem::path& source);
+  // Refuses paths that cannot be written, or that are among the model's `sources`.
+  LibraryOutput(const std::filesystem::path& library,
+                std::span<const std::filesystem::path> sources);
 
   // To be filled by the caller.
   const File& library() const { return library_.file(); }

@@ -4,10 +4,12 @@
 #include <absl/hash/hash.h>
 #include <absl/strings/str_join.h>
 
+#include <span>
 #include <string_view>
 #include <utility>
 
 #include "ir/error.h"
+#include "passes/fusion/anonymous_kernel.h"
 
 namespace tensmith {
 namespace {
@@ -35,17 +37,37 @@ class Index {
   absl::flat_hash_map<std::string, Positions> positions_;
 };
 
-Positions merge_kernels(Program& program, Program& other) {
+// Where a kernel of the other program has gone. The one there may name its sizes differently.
+struct MovedKernel {
+  int position = 0;
+  Exprs symbols, merged_symbols;
+};
+
+std::vector<MovedKernel> merge_kernels(Program& program, Program& other) {
   Index<Kernel> index(program.kernels);
   for (int i = 0; i < std::ssize(program.kernels); ++i) {
-    index.note(to_string(program.kernels[i]), i);
+    index.note(to_string(fusion::anonymous(program.kernels[i])), i);
   }
-  Positions positions;
+  std::vector<MovedKernel> moved;
   for (Kernel& kernel : other.kernels) {
-    const std::string key = to_string(kernel);
-    positions.push_back(index.find_or_add(key, std::move(kernel), std::equal_to()));
+    const Kernel form = fusion::anonymous(kernel);
+    Exprs symbols = kernel.symbols;
+    const int position = index.find_or_add(
+        to_string(form), std::move(kernel),
+        [&](const Kernel& known, const Kernel&) { return fusion::anonymous(known) == form; });
+    moved.push_back({position, std::move(symbols), program.kernels[position].symbols});
   }
-  return positions;
+  return moved;
+}
+
+void redirect(Launch& launch, const MovedKernel& kernel) {
+  Substitution sizes;
+  for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+    const Expr size = substitute(kernel.symbols[i], launch.sizes);
+    if (size != kernel.merged_symbols[i]) sizes.emplace(kernel.merged_symbols[i], size);
+  }
+  launch.kernel = kernel.position;
+  launch.sizes = std::move(sizes);
 }
 
 std::string key_of(const Stored& tensor) {
@@ -62,7 +84,9 @@ Positions merge_sources(Program& program, const Program& other) {
     if (program.stored[i].kind != Stored::Kind::prepared) index.note(key_of(program.stored[i]), i);
   }
   const auto are_equal = [](const Stored& a, const Stored& b) {
-    return a.kind == Stored::Kind::parameter || a.data == b.data;
+    if (a.kind != Stored::Kind::parameter) return a.data == b.data;
+    if (a.data.type() != b.data.type()) bug("the parameter '", a.name, "' has two types");
+    return true;
   };
   Positions positions;
   for (const Stored& tensor : other.stored) {
@@ -72,9 +96,10 @@ Positions merge_sources(Program& program, const Program& other) {
   return positions;
 }
 
-void renumber(Function& function, const Positions& kernels, const Positions& stored) {
+void renumber(Function& function, std::span<const MovedKernel> kernels, const Positions& stored) {
   edit_each_step(function.steps, [&](Step& step) {
-    if (auto* launch = std::get_if<Launch>(&step.action)) launch->kernel = kernels[launch->kernel];
+    if (auto* launch = std::get_if<Launch>(&step.action))
+      redirect(*launch, kernels[launch->kernel]);
   });
   for (Buffer& buffer : function.buffers) {
     if (buffer.home == Buffer::Home::stored) buffer.slot = stored[buffer.slot];
@@ -102,7 +127,7 @@ std::string recipe_of(const Function& function) {
 }  // namespace
 
 void merge_program(Program& program, Program other) {
-  const Positions kernels = merge_kernels(program, other);
+  const std::vector<MovedKernel> kernels = merge_kernels(program, other);
   Positions stored = merge_sources(program, other);
 
   absl::flat_hash_map<std::string, int> prepared;

@@ -84,16 +84,18 @@ ConstantInputs add_optional_inputs(Program& program, const captured::Model& mode
     Program form;
     try {
       form = compile(with_arguments(model, std::span(candidates).first(count)));
+      for (Input& input : std::span(form.entries.front().signature.inputs)
+                              .subspan(model.input_types.size(), count)) {
+        if (input.initial_state)
+          fail("--state would make state of the optional input '", input.name, "'");
+        input.is_optional = true;
+      }
     } catch (const Error& error) {
       refused = count;
       reason = error.what();
       return;
     }
-    Function& entry = form.entries.front();
-    entry.name = concat("main_and_", count, "_optional");
-    for (size_t i = 0; i < count; ++i) {
-      entry.signature.inputs[model.input_types.size() + i].is_optional = true;
-    }
+    form.entries.front().name = concat(program.entries.front().name, "_and_", count, "_optional");
     merge_program(program, std::move(form));
     taken = count;
   };

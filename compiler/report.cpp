@@ -109,6 +109,22 @@ Json describe_entry(const Function& entry) {
           {"launches", launches}};
 }
 
+// What sets one of several entry points apart from the library as a whole.
+Json describe_sharing(const Function& entry, const Provenance& provenance) {
+  const std::vector<bool> mutated = mutated_inputs(entry);
+  Json state = Json::array();
+  for (size_t i = 0; i < mutated.size(); ++i) {
+    const Input& input = entry.signature.inputs[i];
+    if (input.initial_state) state.push_back({{"name", input.name}, {"mutated", mutated[i]}});
+  }
+  return {{"source", provenance.format},
+          {"dims", provenance.dims},
+          {"shapes", provenance.shapes},
+          {"constant_inputs", provenance.constant_inputs},
+          {"renamed_parameters", provenance.renamed_parameters},
+          {"state", state}};
+}
+
 Json describe_kernels(const Program& program, std::span<const std::string> names) {
   struct Use {
     int64_t launches = 0;
@@ -208,18 +224,21 @@ std::vector<std::string> name_kernels(const Program& program) {
 
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
-                        std::string_view format, const ConstantInputs& constant_inputs,
-                        const CompileOptions& options, const cpu::DeviceProgram* device) {
+                        const Account& account, const cpu::DeviceProgram* device) {
   Json entries = Json::array();
   for (const Function& entry : program.entries) {
     entries.push_back(describe_entry(entry));
     if (device != nullptr) entries.back().update(describe_device_steps(entry, *device));
   }
+  for (size_t i = 0; account.entries.size() > 1 && i < entries.size(); ++i) {
+    entries[i].update(describe_sharing(program.entries[i], account.entries[i]));
+  }
   Json kernels = describe_kernels(program, kernel_names);
   for (size_t i = 0; device != nullptr && i < kernels.size(); ++i) {
     kernels[i].update(describe_plan(*device, device->plans[i]));
   }
-  const Json& all_inputs = entries.back().at("inputs");
+  const Json& all_inputs =
+      entries[takes_optional_inputs(program.entries.back()) ? entries.size() - 1 : 0].at("inputs");
   const Json optional_inputs(all_inputs.begin() + std::ssize(entries.front().at("inputs")),
                              all_inputs.end());
   Json state = Json::array();
@@ -232,20 +251,24 @@ std::string make_report(const Program& program, std::span<const std::string> ker
     parameters.push_back(describe_tensor(tensor.name, tensor.data.type()));
   }
   const bool is_x86 = host_of(target).architecture == Target::Architecture::x86_64;
-  const Json report = {{"source", format},
-                       {"target", target.name},
-                       {"device", target.is_gpu() ? "cuda" : "cpu"},
-                       {"precision", precision_of(target)},
-                       {"options", describe_options(options)},
-                       {"architecture", is_x86 ? "x86_64" : "aarch64"},
-                       {"features", target.features},
-                       {"weight_bytes", weights.bytes},
-                       {"entries", entries},
-                       {"optional_inputs", optional_inputs},
-                       {"constant_inputs", constant_inputs},
-                       {"state", state},
-                       {"parameters", parameters},
-                       {"kernels", kernels}};
+  const Provenance& first = account.entries.front();
+  Json report = {{"source", first.format},
+                 {"target", target.name},
+                 {"device", target.is_gpu() ? "cuda" : "cpu"},
+                 {"precision", precision_of(target)},
+                 {"options", describe_options(account.options)},
+                 {"architecture", is_x86 ? "x86_64" : "aarch64"},
+                 {"features", target.features},
+                 {"weight_bytes", weights.bytes},
+                 {"entries", entries},
+                 {"optional_inputs", optional_inputs},
+                 {"constant_inputs", first.constant_inputs},
+                 {"state", state},
+                 {"parameters", parameters},
+                 {"kernels", kernels}};
+  if (!account.quantization.mode.empty()) {
+    report["quantization"] = Json::parse(to_json(account.quantization));
+  }
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -3,12 +3,12 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "codegen/cpu/host.h"
-#include "compiler/optional_inputs.h"
+#include "compiler/entry_graph.h"
 #include "compiler/options.h"
+#include "compiler/quantization_record.h"
 #include "ir/program.h"
 
 namespace tensmith {
@@ -16,10 +16,16 @@ namespace tensmith {
 // A distinct C identifier for each kernel, after the node that first launches it.
 std::vector<std::string> name_kernels(const Program& program);
 
-// `format` is that of the source: "onnx", "pt2" or "graph". `device` is null for a CPU.
+// How a program came about.
+struct Account {
+  const CompileOptions& options;
+  QuantizationRecord quantization;
+  std::vector<Provenance> entries;  // of the named entry points
+};
+
+// `device` is null for a CPU.
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,
-                        std::string_view format, const ConstantInputs& constant_inputs,
-                        const CompileOptions& options, const cpu::DeviceProgram* device);
+                        const Account& account, const cpu::DeviceProgram* device);
 
 }  // namespace tensmith

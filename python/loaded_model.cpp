@@ -109,15 +109,23 @@ LoadedModel::LoadedModel(std::shared_ptr<runtime::Library> library, Model model)
 }
 
 void LoadedModel::inspect() {
-  const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
-  output_count_ = entry.output_count;
-  for (int64_t i = 0; i < output_count_; ++i) {
-    output_axes_ += tensmith_output(model_.get(), 0, i)->rank;
+  const TensmithModel* model = model_.get();
+  while (const TensmithEntryInfo* info = tensmith_entry(model, std::ssize(entries_))) {
+    Entry entry{.number = std::ssize(entries_), .output_count = info->output_count};
+    for (int64_t i = 0; i < info->output_count; ++i) {
+      entry.output_axes += tensmith_output(model, entry.number, i)->rank;
+    }
+    for (int64_t i = 0; i < info->input_count; ++i) {
+      if (tensmith_input(model, entry.number, i)->mutated != 0) entry.mutated_inputs.push_back(i);
+    }
+    entries_.push_back(std::move(entry));
   }
-  for (int64_t i = 0; i < entry.input_count; ++i) {
-    if (tensmith_input(model_.get(), 0, i)->mutated != 0) mutated_inputs_.push_back(i);
-  }
-  if (tensmith_state(model_.get(), 0)) turn_ = std::make_shared<Turn>();
+  if (tensmith_state(model, 0)) turn_ = std::make_shared<Turn>();
+}
+
+const LoadedModel::Entry& LoadedModel::entry_at(size_t number) const {
+  if (number >= entries_.size()) fail("the model has no entry point number ", number);
+  return entries_[number];
 }
 
 LoadedModel::Instance LoadedModel::create_instance(int32_t gpu) const {
@@ -201,10 +209,10 @@ void LoadedModel::with_instance(Use use, Action action, int32_t gpu) {
   if (status != TENSMITH_OK) fail(error.message);
 }
 
-nb::object LoadedModel::call(const nb::tuple& arrays) {
+nb::object LoadedModel::call(size_t entry, const nb::tuple& arrays) {
   TensorViews inputs;
   if (!inputs.assign(arrays)) return nb::none();
-  return run(arrays, {inputs.data(), arrays.size()});
+  return run(entry_at(entry), arrays, {inputs.data(), arrays.size()});
 }
 
 nb::object LoadedModel::call_with_optional(const std::vector<size_t>& positions,
@@ -218,34 +226,36 @@ nb::object LoadedModel::call_with_optional(const std::vector<size_t>& positions,
     inputs.resize(std::max(inputs.size(), required + positions[i] + 1));
     inputs[required + positions[i]] = views.data()[required + i];
   }
-  return run(arrays, inputs);
+  return run(entry_at(0), arrays, inputs);
 }
 
-nb::list LoadedModel::call_on_gpu(const nb::list& inputs, const nb::list& outputs,
+nb::list LoadedModel::call_on_gpu(size_t entry, const nb::list& inputs, const nb::list& outputs,
                                   nb::handle memory) {
-  if (std::cmp_not_equal(outputs.size(), output_count_)) bug("an output is not described");
+  const Entry& called = entry_at(entry);
+  if (std::cmp_not_equal(outputs.size(), called.output_count)) bug("an output is not described");
   GpuCall gpu(memory);
   const DescribedTensors given(inputs, gpu.index(), {});
   DescribedTensors wanted(outputs, gpu.index(), gpu.wanted_output());
-  absl::InlinedVector<int64_t, 32> sizes(output_axes_);
-  invoke(given.tensors, wanted.tensors, sizes.data(), &gpu);
+  absl::InlinedVector<int64_t, 32> sizes(called.output_axes);
+  invoke(called, given.tensors, wanted.tensors, sizes.data(), &gpu);
   nb::list provided;
-  for (int64_t i = 0; i < output_count_; ++i) {
+  for (int64_t i = 0; i < called.output_count; ++i) {
     if (outputs[i].is_none()) provided.append(gpu.adopt(wanted.tensors[i]));
   }
   return provided;
 }
 
-void LoadedModel::invoke(std::span<const TensmithTensor> inputs, std::span<TensmithTensor> outputs,
-                         int64_t* sizes, GpuCall* gpu) {
+void LoadedModel::invoke(const Entry& entry, std::span<const TensmithTensor> inputs,
+                         std::span<TensmithTensor> outputs, int64_t* sizes, GpuCall* gpu) {
   const auto call = [&](TensmithInstance* instance, SignalPoll* poll, TensmithError* error) {
     TensmithContext context = shared_context();
     context.poll = poll;
     const TensmithPool limited = limited_pool(thread_limit);
     if (thread_limit > 0) context.pool = &limited;
     if (gpu != nullptr) gpu->join(context, poll->released());
-    const TensmithStatus status = tensmith_call(instance, 0, inputs.data(), std::ssize(inputs),
-                                                outputs.data(), output_count_, &context, error);
+    const TensmithStatus status =
+        tensmith_call(instance, entry.number, inputs.data(), std::ssize(inputs), outputs.data(),
+                      entry.output_count, &context, error);
     if (gpu != nullptr) gpu->rethrow();
     if (status != TENSMITH_OK) return status;
     // The instance holds the sizes, and may serve another thread next.
@@ -258,28 +268,29 @@ void LoadedModel::invoke(std::span<const TensmithTensor> inputs, std::span<Tensm
   with_instance(Use::changes_state, call, gpu != nullptr ? gpu->index() : kAnywhere);
 }
 
-nb::object LoadedModel::run(const nb::tuple& arrays, std::span<const TensmithTensor> inputs) {
-  for (int64_t i : mutated_inputs_) {
+nb::object LoadedModel::run(const Entry& entry, const nb::tuple& arrays,
+                            std::span<const TensmithTensor> inputs) {
+  for (int64_t i : entry.mutated_inputs) {
     if (i < std::ssize(inputs) && !is_writable(arrays[i])) {
-      fail("input '", tensmith_input(model_.get(), 0, i)->name,
+      fail("input '", tensmith_input(model_.get(), entry.number, i)->name,
            "' is updated in place, but the array is read-only; pass a copy");
     }
   }
-  absl::InlinedVector<TensmithTensor, 8> outputs(output_count_);
-  absl::InlinedVector<int64_t, 32> sizes(output_axes_);
-  invoke(inputs, outputs, sizes.data(), nullptr);
+  absl::InlinedVector<TensmithTensor, 8> outputs(entry.output_count);
+  absl::InlinedVector<int64_t, 32> sizes(entry.output_axes);
+  invoke(entry, inputs, outputs, sizes.data(), nullptr);
 
   int64_t adopted = 0;
   try {
-    nb::object result = nb::steal(PyTuple_New(output_count_));
+    nb::object result = nb::steal(PyTuple_New(entry.output_count));
     if (!result) throw nb::python_error();
-    while (adopted < output_count_) {
+    while (adopted < entry.output_count) {
       int64_t i = adopted++;
       PyTuple_SetItem(result.ptr(), i, adopt_output(outputs[i]).release().ptr());
     }
     return result;
   } catch (...) {
-    for (; adopted < output_count_; ++adopted) release_output(outputs[adopted].data);
+    for (; adopted < entry.output_count; ++adopted) release_output(outputs[adopted].data);
     throw;
   }
 }

@@ -24,15 +24,15 @@ class LoadedModel {
   explicit LoadedModel(const std::string& path);
 
   // Gives a tuple of arrays, or None, without running, if an input has to be converted first.
-  nanobind::object call(const nanobind::tuple& arrays);
-  // The last arrays are the optional inputs at these positions.
+  nanobind::object call(size_t entry, const nanobind::tuple& arrays);
+  // The last arrays are the optional inputs of entry point 0 at these positions.
   nanobind::object call_with_optional(const std::vector<size_t>& positions,
                                       const nanobind::tuple& arrays);
   // A tensor is (address, whether that is on the GPU, dtype, sizes, strides), or None for an
   // optional input that is left out or an output that `memory` is to allocate; see `GpuCall`. Gives
   // those outputs.
-  nanobind::list call_on_gpu(const nanobind::list& inputs, const nanobind::list& outputs,
-                             nanobind::handle memory);
+  nanobind::list call_on_gpu(size_t entry, const nanobind::list& inputs,
+                             const nanobind::list& outputs, nanobind::handle memory);
 
   std::unique_ptr<LoadedModel> derive(const std::vector<std::string>& names,
                                       const nanobind::tuple& arrays) const;
@@ -62,6 +62,12 @@ class LoadedModel {
     Instance instance;
     int32_t gpu = kAnywhere;  // if it is known
   };
+  struct Entry {
+    int64_t number = 0;
+    int64_t output_count = 0;
+    int64_t output_axes = 0;
+    std::vector<int64_t> mutated_inputs;
+  };
   enum class Use : uint8_t { reads_state, changes_state };
   struct Turn {
     int fork_generation = 0;
@@ -71,10 +77,12 @@ class LoadedModel {
 
   LoadedModel(std::shared_ptr<runtime::Library> library, Model model);
   void inspect();
-  nanobind::object run(const nanobind::tuple& arrays, std::span<const TensmithTensor> inputs);
+  const Entry& entry_at(size_t number) const;
+  nanobind::object run(const Entry& entry, const nanobind::tuple& arrays,
+                       std::span<const TensmithTensor> inputs);
   // Leaves the outputs pointing to copies of their sizes in `sizes`. `gpu` may be null.
-  void invoke(std::span<const TensmithTensor> inputs, std::span<TensmithTensor> outputs,
-              int64_t* sizes, GpuCall* gpu);
+  void invoke(const Entry& entry, std::span<const TensmithTensor> inputs,
+              std::span<TensmithTensor> outputs, int64_t* sizes, GpuCall* gpu);
   Instance create_instance(int32_t gpu) const;
   void move_state_to(int32_t gpu);
   // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
@@ -88,9 +96,7 @@ class LoadedModel {
 
   std::shared_ptr<runtime::Library> library_;
   Model model_;
-  int64_t output_count_ = 0;
-  int64_t output_axes_ = 0;
-  std::vector<int64_t> mutated_inputs_;
+  std::vector<Entry> entries_;
   // A model with state has one instance, which follows its inputs from GPU to GPU, and calls take
   // turns. Any other has one per GPU and thread that is calling it, and the GIL guards the idle
   // ones.

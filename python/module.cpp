@@ -68,8 +68,18 @@ ModelBytes borrow(const nb::bytes& contents) {
   return {bytes, contents.size()};
 }
 
-Artifact compile_bytes(const nb::bytes& contents, const CompileOptions& options) {
-  return compile_interruptibly(borrow(contents), options);
+// Each model is a path or bytes.
+Artifact compile_entries(const nb::dict& models, const CompileOptions& options) {
+  std::vector<EntrySource> entries;
+  for (const auto& [name, model] : models) {
+    EntrySource& entry = entries.emplace_back(EntrySource{nb::cast<std::string>(name)});
+    if (nb::isinstance<nb::bytes>(model)) {
+      entry.model = python::borrow(nb::borrow<nb::bytes>(model));
+    } else {
+      entry.model = nb::cast<std::filesystem::path>(model);
+    }
+  }
+  return compile_interruptibly(entries, options);
 }
 
 Artifact artifact_from(const nb::bytes& library) {
@@ -126,8 +136,7 @@ void define_compiler(nb::module_& module) {
   module.def("build_id", build_id);
   module.def("native_target", describe_native_target);
   module.def("nvrtc_version", nvrtc_version);
-  module.def("compile_file", compile_interruptibly<std::filesystem::path>);
-  module.def("compile_bytes", compile_bytes);
+  module.def("compile_entries", compile_entries);
   module.def("compile_traced", [](const std::string& text, const CompileOptions& options) {
     return compile_interruptibly(TracedText{text}, options);
   });

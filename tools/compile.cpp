@@ -9,7 +9,12 @@
 namespace tensmith::tools {
 
 void CompileCommand::run() const {
-  compile_to_file(model, library, ProgressLine(options).options());
+  std::vector<EntrySource> sources = {{.model = model}};
+  for (const std::string& entry : entries) {
+    const size_t equals = entry.find('=');
+    sources.push_back({entry.substr(0, equals), entry.substr(equals + 1)});
+  }
+  compile_to_file(sources, library, ProgressLine(options).options());
   if (json) InspectCommand{.library = library, .json = true}.run();
 }
 

@@ -2,10 +2,13 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include <algorithm>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "tools/commands.h"
 #include "tools/printing.h"
 
@@ -87,30 +90,72 @@ Table list_kernels(const Json& kernels) {
   return rows;
 }
 
-void print_summary(const Json& report) {
-  const Json& entry = report.at("entries").at(0);
+// Such as "int8: 72 int8-dynamic, 2 float".
+std::string describe_quantization(const Json& quantization) {
+  std::map<std::string, int> counts;
+  for (const Json& layer : quantization.at("layers")) ++counts[layer.at("scheme")];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [scheme, count] : counts) parts.push_back(concat(count, " ", scheme));
+  const std::string observer = quantization.value("observer", "");
+  return concat(text_of(quantization.at("mode")), observer.empty() ? "" : ", " + observer,
+                "; layers: ", parts.empty() ? "none" : absl::StrJoin(parts, ", "));
+}
+
+Table list_costs(const Json& entry) {
   const Json& workspace = entry.at("workspace_bytes");
+  Table rows = {{"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
+                                                    : describe_bytes(workspace.get<int64_t>())},
+                {"launches", text_of(entry.at("launches"))}};
+  return entry.contains("waits") ? joined(rows, list_device_steps(entry)) : rows;
+}
+
+Table list_library(const Json& report) {
   const Json& features = report.at("features");
+  Table rows = {{"source", text_of(report.at("source"))},
+                {"target", text_of(report.at("target")) +
+                               (features.empty() ? "" : " with " + join(features))},
+                {"weights", describe_bytes(report.at("weight_bytes").get<int64_t>())},
+                {"parameters", concat(report.at("parameters").size())}};
+  if (report.value("device", "cpu") != "cpu" || report.value("precision", "fp32") != "fp32") {
+    rows.push_back({"precision", text_of(report.at("precision"))});
+  }
+  if (report.contains("quantization")) {
+    rows.push_back({"quantization", describe_quantization(report.at("quantization"))});
+  }
+  return rows;
+}
+
+void print_signature(const Json& entry, const Json& optional_inputs, const std::string& owner) {
+  print_section("inputs" + owner, list_tensors(entry.at("inputs")));
+  print_section("optional inputs" + owner, list_tensors(optional_inputs));
+  print_section("outputs" + owner, list_tensors(entry.at("outputs")));
+  print_section("sizes" + owner, list_symbols(entry.at("symbols")));
+}
+
+void print_one_of_several(const Json& entry, size_t number) {
+  const std::string name = text_of(entry.at("name"));
+  Table rows = list_costs(entry);
+  if (const Json& state = entry.at("state"); !state.empty()) {
+    const auto updated = std::ranges::count_if(
+        state, [](const Json& tensor) { return tensor.at("mutated") == true; });
+    rows.push_back({"state", concat("uses ", state.size(), ", updates ", updated)});
+  }
+  print_section(concat("entry point ", number, ": ", name), rows);
+  print_signature(entry, Json::array(), " of " + name);
+}
+
+void print_summary(const Json& report) {
+  const Json& entries = report.at("entries");
+  const Json optional_inputs = report.value("optional_inputs", Json::array());
   const Table kernels = list_kernels(report.at("kernels"));
-  Table summary = {{"source", text_of(report.at("source"))},
-                   {"target", text_of(report.at("target")) +
-                                  (features.empty() ? "" : " with " + join(features))},
-                   {"weights", describe_bytes(report.at("weight_bytes").get<int64_t>())},
-                   {"parameters", concat(report.at("parameters").size())},
-                   {"workspace", workspace.is_string() ? text_of(workspace) + " bytes"
-                                                       : describe_bytes(workspace.get<int64_t>())},
-                   {"launches", text_of(entry.at("launches"))}};
-  if (entry.contains("waits") || report.value("precision", "fp32") != "fp32") {
-    summary.push_back({"precision", text_of(report.at("precision"))});
+  if (entries.size() > 1 && optional_inputs.empty()) {
+    print(list_library(report));
+    for (size_t i = 0; i < entries.size(); ++i) print_one_of_several(entries.at(i), i);
+  } else {
+    print(joined(list_library(report), list_costs(entries.at(0))));
+    print_signature(entries.at(0), optional_inputs, "");
   }
-  if (entry.contains("waits")) {
-    std::ranges::move(list_device_steps(entry), std::back_inserter(summary));
-  }
-  print(summary);
-  print_section("inputs", list_tensors(entry.at("inputs")));
-  print_section("optional inputs", list_tensors(report.value("optional_inputs", Json::array())));
-  print_section("outputs", list_tensors(entry.at("outputs")));
-  print_section("sizes", list_symbols(entry.at("symbols")));
   print_section("state", list_tensors(report.at("state")));
   print_section("kernels", kernels);
 }

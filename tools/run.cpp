@@ -97,7 +97,7 @@ void print_results(const std::vector<Result>& results, bool json) {
 }  // namespace
 
 void RunCommand::run() const {
-  Session session(library, inputs);
+  Session session(library, inputs, entry);
   tensmith_seed(session.instance(), seed, 0);
   const std::vector<std::optional<Array>> arrays = session.read_inputs(inputs);
   std::vector<TensmithTensor> views;

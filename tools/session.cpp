@@ -31,22 +31,37 @@ Artifact open_for_this_machine(const std::string& library) {
   return artifact;
 }
 
+// The forms that take optional inputs are entry points too, but only the runtime chooses them.
+int64_t find_entry(const TensmithModel* model, const std::string& name) {
+  if (name.empty()) return 0;
+  std::vector<std::string> names;
+  while (const TensmithEntryInfo* entry = tensmith_entry(model, std::ssize(names))) {
+    if (name == entry->name) return std::ssize(names);
+    names.emplace_back(entry->name);
+    if (tensmith_optional_input(model, 0) != nullptr) break;
+  }
+  fail("no entry point is named '", name, "'; the model has ", absl::StrJoin(names, ", "));
+}
+
 }  // namespace
 
-Session::Session(const std::string& library, const std::vector<std::string>& assignments)
+Session::Session(const std::string& library, const std::vector<std::string>& assignments,
+                 const std::string& entry)
     : library_(open_for_this_machine(library).path().c_str()) {
   const TensmithModel* model = library_.model();
   if (model == nullptr) fail("cannot load '", library, "': ", library_.error());
+  entry_ = find_entry(model, entry);
   TensmithInstance* instance = nullptr;
   TensmithError error;
   if (tensmith_instance_create(model, &instance, &error) != TENSMITH_OK) fail(error.message);
   instance_.reset(instance);
-  const TensmithEntryInfo& entry = *tensmith_entry(model, 0);
-  for (int64_t i = 0; i < entry.input_count; ++i) inputs_.push_back(tensmith_input(model, 0, i));
+  while (const auto* input = tensmith_input(model, entry_, std::ssize(inputs_))) {
+    inputs_.push_back(input);
+  }
   while (const auto* input = tensmith_optional_input(model, std::ssize(optional_inputs_))) {
     optional_inputs_.push_back(input);
   }
-  outputs_.resize(entry.output_count);
+  outputs_.resize(tensmith_entry(model, entry_)->output_count);
 
   for (const std::string& assignment : assignments) {
     const auto [position, path] = match(assignment);
@@ -59,7 +74,7 @@ Session::Session(const std::string& library, const std::vector<std::string>& ass
 }
 
 const TensmithTensorInfo& Session::output(size_t position) const {
-  return *tensmith_output(library_.model(), 0, static_cast<int64_t>(position));
+  return *tensmith_output(library_.model(), entry_, static_cast<int64_t>(position));
 }
 
 std::string Session::target() const {
@@ -90,8 +105,9 @@ std::pair<size_t, std::string> Session::match(const std::string& assignment) con
   if (path_start > 0) return {position, assignment.substr(path_start)};
 
   const std::string name = assignment.substr(0, assignment.find('='));
-  const Json constants =
-      Json::parse(tensmith_report(library_.model())).value("constant_inputs", Json::object());
+  const Json report = Json::parse(tensmith_report(library_.model()));
+  const Json constants = (entry_ == 0 ? report : report.at("entries").at(entry_))
+                             .value("constant_inputs", Json::object());
   if (constants.contains(name)) {
     fail("input '", name, "' was compiled as a constant: ", constants[name].get<std::string>());
   }
@@ -120,7 +136,7 @@ std::span<const TensmithTensor> Session::call(std::span<const TensmithTensor> in
     inputs = all_inputs_;
   }
   TensmithError error;
-  if (tensmith_call(instance(), 0, inputs.data(), std::ssize(inputs), outputs_.data(),
+  if (tensmith_call(instance(), entry_, inputs.data(), std::ssize(inputs), outputs_.data(),
                     std::ssize(outputs_), context, &error) != TENSMITH_OK) {
     fail(error.message);
   }

@@ -16,8 +16,11 @@ namespace tensmith::tools {
 class Session {
  public:
   // Reads the files of those "NAME=FILE" that name optional inputs, which every call then passes.
-  Session(const std::string& library, const std::vector<std::string>& assignments);
+  // `entry` names the entry point that is described and called, or is empty for the first.
+  Session(const std::string& library, const std::vector<std::string>& assignments,
+          const std::string& entry = "");
 
+  int64_t entry() const { return entry_; }
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;
   std::string target() const;
@@ -49,6 +52,7 @@ class Session {
   std::pair<size_t, std::string> match(const std::string& assignment) const;
 
   runtime::Library library_;
+  int64_t entry_ = 0;
   std::unique_ptr<TensmithInstance, Destroy> instance_;
   std::vector<const TensmithTensorInfo*> inputs_;
   std::vector<const TensmithTensorInfo*> optional_inputs_;

@@ -9,6 +9,7 @@ import importlib
 from types import ModuleType
 
 from tensmith._compile import compile, load
+from tensmith._entry import Entry
 from tensmith._folders import get_cmake_dir, get_include
 from tensmith._jit import grad, jit, jvp, value_and_grad, vjp, vmap
 from tensmith._model import Model, TensorInfo
@@ -26,6 +27,7 @@ from tensmith._session_options import (
 )
 
 __all__ = [
+    "Entry",
     "Error",
     "ExecutionMode",
     "GraphOptimizationLevel",

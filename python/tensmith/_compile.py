@@ -6,21 +6,24 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensmith import _native, _nvidia
 from tensmith._model import Model, from_memory
 from tensmith._native import Error
 from tensmith._quantization import choose_quantization
+from tensmith._state_names import check_state_names
 from tensmith._tensors import is_torch
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from torch.export import ExportedProgram
 
+    Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | ExportedProgram
+
 
 def compile(
-    source: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
+    source: Source | Mapping[str, Source],
     *,
     target: str | None = None,
     precision: str = "fp32",
@@ -41,9 +44,13 @@ def compile(
 ) -> Model:
     """Compiles an ONNX or .pt2 file or its bytes, an `onnx.ModelProto` or an `ExportedProgram`.
 
+    A dict of those gives a model with an entry point for each, which share the parameters and the
+    state that have one name.
+
     Args:
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or
             "cuda:sm_90". The default is "native", or the GPU that an `ExportedProgram` is on.
+            Extensions may follow, as in "x86-64-v4+vnni+bf16" or "aarch64+dotprod".
         precision: "fp32", or what the float32 operands of products may be rounded to: "bf16",
             "fp16", or on a GPU "tf32".
         quantize: "int8", "int8-weights" or "int4-weights".
@@ -65,8 +72,10 @@ def compile(
         constant_defaults: makes constants of an ONNX model's optional inputs.
         dump: a folder that receives each stage's IR and time.
     """
+    sources = _as_entries(source)
+    programs = {name: each for name, each in sources.items() if _is_program(each)}
     if target is None:
-        target = _default_target(source)
+        target = _default_target(programs.values())
     if not isinstance(target, str):
         raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
     if not isinstance(precision, str):
@@ -90,14 +99,23 @@ def compile(
     options.operators = functions
     options.constant_defaults = bool(constant_defaults)
     if decompositions:
-        source = _decompose(source, decompositions)
+        if not programs:
+            raise Error(
+                "a decomposition needs an ExportedProgram; torch.export.load reads a .pt2 file"
+            )
+        sources |= {name: _decompose(each, decompositions) for name, each in programs.items()}
     if dump is not None:
         options.dump = dump
     if target.startswith("cuda"):
         _nvidia.preload_nvrtc()
-    if isinstance(source, str | os.PathLike):
-        return from_memory(_native.compile_file(source, options))
-    return from_memory(_native.compile_bytes(serialize(source), options))
+    models = {
+        name: each if isinstance(each, str | os.PathLike) else serialize(each)
+        for name, each in sources.items()
+    }
+    model = from_memory(_native.compile_entries(models, options))
+    if len(programs) > 1:
+        check_state_names(programs, {info.name for info in model.state})
+    return model
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -105,11 +123,24 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model(_native.Artifact.open(path))
 
 
-def _default_target(source: Any) -> str:
+def _as_entries(source: Any) -> dict[str, Any]:
+    if not isinstance(source, Mapping):
+        return {"main": source}
+    for name in source:
+        if not isinstance(name, str):
+            raise Error(f"the name of an entry point must be a string, not {name!r}")
+    return dict(source)
+
+
+def _is_program(source: Any) -> bool:
+    # Whoever holds such an object has imported its package.
     export = sys.modules.get("torch.export")
-    if not export or not isinstance(source, export.ExportedProgram):
-        return "native"
-    values = (node.meta.get("val") for node in source.graph.find_nodes(op="placeholder"))
+    return export is not None and isinstance(source, export.ExportedProgram)
+
+
+def _default_target(programs: Iterable[Any]) -> str:
+    nodes = (node for each in programs for node in each.graph.find_nodes(op="placeholder"))
+    values = (node.meta.get("val") for node in nodes)
     devices = {value.device for value in values if is_torch(value) and value.is_cuda}
     if not devices or not sys.modules["torch"].cuda.is_available():
         return "native"
@@ -172,9 +203,6 @@ def _find_operator(name: str) -> Any:
 
 def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) -> Any:
     """PyTorch traces each function in place of its operator."""
-    export = sys.modules.get("torch.export")
-    if not export or not isinstance(source, export.ExportedProgram):
-        raise Error("a decomposition needs an ExportedProgram; torch.export.load reads a .pt2 file")
     table = {}
     for name, function in decompositions.items():
         if (found := _find_operator(name)) is None:

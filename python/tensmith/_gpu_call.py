@@ -13,7 +13,7 @@ from tensmith._native import Error
 from tensmith._tensors import dtype_name, gpu_of, is_torch, plain_torch, to_native, torch_dtype
 
 if TYPE_CHECKING:
-    from tensmith._model import TensorInfo
+    from tensmith._library import TensorInfo
 
 _DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 _DEFAULT_STREAM = 1  # DLPack's name for the stream 0
@@ -39,6 +39,7 @@ def common_gpu(tensors: Sequence[Any], infos: Sequence[TensorInfo]) -> int | Non
 
 def call_on_gpu(
     model: _native.LoadedModel,
+    entry: int,
     gpu: int,
     inputs: Sequence[tuple[Any, TensorInfo] | None],
     outputs: Sequence[TensorInfo],
@@ -51,8 +52,8 @@ def call_on_gpu(
     given = [pair and _describe(*pair, memory, held) for pair in inputs]
     try:
         if isinstance(memory, TorchMemory):
-            return _call_for_torch(model, given, outputs, memory)
-        return tuple(model.call_on_gpu(given, [None] * len(outputs), memory))
+            return _call_for_torch(model, entry, given, outputs, memory)
+        return tuple(model.call_on_gpu(entry, given, [None] * len(outputs), memory))
     finally:
         # DLPack cannot tell a producer when its array has been read or written.
         if any(not is_torch(value) and gpu_of(value) is not None for value in values):
@@ -60,13 +61,17 @@ def call_on_gpu(
 
 
 def _call_for_torch(
-    model: _native.LoadedModel, given: list[Any], infos: Sequence[TensorInfo], memory: TorchMemory
+    model: _native.LoadedModel,
+    entry: int,
+    given: list[Any],
+    infos: Sequence[TensorInfo],
+    memory: TorchMemory,
 ) -> tuple[Any, ...]:
     """Outputs of known sizes are made first, so that the call need not take the GIL back."""
     try:
         made = [_allocate(info, memory) for info in infos]
         described = [None if tensor is None else _describe_torch(tensor) for tensor in made]
-        provided = iter(model.call_on_gpu(given, described, memory))
+        provided = iter(model.call_on_gpu(entry, given, described, memory))
     except sys.modules["torch"].OutOfMemoryError as error:
         raise Error(f"cannot allocate an output: {error}") from error
     return tuple(next(provided) if tensor is None else tensor for tensor in made)

@@ -48,7 +48,7 @@ def finish(process):
 
 def test_a_library_comes_back_and_runs(repository):
     path = repository / "models" / "shapes.onnx"
-    artifact = _native.compile_file(path, _native.CompileOptions())
+    artifact = _native.compile_entries({"main": path}, _native.CompileOptions())
     key = _cache.key_of("shapes")
     assert _cache.read(key) is None
     _cache.write(key, artifact.contents())

@@ -1,0 +1,151 @@
+"""What the entry points of a model share: its code, its weights and its state."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensmith import _native, _nvidia
+from tensmith._lock import ProcessLock
+from tensmith._native import Error
+from tensmith._tensors import Array, native_dtype
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input, output, state or parameter."""
+
+    name: str
+    dtype: str
+    """As NumPy and PyTorch name it: "float32"."""
+    shape: tuple[int | str, ...]
+    """A size that is known only at run time is text: "batch"."""
+    mutated: bool = False
+    """Whether a call updates this input in place."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def infos_of(tensors: list[dict[str, Any]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(
+            tensor["name"],
+            _native.dtype_names[tensor["dtype"]],
+            tuple(tensor["shape"]),
+            tensor.get("mutated", False),
+        )
+        for tensor in tensors
+    )
+
+
+@contextlib.contextmanager
+def reading_report() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        raise Error(f"the library's report is damaged: {error}") from error
+
+
+class Library:
+    """A pickle or a deep copy has its parameters and its present state."""
+
+    def __init__(self, artifact: _native.Artifact, derived: _native.LoadedModel | None = None):
+        self.artifact = artifact
+        self.is_derived = derived is not None
+        # Loading can wait for the first call, so that a model for another machine can be saved.
+        self.loaded = derived
+        self._loading = ProcessLock()
+        self._listed: dict[str, tuple[TensorInfo, ...]] = {}
+        with reading_report():
+            self.report = json.loads(artifact.report)
+            self.is_cuda = self.report["target"].startswith("cuda")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        thread_limit = self.loaded.thread_limit if self.loaded else 0
+        return unpickle, (self.contents(), self._used_state(), thread_limit)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Library:
+        # Code and weights never change, so only the state is copied.
+        copy = object.__new__(Library)
+        vars(copy).update(vars(self))
+        if copy.loaded and self.tensors("state"):
+            copy.loaded = copy.loaded.with_fresh_state()
+            copy._restore(self._used_state())
+        return copy
+
+    def tensors(self, section: str) -> tuple[TensorInfo, ...]:
+        # functools.cached_property has a lock, which a fork could leave shut.
+        if section not in self._listed:
+            self._listed[section] = infos_of(self.report[section])
+        return self._listed[section]
+
+    def contents(self) -> bytes:
+        """The library's file, with this model's parameters."""
+        contents = self.artifact.contents()
+        if not self.is_derived:
+            return contents
+        pieces: list[bytes | memoryview] = []
+        end = 0
+        for offset, weights in sorted(self.load().replaced_weights()):
+            pieces += [memoryview(contents)[end:offset], weights]
+            end = offset + len(weights)
+        return b"".join([*pieces, memoryview(contents)[end:]])
+
+    def native_state(self) -> dict[str, Array]:
+        arrays = {
+            info.name: np.empty([int(size) for size in info.shape], native_dtype(info.dtype))
+            for info in self.tensors("state")
+        }
+        if arrays:
+            self.load().read_state(list(arrays), tuple(arrays.values()))
+        return arrays
+
+    def _used_state(self) -> list[bytes]:
+        """Nothing while the state is as it was compiled."""
+        if self.loaded is None or not self.loaded.has_used_state:
+            return []
+        return [array.tobytes() for array in self.native_state().values()]
+
+    def _restore(self, state: list[bytes]) -> None:
+        if state:
+            arrays = tuple(
+                np.frombuffer(data, native_dtype(info.dtype)).reshape([*map(int, info.shape)])
+                for data, info in zip(state, self.tensors("state"), strict=True)
+            )
+            self.load().write_state([info.name for info in self.tensors("state")], arrays)
+
+    def load(self) -> _native.LoadedModel:
+        with self._loading.here():
+            if self.loaded is None:
+                if self.report["architecture"] != platform.machine():
+                    raise Error(
+                        f"the model was compiled for {self.report['target']} and cannot run on "
+                        f"this {platform.machine()} machine"
+                    )
+                if self.is_cuda:
+                    _nvidia.preload_for(self.artifact.report)
+                self.loaded = _native.LoadedModel(self.artifact.path)
+                self.artifact = self.artifact.without_descriptor()
+            return self.loaded
+
+    def load_if_possible(self) -> None:
+        """That frees the file descriptor."""
+        with contextlib.suppress(Error):  # a call reports it
+            self.load()
+
+
+# Pickles hold this function's name and arguments.
+def unpickle(contents: bytes, state: list[bytes], thread_limit: int) -> Library:
+    library = Library(_native.Artifact.from_bytes(contents))
+    library.load_if_possible()
+    library._restore(state)
+    if library.loaded:
+        library.loaded.thread_limit = thread_limit
+    return library
