@@ -9,7 +9,8 @@ tensmith_layer(passes
     fusion.cpp fusion/anonymous_kernel.cpp fusion/body_builder.cpp fusion/in_place.cpp
     fusion/loop_shaping.cpp fusion/loop_turns.cpp fusion/nests.cpp fusion/row_group.cpp
     fusion/scheduler.cpp fusion/storage_plan.cpp fusion/unrolled_tile.cpp fusion/view_index.cpp
-    gpu_products.cpp
+    gpu_products.cpp thin_products.cpp
+    fusion/partial_updates.cpp lift_updates.cpp tensor_window.cpp
     batch_launches.cpp lifetimes.cpp memory_plan.cpp
   USES tensmith_ir)
 

@@ -10,6 +10,7 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/layout.h"
+#include "passes/lift_updates.h"
 #include "passes/lower_complex.h"
 #include "passes/lower_narrow.h"
 #include "passes/lower_random.h"
@@ -17,6 +18,7 @@
 #include "passes/round_attention.h"
 #include "passes/simplify.h"
 #include "passes/split_reductions.h"
+#include "passes/thin_products.h"
 
 namespace tensmith {
 namespace {
@@ -34,10 +36,13 @@ constexpr std::array kPasses{
          lower_complex},
     Pass{"lower_narrow", "hold the values of narrow types as their bits, in u8", lower_narrow},
     Pass{"fold_constants", "compute small nodes that depend only on literals", fold_constants},
+    Pass{"lift_updates", "make scatters into state of the writes to its views", lift_updates},
     Pass{"simplify", "apply algebraic identities and merge views", simplify},
     Pass{"layout", "keep convolutional networks channels last", choose_layout},
     Pass{"fold_batch_norm", "fold per-channel scales and shifts into weights", fold_batch_norm},
     Pass{"split_reductions", "reduce long axes in parts", split_reductions},
+    Pass{"stream_thin_products", "read the matrix of a product with few rows once, in order",
+         stream_thin_products},
     Pass{"order_columns", "keep products from scattering their columns", order_columns},
 };
 

@@ -210,6 +210,28 @@ VectorAxis choose_vector_axis(const Stage& stage, const Target& target) {
   return best;
 }
 
+const Op* streamed_factor(const Stage& stage, const VectorAxis& axis) {
+  const Body& term = stage.term;
+  if (stage.kind != Stage::Kind::reduce || stage.combiner != Prim::add || !axis.counter ||
+      stage.serial.size() != 1 || stage.parallel.empty() || term.back().prim != Prim::mul ||
+      !is_float(term.back().dtype) || !is_contiguous(term, *axis.counter)) {
+    return nullptr;
+  }
+  const auto load_of = [&](int operand) {
+    const Op* op = &term[term.back().operands[operand]];
+    if (op->prim == Prim::convert) op = &term[op->operands[0]];
+    return op->kind == Op::Kind::load && op->guard.empty() ? op : nullptr;
+  };
+  const Op* row = load_of(0);
+  const Op* matrix = load_of(1);
+  const Expr& column = stage.parallel.back();
+  const bool streams = row != nullptr && matrix != nullptr && !depends_on(row->index, column) &&
+                       depends_on(matrix->index, column) &&
+                       depends_on(matrix->index, stage.serial[0]) &&
+                       (axis.counter == column || axis.counter == stage.serial[0]);
+  return streams ? matrix : nullptr;
+}
+
 Expr times(const Expr& count, double cycles) {
   constexpr int64_t kFraction = 64;
   return floor_div(count * std::llround(cycles * kFraction), kFraction);

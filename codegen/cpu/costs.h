@@ -51,6 +51,9 @@ double point_cycles(const Stage& stage, const VectorAxis& axis);
 
 VectorAxis choose_vector_axis(const Stage& stage, const Target& target);
 
+// If a reduction is a matrix product whose vectors run through the matrix: the load of that.
+const Op* streamed_factor(const Stage& stage, const VectorAxis& axis);
+
 // `count * cycles`, for a cost that may be a fraction of a cycle.
 Expr times(const Expr& count, double cycles);
 

@@ -23,6 +23,9 @@ constexpr size_t kMaxTurnedOps = 24;
 constexpr int64_t kRowPiece = 1024;
 constexpr int64_t kLongRow = 8 * kRowPiece;
 
+// Enough to hide the latency of an addition.
+constexpr int64_t kColumnChains = 4;
+
 // Points that follow one another along a dimension other than the vectors', and run together.
 struct Neighbours {
   size_t axis = 0;
@@ -45,6 +48,16 @@ Neighbours sharing_neighbours(const Stage& stage, const Expr& vector_counter) {
     if (mod(extent_of(across), count) == 0) return {rank - 2, count};
   }
   return {};
+}
+
+// The rows of a thin product, which read its matrix once for all of them.
+Neighbours product_neighbours(const Stage& stage, const VectorAxis& axis, const Target& target) {
+  const size_t rank = stage.parallel.size();
+  if (rank < 2) return {};
+  const Expr& across = stage.parallel[rank - 2];
+  const Expr rows = extent_of(across);
+  if (!rows.is_constant() || depends_on(streamed_factor(stage, axis)->index, across)) return {};
+  return {rank - 2, even_part(rows, target.vector_registers / 2)};
 }
 
 // In a map that transposes, they are loaded as vectors and turned in registers, which saves the
@@ -72,8 +85,9 @@ Neighbours turned_neighbours(const Stage& stage, const VectorAxis& axis, const T
 
 Neighbours neighbours_of(const Stage& stage, const VectorAxis& axis, const Target& target) {
   if (!axis.counter || stage.kind == Stage::Kind::ordered) return {};
-  return stage.kind == Stage::Kind::map ? turned_neighbours(stage, axis, target)
-                                        : sharing_neighbours(stage, *axis.counter);
+  if (stage.kind == Stage::Kind::map) return turned_neighbours(stage, axis, target);
+  return streamed_factor(stage, axis) != nullptr ? product_neighbours(stage, axis, target)
+                                                 : sharing_neighbours(stage, *axis.counter);
 }
 
 // Whether a scatter's lanes share their indices, and so write to one row.
@@ -98,7 +112,8 @@ bool scatters_long_rows(const Stage& stage) {
 
 // A fold or a scatter down columns takes several vectors of them at once. It then reads whole cache
 // lines, and no addition waits for the one before.
-int64_t column_chains(const Stage& stage, const VectorAxis& axis) {
+int64_t column_chains(const Stage& stage, const VectorAxis& axis, int64_t neighbours,
+                      const Target& target) {
   if (stage.kind == Stage::Kind::map || stage.parallel.empty() ||
       axis.counter != stage.parallel.back() || !is_contiguous(stage.term, *axis.counter) ||
       wants_wide_vectors(stage.epilogue, *axis.counter)) {
@@ -106,8 +121,11 @@ int64_t column_chains(const Stage& stage, const VectorAxis& axis) {
   }
   const auto serves = stage.kind == Stage::Kind::ordered ? moves_whole_rows : is_contiguous;
   if (!serves(stage.epilogue, *axis.counter)) return 1;
-  for (const int64_t count : {4, 2}) {
-    if (mod(extent_of(*axis.counter), count * axis.lanes) == 0) return count;
+  int64_t most = neighbours == 1 ? kColumnChains : 1;
+  // A product needs a quarter of the registers for its operands, and can fill the rest with sums.
+  if (streamed_factor(stage, axis) != nullptr) most = 3 * target.vector_registers / 4 / neighbours;
+  for (const int64_t count : {8, 4, 2}) {
+    if (count <= most && mod(extent_of(*axis.counter), count * axis.lanes) == 0) return count;
   }
   return 1;
 }
@@ -120,7 +138,7 @@ class StageEmitter {
         axis_(choose_vector_axis(stage, frame.target)),
         extents_(extents_of(stage.parallel)),
         neighbours_(neighbours_of(stage, axis_, frame.target)) {
-    if (neighbours_.count == 1) axis_.lanes *= column_chains(stage, axis_);
+    axis_.lanes *= column_chains(stage, axis_, neighbours_.count, frame.target);
   }
 
   void emit_whole(const Point& point) { emit_from(0, whole_ranges(extents_), point); }

@@ -4,6 +4,7 @@
 
 #include "codegen/cpu/conversions.h"
 #include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/memory.h"
 #include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
@@ -17,6 +18,10 @@ constexpr int64_t kChains = 4;
 constexpr double kLatencyBoundCycles = 6;
 // Short loops, such as those over a window, are unrolled up to this many operations.
 constexpr int64_t kUnrolledOps = 96;
+// Processors stop prefetching at the end of a page, so a stream is fetched a page ahead.
+constexpr int64_t kAheadBytes = 4096;
+// In longer rows, the processor's own prefetching keeps up.
+constexpr int64_t kNarrowRow = 256;
 
 using Step = absl::FunctionRef<Vals(const Expr&, const Vals&)>;
 
@@ -38,12 +43,16 @@ class Reducer {
 
   Vals run() {
     const Val identity = constant_of(frame_.b, dtype_, identity_of(stage_.combiner, dtype_));
-    start_ = Vals(along_row_ ? chains() : std::ssize(points_), splat(identity, axis_.lanes));
-    Vals partial = fold_from(0, points_[0], start_);
-    if (!along_row_) return partial;
-    Val result = partial[0];
-    for (const Val& chain : std::span(partial).subspan(1)) result = combine(result, chain);
-    return {fold_lanes(stage_.combiner, dtype_, result)};
+    const int64_t chains = along_row_ ? chains_per_point() : 1;
+    start_ = Vals(chains * points_.size(), splat(identity, axis_.lanes));
+    Vals sums = fold_from(0, points_[0], start_);
+    if (!along_row_) return sums;
+    for (size_t at = points_.size(); at < sums.size(); ++at) {
+      sums[at % points_.size()] = combine(sums[at % points_.size()], sums[at]);
+    }
+    sums.resize(points_.size());
+    for (Val& sum : sums) sum = fold_lanes(stage_.combiner, dtype_, sum);
+    return sums;
   }
 
  private:
@@ -55,9 +64,10 @@ class Reducer {
     return a;
   }
 
-  int64_t chains() const {
+  int64_t chains_per_point() const {
     if (axis_.term_cycles * static_cast<double>(axis_.lanes) > kLatencyBoundCycles) return 1;
-    return std::clamp<int64_t>(extents_.back().bounds().high / axis_.lanes, 1, kChains);
+    const int64_t most = ceil_div(kChains, std::ssize(points_)).constant();
+    return std::clamp<int64_t>(extents_.back().bounds().high / axis_.lanes, 1, most);
   }
 
   Val take(Val sum, const Point& point) {
@@ -68,6 +78,28 @@ class Reducer {
     const Val next = fuses ? multiply_add(values[last.operands[0]], values[last.operands[1]], sum)
                            : combine(sum, values.back());
     return along_row_ && point.mask ? select(point.mask, next, sum) : next;
+  }
+
+  // A product of several rows computes so much on each line of its matrix that the processor sees
+  // too few of the next loads. Each pass down the columns fetches its share of the next block.
+  void prefetch_matrix(const Point& point, int64_t elements) {
+    const Op* matrix = streamed_factor(stage_, axis_);
+    if (matrix == nullptr || points_.size() == 1 || !extents_[0].is_constant()) return;
+    const Expr& column = stage_.parallel.back();
+    const Expr& depth = stage_.serial[0];
+    const Expr width = extent_of(*axis_.counter);
+    if (!provably_less_equal(width, kNarrowRow) ||
+        stride_along(matrix->index, along_row_ ? column : depth) != width) {
+      return;
+    }
+    const int64_t bytes = bit_width(matrix->dtype) / 8;
+    Expr index = along_row_ ? matrix->index + kAheadBytes / bytes
+                            : substitute(matrix->index, {{column, 0}, {depth, 0}}) +
+                                  (width + column) * extents_[0] + depth * axis_.lanes;
+    index = substitute(substitute(index, point.counters), {{frame_.indices.lane(axis_.lanes), 0}});
+    for (int64_t at = 0; at < elements; at += frame_.target.cache_line_bytes / bytes) {
+      frame_.b.prefetch(address_of(frame_, matrix->buffer, matrix->dtype, index + at));
+    }
   }
 
   Vals fold_in_blocks(const Expr& count, const Vals& sums, Step step, int levels = kBlockLevels) {
@@ -87,6 +119,7 @@ class Reducer {
 
   Vals fold_from(size_t axis, const Point& point, Vals sums) {
     if (axis == dimensions_.size()) {
+      prefetch_matrix(point, axis_.lanes);
       Exprs step;
       for (const Expr& counter : dimensions_) step.push_back(point.counters.at(counter));
       for (size_t at = 0; at < sums.size(); ++at)
@@ -111,29 +144,34 @@ class Reducer {
     });
   }
 
+  // `sums` has one chain of every point, then the next chain.
   Vals fold_row(const Point& point, Vals sums) {
     Indices& indices = frame_.indices;
     const int64_t lanes = axis_.lanes;
-    const int64_t chains = std::ssize(sums);
-    const auto take_span = [&](Val sum, const Span& span) {
-      return take(sum, point.across(dimensions_.back(), 0, span, lanes));
+    const int64_t chains = std::ssize(sums) / std::ssize(points_);
+    const auto take_span = [&](Vals carried, int64_t chain, const Span& span) {
+      for (size_t at = 0; at < points_.size(); ++at) {
+        Point own = points_[at];
+        own.counters.insert(point.counters.begin(), point.counters.end());
+        Val& sum = carried[(chain * points_.size()) + at];
+        sum = take(sum, own.across(dimensions_.back(), 0, span, lanes));
+      }
+      return carried;
     };
     const Expr vectors = floor_div(extents_.back(), lanes);
     const Expr groups = floor_div(vectors, chains);
     sums = fold_in_blocks(groups, sums, [&](const Expr& group, Vals carried) {
+      prefetch_matrix(point.with(dimensions_.back(), group * chains * lanes), chains * lanes);
       for (int64_t chain = 0; chain < chains; ++chain) {
-        carried[chain] = take_span(carried[chain], indices.span_at(group * chains + chain, lanes));
+        carried = take_span(carried, chain, indices.span_at(group * chains + chain, lanes));
       }
       return carried;
     });
-    sums[0] =
-        indices.fold(mod(vectors, chains), {sums[0]}, [&](const Expr& at, const Vals& carried) {
-          return Vals{take_span(carried[0], indices.span_at(groups * chains + at, lanes))};
-        })[0];
-    sums.back() = indices.fold_tail(extents_.back(), lanes, {sums.back()}, [&](const Span& span) {
-      return Vals{take_span(sums.back(), span)};
-    })[0];
-    return sums;
+    sums = indices.fold(mod(vectors, chains), sums, [&](const Expr& at, const Vals& carried) {
+      return take_span(carried, 0, indices.span_at(groups * chains + at, lanes));
+    });
+    return indices.fold_tail(extents_.back(), lanes, sums,
+                             [&](const Span& span) { return take_span(sums, chains - 1, span); });
   }
 
   Frame& frame_;

@@ -7,7 +7,7 @@
 namespace tensmith::cpu {
 
 // Gives a result for each point: a vector if the point is one, and else a scalar. Several points
-// advance together, so that they share loads; they must be vectors.
+// advance together, so that they share loads.
 Vals emit_reduction(Frame& frame, const Stage& stage, const VectorAxis& axis,
                     const std::vector<Point>& points);
 
