@@ -6,6 +6,8 @@
 #   make test        runs the C++ and Python tests, except the slow ones
 #   make test-full   runs all tests, and the C++ tests again under sanitizers
 #   make bench       times models beside other engines, and rewrites docs/performance.md
+#   make bench-quantized    times int8 models beside ONNX Runtime; QUANTIZED_FLAGS picks parts
+#   make bench-generation   checks and times text generation; GENERATION_FLAGS picks parts
 #   make gpu-check   builds a folder that checks and times CUDA code on a machine with a GPU
 #   make lint        checks the code with clang-format, ruff, mypy and clang-tidy
 #   make format      rewrites the code in the project's layout
@@ -38,7 +40,8 @@ OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES) $(ONNX_FILES),$(c
 AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
-.PHONY: build demo wheel test test-full test-cpp bench gpu-check lint format configure demo-library
+.PHONY: build demo wheel test test-full test-cpp gpu-check lint format configure demo-library
+.PHONY: bench bench-quantized bench-generation python-module
 .NOTPARALLEL:
 
 build: configure
@@ -63,12 +66,16 @@ test-cpp: build
 	$(TEST_ENVIRONMENT) LD_LIBRARY_PATH="$(dir $(NVRTC))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
 	  ctest --preset $(PRESET) --parallel $(JOBS)
 
-bench: setup-bench configure
-	cmake --build --preset $(PRESET) --target tensmith_python
+bench: setup-bench python-module
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark $(BENCH_FLAGS)
 
-gpu-check: setup-test configure
-	cmake --build --preset $(PRESET) --target tensmith_python
+bench-quantized: setup-bench python-module
+	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark.quantized $(QUANTIZED_FLAGS)
+
+bench-generation: setup-bench python-module
+	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark.generation $(GENERATION_FLAGS)
+
+gpu-check: setup-test python-module
 	$(TEST_ENVIRONMENT) PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.gpu_check $(BUILD)/gpu-check
 
 # clang-tidy reads the build's precompiled and generated headers.
@@ -91,6 +98,9 @@ demo-library: configure
 	cmake --build --preset $(PRESET) --target tensmith_cli
 	mkdir -p $(DEMO)
 	$(TENSMITH) compile models/shapes.onnx -o $(DEMO)/model.so
+
+python-module: configure
+	cmake --build --preset $(PRESET) --target tensmith_python
 
 configure: setup-build $(BUILD)/build.ninja
 
