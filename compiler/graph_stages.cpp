@@ -7,6 +7,7 @@
 #include "ir/verifier.h"
 #include "passes/fusion.h"
 #include "passes/gpu_products.h"
+#include "passes/lift_updates.h"
 #include "passes/lower_complex.h"
 #include "passes/lower_narrow.h"
 #include "passes/memory_plan.h"
@@ -19,10 +20,10 @@
 namespace tensmith {
 namespace {
 
-constexpr std::array kGraphPasses = {"expand_composites", "lower_random",    "lower_scan",
-                                     "lower_complex",     "lower_narrow",    "fold_constants",
-                                     "simplify",          "layout",          "fold_batch_norm",
-                                     "simplify",          "split_reductions"};
+constexpr std::array kGraphPasses = {"expand_composites", "lower_random", "lower_scan",
+                                     "lower_complex",     "lower_narrow", "fold_constants",
+                                     "lift_updates",      "simplify",     "layout",
+                                     "fold_batch_norm",   "simplify",     "split_reductions"};
 
 }  // namespace
 
@@ -55,6 +56,7 @@ Graph run_graph_passes(const Graph& source, const Target& target, StageLog& log)
     const Pass& pass = find_pass(name);
     if (pass.run == lower_complex && !holds_complex(*current)) continue;
     if (pass.run == lower_narrow && !holds_narrow(*current)) continue;
+    if (pass.run == lift_updates && !updates_inputs(*current)) continue;
     if (pass.run == split_reductions && target.is_gpu()) continue;  // its emitter splits them
     graph = run_pass(pass, *current, log);
     current = &graph;

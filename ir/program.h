@@ -70,6 +70,15 @@ struct Fetch {
   int to = 0;
 };
 
+// Keeps what the next launch that writes an input is about to overwrite there. If the call fails,
+// the runtime puts it back, last first. It is in no branch or loop, and both of its temporaries
+// last to the end of the call.
+struct Save {
+  int input = 0;
+  int places = 0;  // i64[runs]: the first element of each run. Runs may repeat.
+  int to = 0;      // [runs, elements of a run]
+};
+
 struct Bind {
   Expr symbol;     // its bounds are checked
   int buffer = 0;  // one i64
@@ -97,10 +106,10 @@ struct Loop {
 };
 
 struct Step {
-  std::variant<Launch, Allocate, Copy, Hold, Fetch, Bind, Check, Branch, Loop> action;
+  std::variant<Launch, Allocate, Copy, Hold, Fetch, Save, Bind, Check, Branch, Loop> action;
 };
 
-// Inputs are updated by the last steps, when nothing can fail any more.
+// Inputs are updated after a `Save`, or else by the last steps, when nothing can fail any more.
 struct Function {
   std::string name;
   Signature signature;

@@ -128,6 +128,9 @@ class FunctionPrinter {
   void print(const Fetch& fetch) {
     line(concat("fetch ", name(fetch.handle), " to ", name(fetch.to)));
   }
+  void print(const Save& save) {
+    line(concat("save ", name(save.input), " at ", name(save.places), " to ", name(save.to)));
+  }
   void print(const Bind& bind) {
     line(concat("bind ", to_string(bind.symbol), " to ", name(bind.buffer)));
   }

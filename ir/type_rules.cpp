@@ -336,7 +336,9 @@ Types gather(const Node& node) {
 }
 
 Types scatter(const Node& node) {
-  allow_attributes(node, {"combine"});
+  allow_attributes(node, {"combine", "offset", "strides"});
+  if (node.attributes.find("offset") != nullptr)
+    list_of(node, "strides", node.operands.at(1).rank());
   index_shape(node, 2);
   require_same_dtype(node, node.operands[0], node.operands[1]);
   const std::string& combine = node.attributes.text("combine");

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "ir/error.h"
-#include "ir/rewrite.h"
+#include "ir/replay.h"
 
 namespace tensmith {
 namespace {
@@ -78,6 +79,69 @@ void check_types(const std::string& input, const Type& before, const std::string
                                      "grows, export it with a fixed size");
 }
 
+// GroupQueryAttention's (past, kept, fresh): after the rows that each sequence keeps of the past
+// come the fresh ones. The result is as long as the past, or as they need.
+bool extends(const Node& node, Value past) {
+  return node.prim == Prim::composite && node.attributes.text("name") == "extend_cache" &&
+         node.operands[0] == past;
+}
+
+// In a state they must fit, and the rows after them stay as they are.
+Value extend_in_place(const Node& node, const Replay& copies, const std::string& name) {
+  constexpr int64_t kRows = 2;
+  Graph& graph = copies.graph();
+  const OriginScope origin(graph, node);
+  const Value past = copies(node.operands[0]);
+  const Value fresh = copies(node.operands[2]);
+  prims::check(graph, is_equal(copies.renamed(node.types[0].shape)[kRows], past.size(kRows)),
+               concat("total_sequence_length exceeds the ", to_string(past.size(kRows)),
+                      " rows of the state '", name, "'"));
+  Values indices;
+  for (int64_t axis = 0; axis < fresh.rank(); ++axis) {
+    indices.push_back(prims::positions(graph, fresh.shape(), axis));
+  }
+  const Value kept = prims::broadcast(copies(node.operands[1]), fresh.shape());
+  indices[kRows] = prims::apply(Prim::add, {kept, indices[kRows]});
+  return prims::scatter(past, fresh, indices, prims::Combine::replace);
+}
+
+Graph with_signature(const Graph& graph, const Signature& signature) {
+  const Region& body = graph.body();
+  Graph result;
+  result.reserve_symbols_of(graph);
+  Replay copies(result);
+  for (const Value argument : body.arguments) {
+    copies.define({argument},
+                  {result.add_input(signature.inputs[argument.index], argument.type())});
+  }
+  absl::flat_hash_map<const Node*, const Output*> caches;
+  for (size_t i = 0; i < body.results.size(); ++i) {
+    const Output& output = signature.outputs[i];
+    const Node* node = body.results[i].node;
+    if (output.updates_input && extends(*node, body.arguments[*output.updates_input])) {
+      caches[node] = &output;
+    }
+  }
+  absl::flat_hash_map<const Output*, Value> extended;
+  for (const Node* node : body.nodes) {
+    const auto cache = caches.find(node);
+    if (cache == caches.end()) {
+      copies.copy(*node);
+      continue;
+    }
+    const Value rows = extended[cache->second] =
+        extend_in_place(*node, copies, cache->second->name);
+    copies.define({node->result()}, {prims::slice(rows, Exprs(rows.rank()), Ints(rows.rank(), 1),
+                                                  copies.renamed(node->types[0].shape))});
+  }
+  for (size_t i = 0; i < body.results.size(); ++i) {
+    const auto found = extended.find(&signature.outputs[i]);
+    result.add_output(signature.outputs[i],
+                      found == extended.end() ? copies(body.results[i]) : found->second);
+  }
+  return result;
+}
+
 void pair_up(const Region& body, Signature& signature, int input, const std::string& name) {
   Input& state = signature.inputs[input];
   if (std::ranges::count(signature.outputs, std::optional(input), &Output::updates_input) != 0) {
@@ -91,7 +155,9 @@ void pair_up(const Region& body, Signature& signature, int input, const std::str
          "'; the outputs are ", list_names(signature.outputs));
   }
   const Type& type = body.arguments[input].type();
-  check_types(state.name, type, name, body.results[output - signature.outputs.begin()].type());
+  const Value next = body.results[output - signature.outputs.begin()];
+  const bool fits = extends(*next.node, body.arguments[input]) && !next.type().is_static();
+  check_types(state.name, type, name, fits ? type : next.type());
   state.initial_state = TensorData::zeros(type.dtype, to_ints(type.shape));
   *output = {.name = state.name, .updates_input = input};
 }
@@ -117,15 +183,7 @@ Graph declare_state(const Graph& graph, const std::vector<std::string>& options)
       if (output && is_passed(inputs[input])) pair_up(graph.body(), signature, input, *output);
     }
   }
-  Graph result;
-  result.reserve_symbols_of(graph);
-  Values arguments;
-  for (const Value argument : graph.body().arguments) {
-    arguments.push_back(result.add_input(signature.inputs[argument.index], argument.type()));
-  }
-  const Values results = inline_region(result, graph.body(), arguments);
-  for (size_t i = 0; i < results.size(); ++i) result.add_output(signature.outputs[i], results[i]);
-  return result;
+  return with_signature(graph, signature);
 }
 
 }  // namespace tensmith

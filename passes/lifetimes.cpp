@@ -11,6 +11,7 @@ class Walker {
  public:
   explicit Walker(const Function& function) : histories_(function.buffers.size()) {
     walk(function.steps);
+    for (const int buffer : saved_) histories_[buffer].last = now_;
   }
 
   Lifetime lifetime(int buffer, const Type& type) const {
@@ -68,6 +69,13 @@ class Walker {
 
   void visit(const Fetch& fetch) { use(fetch.handle); }
 
+  void visit(const Save& save) {
+    for (const int buffer : {save.places, save.to}) {
+      use(buffer);
+      saved_.push_back(buffer);
+    }
+  }
+
   void visit(const Bind& bind) {
     bound_.insert(bind.symbol);
     use(bind.buffer);
@@ -105,6 +113,7 @@ class Walker {
   std::vector<History> histories_;
   std::vector<OpenLoop> loops_;
   absl::flat_hash_set<Expr> bound_;
+  std::vector<int> saved_;  // a failure of any later step needs these
   int now_ = 0;
 };
 

@@ -206,6 +206,7 @@ void Temporaries::clear() {
   scratch.clear();
   for (int64_t block = 0; block < arena_blocks; ++block) arena[block].clear();
   free(arena);
+  undo.entries.release();
   *this = {};
 }
 
@@ -289,6 +290,16 @@ void* tensmith_host_fetch(Frame* frame, const float* handle, int64_t bytes) {
   return block ? block->data : nullptr;
 }
 
+int64_t tensmith_host_save(Frame* frame, char* tensor, int64_t tensor_bytes, const int64_t* places,
+                           char* to, int64_t runs, int64_t length, int64_t width) {
+  Call& call = as_call(frame);
+  if (tensor_bytes == 0 || length == 0) return TENSMITH_OK;
+  if (!call.temporaries->undo.save({tensor, places, to, runs, length * width, width})) {
+    call.status = out_of_memory(call.error, sizeof(SavedRuns));
+  }
+  return call.status;
+}
+
 void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const int64_t* sizes) {
   Call& call = as_call(frame);
   return call.provide_output(call, position_among_returned, sizes);
@@ -297,7 +308,12 @@ void* tensmith_host_output(Frame* frame, int64_t position_among_returned, const 
 int64_t tensmith_host_poll(Frame* frame) {
   Call& call = as_call(frame);
   const TensmithPoll* poll = call.context.poll;
-  if (!poll || poll->should_stop(poll->self) == 0) return TENSMITH_OK;
+  if (!poll) return TENSMITH_OK;
+  UndoLog& undo = call.temporaries->undo;
+  undo.is_paused = true;
+  const bool stops = poll->should_stop(poll->self) != 0;
+  undo.resume();
+  if (!stops) return TENSMITH_OK;
   call.status = Failure(call.error, TENSMITH_INTERRUPTED) << "the call was interrupted";
   return call.status;
 }

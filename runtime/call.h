@@ -3,6 +3,7 @@
 
 #include "runtime/generated_code.h"
 #include "runtime/memory.h"
+#include "runtime/undo_log.h"
 
 namespace tensmith::runtime {
 
@@ -13,6 +14,7 @@ struct Temporaries {
   Block* arena;
   int64_t arena_blocks;
   int64_t workspace_needed;
+  mutable UndoLog undo;  // reading the state may hide it
 
   bool reserve_arena(int64_t blocks);  // call it once
   void clear();

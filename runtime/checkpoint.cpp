@@ -258,7 +258,9 @@ TensmithStatus save_state(const TensmithInstance* handle, const char* path, Tens
   if (exists && !S_ISREG(old.st_mode))
     return file_error(error, "write", path, "not a regular file");
 
-  const HostState states(*static_cast<const Instance*>(handle));
+  const auto& instance = *static_cast<const Instance*>(handle);
+  instance.temporaries.undo.hide_if_paused();
+  const HostState states(instance);
   if (TensmithStatus status = states.check(error)) return status;
   if (TensmithStatus status = states.download(error)) return status;
 
@@ -280,6 +282,7 @@ TensmithStatus load_state(TensmithInstance* handle, const char* path, TensmithEr
   // Opening a named pipe would otherwise wait for a writer.
   const int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (file < 0) return file_error(error, "read", path);
+  as_instance(handle).temporaries.undo.roll_back();
   const TensmithStatus status = Loader(file, path, error).load(HostState(as_instance(handle)));
   close(file);
   return status;

@@ -65,14 +65,17 @@ void deliver(const Arguments& arguments) {
 }
 
 void run_on_host(Arguments& arguments, Call& call) {
+  call.temporaries->undo.roll_back();
   call.status = copy_inputs(arguments);
   if (call.status) return;
   call.owner = &arguments;
   call.provide_output = provide_output;
   arguments.entry.run(&call);
   if (call.status) {
+    call.temporaries->undo.roll_back();
     release_outputs(arguments, call.context.allocator);
   } else {
+    call.temporaries->undo.forget();
     deliver(arguments);
   }
 }

@@ -114,6 +114,10 @@ int64_t tensmith_host_hold(Frame* frame, int64_t block, float* handle, const flo
                            int64_t kept_bytes, const void* from, int64_t bytes);
 void* tensmith_host_fetch(Frame* frame, const float* handle, int64_t bytes);
 
+// The step `Save`. The places and the length of a run count elements of `width` bytes.
+int64_t tensmith_host_save(Frame* frame, char* tensor, int64_t tensor_bytes, const int64_t* places,
+                           char* to, int64_t runs, int64_t length, int64_t width);
+
 // Runs all tasks of a kernel, and returns 0 on success. `flops` and `bytes` are for an observer.
 // With `joins_next`, the launch may wait, and run together with the next one.
 int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t* arguments,
@@ -123,7 +127,7 @@ int64_t tensmith_host_launch(Frame* frame, KernelFunction kernel, const int64_t*
 
 // Returns other than 0 if the host wants the call to stop. A launch asks too.
 int64_t tensmith_host_poll(Frame* frame);
-// Precedes a write to an input or to state, after which the call must not be stopped.
+// Precedes an unsaved write to an input or to state, after which the call must not be stopped.
 void tensmith_host_commit(Frame* frame);
 
 // Fails the call with a `TensmithStatus`.

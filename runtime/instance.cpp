@@ -48,11 +48,10 @@ bool allocate_slots(Instance& instance) {
   return instance.temporaries.reserve_arena(arena_blocks);
 }
 
-void initialize_state(const Instance& instance) {
+// The block holds zeros.
+void copy_initial_state(const Instance& instance) {
   for (int64_t state = 0; state < descriptor.state_count; ++state) {
-    if (int64_t offset = descriptor.states[state].offset; offset < 0) {
-      memset(instance.state_addresses[state], 0, state_bytes(state));
-    } else {
+    if (int64_t offset = descriptor.states[state].offset; offset >= 0) {
       memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
     }
   }
@@ -69,7 +68,8 @@ TensmithStatus attach_to_host(Instance& instance, TensmithError* error) {
   for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
     instance.stored[stored] = stored_address(*instance.model, stored);
   }
-  initialize_state(instance);
+  zero(block, instance.state_bytes);
+  copy_initial_state(instance);
   return TENSMITH_OK;
 }
 
@@ -184,6 +184,7 @@ TensmithStatus read_state(TensmithInstance* handle, const char* name, TensmithTe
   Instance& instance = as_instance(handle);
   int64_t state = 0;
   if (TensmithStatus status = find_state(name, value, state, error)) return status;
+  instance.temporaries.undo.hide_if_paused();
   if (is_left_to_library(*value)) {
     if (descriptor.device) {
       if (TensmithStatus status = descriptor.device->expose_state(instance, error)) return status;
@@ -214,6 +215,7 @@ TensmithStatus write_state(TensmithInstance* handle, const char* name, const Ten
   if (descriptor.device) {
     return descriptor.device->write_state(instance, *value, instance.state_addresses[state], error);
   }
+  instance.temporaries.undo.roll_back();
   copy_to_dense(*value, instance.state_addresses[state]);
   return TENSMITH_OK;
 }
@@ -222,7 +224,9 @@ void reset_state(TensmithInstance* handle) {
   Instance& instance = as_instance(handle);
   if (descriptor.device) return descriptor.device->reset_state(instance);
   const uint64_t seed = instance.random ? instance.random[0] : 0;
-  initialize_state(instance);
+  instance.temporaries.undo.roll_back();
+  zero(instance.state, instance.state_bytes);
+  copy_initial_state(instance);
   set_seed(handle, seed, 0);
 }
 

@@ -42,6 +42,16 @@ void release(void* data, int64_t bytes) {
   }
 }
 
+void zero(void* data, int64_t bytes) {
+  if (bytes >= huge_page) {
+    // Locked pages cannot be dropped, and some emulators only pretend to.
+    auto* witness = static_cast<volatile char*>(data);
+    *witness = 1;
+    if (madvise(data, round_up(bytes, largest_page), MADV_DONTNEED) == 0 && *witness == 0) return;
+  }
+  __builtin_memset(data, 0, bytes);
+}
+
 char* Block::grow(int64_t bytes) {
   if (bytes > address_space) return nullptr;
   int64_t wanted = next_capacity(bytes);

@@ -15,6 +15,9 @@ constexpr int64_t round_up(int64_t value, int64_t step) { return (value + step -
 // Null when there is no memory. Zero bytes succeed.
 void* allocate(int64_t bytes);
 void release(void* data, int64_t bytes);
+// Of all that `allocate` gave. A large block costs neither time nor memory until it is touched
+// again.
+void zero(void* data, int64_t bytes);
 
 // For the runtime's own small tables. Null when there is no memory.
 template <class Item>

@@ -158,10 +158,12 @@ typedef struct TensmithObserver {
   void (*end)(void* self, const TensmithLaunchInfo* launch);
 } TensmithObserver;
 
-/* Is asked between kernels, many times a millisecond if they are small, until the call begins to
- * update its inputs or state. An answer other than 0 fails the call. It may grow: set `size` to its
- * sizeof. Runs on the calling thread, and may read the instance's state but not otherwise use the
- * instance. A library whose version is below 4 never asks. */
+/* Is asked between kernels, many times a millisecond if they are small, until the call begins its
+ * last updates of inputs or state; on a GPU, until its first. An answer other than 0 fails the
+ * call. It may grow: set `size` to its sizeof. Runs on the calling thread, and may read or save the
+ * instance's state but not otherwise use the instance. It then gets the state from before the call.
+ * A mutated input, or a view of state that was taken earlier, may show the call's partial updates.
+ * A library whose version is below 4 never asks. */
 typedef struct TensmithPoll {
   size_t size;
   void* self;

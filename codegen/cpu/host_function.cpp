@@ -1,6 +1,7 @@
 #include "codegen/cpu/host_function.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/error.h"
 #include "ir/input_symbols.h"
@@ -139,14 +140,23 @@ class FunctionEmitter {
 
   bool is_input(int buffer) const { return function_.buffers[buffer].home == Buffer::Home::input; }
 
-  bool writes_input(const Launch& launch) const {
-    return std::ranges::any_of(written_by(launch, host_.kernel_of(launch)),
-                               [&](int buffer) { return is_input(buffer); });
+  void emit(const Launch& launch) {
+    bool is_final = false;
+    for (const int buffer : written_by(launch, host_.kernel_of(launch))) {
+      is_final |= is_input(buffer) && saved_.erase(buffer) == 0;
+    }
+    if (is_final) steps_.commit(host_);
+    steps_.launch(host_, launch);
   }
 
-  void emit(const Launch& launch) {
-    if (writes_input(launch)) steps_.commit(host_);
-    steps_.launch(host_, launch);
+  void emit(const Save& save) {
+    const Type& type = function_.buffers[save.to].type;
+    host_.call_or_return(
+        steps_.service("save"),
+        {host_.address(save.input), host_.byte_size(save.input), host_.address(save.places),
+         host_.address(save.to), host_.size(type.shape[0]), host_.size(type.shape[1]),
+         ir_.getInt64(bit_width(type.dtype) / 8)});
+    saved_.insert(save.input);
   }
 
   void emit(const Allocate& allocate) {
@@ -245,6 +255,7 @@ class FunctionEmitter {
   const Function& function_;
   llvm::IRBuilder<>& ir_;
   HostSizes& sizes_;
+  std::set<int> saved_;  // the inputs whose next write can be undone
 };
 
 }  // namespace

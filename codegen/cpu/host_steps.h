@@ -14,9 +14,9 @@ class StepEmitter {
  public:
   virtual ~StepEmitter() = default;
 
-  // The runtime's function for "workspace", "arena", "hold" or "fetch".
+  // The runtime's function for "workspace", "arena", "hold", "fetch" or "save".
   virtual std::string service(std::string_view name) const = 0;
-  // Precedes a write to an input or to state.
+  // Precedes a write to an input or to state that cannot be undone.
   virtual void commit(HostBuilder& host) = 0;
   virtual void launch(HostBuilder& host, const Launch& launch) = 0;
   virtual void copy(HostBuilder& host, const Copy& copy) = 0;

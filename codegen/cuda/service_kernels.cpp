@@ -4,8 +4,19 @@ namespace tensmith::cuda {
 
 // tensmith_copy takes addresses that are aligned to 16 bytes. tensmith_copy_strided moves items of
 // `width` bytes between dense memory and six axes, the innermost first, whose strides are in bytes.
+// tensmith_copy_runs moves them between dense memory and runs of `length` items at given places.
 std::string_view service_kernel_text() {
   return R"(
+__device__ inline void move_item(char* there, char* dense, i64 width, i64 gathers) {
+  char* to = gathers ? dense : there;
+  const char* from = gathers ? there : dense;
+  if (width == 16) *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+  if (width == 8) *reinterpret_cast<u64*>(to) = *reinterpret_cast<const u64*>(from);
+  if (width == 4) *reinterpret_cast<u32*>(to) = *reinterpret_cast<const u32*>(from);
+  if (width == 2) *reinterpret_cast<u16*>(to) = *reinterpret_cast<const u16*>(from);
+  if (width == 1) *to = *from;
+}
+
 extern "C" __global__ void __launch_bounds__(256)
 tensmith_copy(char* to, const char* from, i64 bytes) {
   const i64 thread = blockIdx.x * 256LL + threadIdx.x;
@@ -33,13 +44,17 @@ tensmith_copy_strided(char* strided, char* dense, u64 items, i64 width, i64 gath
       rest = outer;
     }
     there += i64(rest) * stride5;
-    char* to = gathers ? dense + item * width : there;
-    const char* from = gathers ? there : dense + item * width;
-    if (width == 16) *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
-    if (width == 8) *reinterpret_cast<u64*>(to) = *reinterpret_cast<const u64*>(from);
-    if (width == 4) *reinterpret_cast<u32*>(to) = *reinterpret_cast<const u32*>(from);
-    if (width == 2) *reinterpret_cast<u16*>(to) = *reinterpret_cast<const u16*>(from);
-    if (width == 1) *to = *from;
+    move_item(there, dense + item * width, width, gathers);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(256)
+tensmith_copy_runs(char* tensor, char* dense, const i64* places, u64 items, u64 length, i64 width,
+                   i64 gathers) {
+#pragma unroll 1
+  for (u64 item = blockIdx.x * 256ULL + threadIdx.x; item < items; item += gridDim.x * 256ULL) {
+    char* there = tensor + (places[item / length] + item % length) * width;
+    move_item(there, dense + item * width, width, gathers);
   }
 }
 

@@ -12,9 +12,9 @@ struct ServiceKernel {
 };
 
 // In the order of `runtime::cuda::Service`.
-inline constexpr std::array kServiceKernels = {ServiceKernel{"tensmith_copy", 256},
-                                               ServiceKernel{"tensmith_copy_strided", 256},
-                                               ServiceKernel{"tensmith_store", 1}};
+inline constexpr std::array kServiceKernels = {
+    ServiceKernel{"tensmith_copy", 256}, ServiceKernel{"tensmith_copy_strided", 256},
+    ServiceKernel{"tensmith_copy_runs", 256}, ServiceKernel{"tensmith_store", 1}};
 
 // Follows the prelude.
 std::string_view service_kernel_text();

@@ -84,7 +84,11 @@ Value undo_slice(const Node& slice, int64_t axis, Value whole, Value part) {
   const Expr size = part.size(axis);
   const Value taken = prims::slice_axis(whole, axis, start, size, step);
   const Value replaced = undo_slice(slice, axis + 1, taken, part);
-  if (start == Expr(0) && step == 1 && size == whole.size(axis)) return replaced;
+  if (step == 1) {
+    const Value rest =
+        prims::slice_axis(whole, axis, start + size, whole.size(axis) - start - size);
+    return ops::cat({prims::slice_axis(whole, axis, 0, start), replaced, rest}, axis);
+  }
   return ops::restate(ops::slice_scatter(whole, replaced, axis, start, start + size * step, step),
                       whole.shape());
 }

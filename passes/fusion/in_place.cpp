@@ -46,6 +46,14 @@ std::vector<Nest> HeldUpdates::release(std::vector<int> buffers) {
   return nests;
 }
 
+std::vector<Nest> HeldUpdates::release_readers_of(int buffer) {
+  std::vector<int> readers;
+  for (const auto& [temporary, held] : held_) {
+    if (std::ranges::count(buffers_read_by(held.nest), buffer) != 0) readers.push_back(temporary);
+  }
+  return release(std::move(readers));
+}
+
 std::vector<Nest> HeldUpdates::release_all() {
   std::vector<Nest> nests;
   for (auto& [temporary, held] : std::exchange(held_, {})) nests.push_back(std::move(held.nest));

@@ -20,6 +20,7 @@ class HeldUpdates {
 
   // Gives up on writing these buffers in place. Gives the nests that must now run, in order.
   std::vector<Nest> release(std::vector<int> buffers);
+  std::vector<Nest> release_readers_of(int buffer);
   std::vector<Nest> release_all();
 
   struct Plan {

@@ -8,6 +8,7 @@
 #include "ir/lists.h"
 #include "passes/fusion/in_place.h"
 #include "passes/fusion/loop_turns.h"
+#include "passes/fusion/partial_updates.h"
 #include "passes/fusion/row_group.h"
 #include "passes/fusion/view_index.h"
 #include "passes/tile_transform.h"
@@ -34,15 +35,19 @@ bool has_own_results(const Node& node) {
 
 class Scheduler {
  public:
-  Scheduler(const Region& body, const Preparable* preparable, Catalog& catalog,
-            const FusionOptions& options)
+  Scheduler(const Region& body, const Signature& signature, const Preparable* preparable,
+            Catalog& catalog, const FusionOptions& options)
       : body_(body),
-        plan_(body, preparable, options.turns_terms),
+        updates_(
+            body, signature,
+            [&](const Region& all) { return StoragePlan(all, preparable, options.turns_terms); }),
+        plan_(updates_.plan()),
         catalog_(catalog),
-        options_(options) {}
-
-  Function run(const Signature& signature) {
+        options_(options) {
     function_.signature = signature;
+  }
+
+  Function run() {
     for (Value argument : body_.arguments) {
       const int slot = static_cast<int>(function_.input_types.size());
       buffers_[argument] = add_buffer(argument.type(), Buffer::Home::input, slot);
@@ -53,7 +58,7 @@ class Scheduler {
     for (Value result : body_.results) {
       const int slot = static_cast<int>(function_.output_types.size());
       function_.output_types.push_back(result.type());
-      if (const std::optional<int> input = signature.outputs[slot].updates_input) {
+      if (const std::optional<int> input = function_.signature.outputs[slot].updates_input) {
         updates.emplace_back(result, buffer_of(body_.arguments[*input]));
         const auto [target, is_only] =
             targets_.emplace(without_reshapes(result), updates.back().second);
@@ -63,6 +68,7 @@ class Scheduler {
       const int buffer = add_buffer(result.type(), Buffer::Home::output, slot);
       const Value source = without_reshapes(result);
       const bool direct = plan_.is_root(*source.node) && !has_own_results(*source.node) &&
+                          !updates_.is_in_place(*source.node) &&
                           can_serve_as(source.type(), result.type()) &&
                           buffers_.emplace(source, buffer).second;
       if (!direct) outputs.emplace_back(result, buffer);
@@ -203,7 +209,7 @@ class Scheduler {
         if (is_tile_transform(node)) return schedule_root(node);
         bug(name_of(node.prim), " must be lowered before fusion");
       default:
-        return schedule_root(node);
+        return updates_.is_in_place(node) ? schedule_partial_update(node) : schedule_root(node);
     }
   }
 
@@ -294,6 +300,45 @@ class Scheduler {
     add(std::move(step));
   }
 
+  NestContext nest_context() {
+    return {plan_, [this](Value value) { return buffer_of(value); }};
+  }
+
+  std::vector<Nest> nests_of(const Node& node, int buffer, bool holds_base) {
+    std::vector<Nest> nests = nests_for(node, buffer, holds_base, plan_, nest_context().buffer_of);
+    if (std::optional<Nest> strided = strided_scatter(node, buffer, nest_context())) {
+      nests.back() = std::move(*strided);
+    }
+    return nests;
+  }
+
+  void schedule_partial_update(const Node& scatter) {
+    const int input = buffer_of(scatter.operands[0]);
+    buffers_[scatter.result()] = input;
+    Nest nest = std::move(nests_of(scatter, input, true).front());
+    place_all(held_.release_readers_of(input));
+    place_all(held_.release(buffers_read_by(nest)));
+    if (block_->open && block_->open->conflicts_with(nest)) close_group();
+    const auto [places, shape] = places_of(scatter);
+    const int saved = allocate({scatter.types[0].dtype, shape});
+    add(Save{input, places, saved});
+    launch(RowGroup(std::move(nest)));
+  }
+
+  // The caches of all layers usually share their places.
+  std::pair<int, Shape> places_of(const Node& scatter) {
+    const auto [known, is_new] =
+        places_.try_emplace(std::pair(part(scatter.operands, 2), scatter.types[0].shape));
+    if (is_new) {
+      const int buffer = allocate({});
+      auto [shape, nest] = overwritten_runs(scatter, buffer, nest_context());
+      function_.buffers[buffer].type = {DType::i64, {shape[0]}};
+      launch(RowGroup(std::move(nest)));
+      known->second = {buffer, std::move(shape)};
+    }
+    return known->second;
+  }
+
   void schedule_root(const Node& node) {
     const Value result = node.result();
     const bool in_place = node.prim == Prim::scatter && !buffers_.contains(result) &&
@@ -305,8 +350,7 @@ class Scheduler {
     }
     const int buffer = buffers_[result];
     if (node.prim == Prim::scatter) writable_.insert(result);
-    std::vector<Nest> nests =
-        nests_for(node, buffer, in_place, plan_, [this](Value value) { return buffer_of(value); });
+    std::vector<Nest> nests = nests_of(node, buffer, in_place);
     const auto target = targets_.find(result);
     if (target != targets_.end() && target->second && !is_output && !in_place &&
         nests.size() == 1 && HeldUpdates::can_hold(nests[0])) {
@@ -423,7 +467,8 @@ class Scheduler {
   }
 
   const Region& body_;
-  const StoragePlan plan_;
+  const PartialUpdates updates_;
+  const StoragePlan& plan_;
   Catalog& catalog_;
   const FusionOptions& options_;
   Function function_;
@@ -433,6 +478,8 @@ class Scheduler {
   // The input that a value updates, unless the call also needs the value elsewhere.
   absl::flat_hash_map<Value, std::optional<int>> targets_;
   HeldUpdates held_;
+  // By a scatter's indices and shape: the buffer of its places, and the shape of what it saves.
+  absl::flat_hash_map<std::pair<Values, Shape>, std::pair<int, Shape>> places_;
   std::vector<RowGroup> groups_;
   absl::flat_hash_map<int, int> first_user_;  // buffer to group
   absl::flat_hash_set<int> shared_;           // buffers that several groups, or the host, use
@@ -442,7 +489,7 @@ class Scheduler {
 
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
                   Catalog& catalog, const FusionOptions& options) {
-  return Scheduler(body, preparable, catalog, options).run(signature);
+  return Scheduler(body, signature, preparable, catalog, options).run();
 }
 
 }  // namespace tensmith::fusion

@@ -119,6 +119,17 @@ bool store(Queue& queue, void* to, uint64_t value, int64_t bytes) {
   return true;
 }
 
+bool copy_runs(Queue& queue, const SavedRuns& saved, bool gathers) {
+  const int64_t length = saved.run_bytes / saved.width;
+  const int64_t items = saved.runs * length;
+  const int64_t arguments[] = {
+      word_of(saved.tensor), word_of(saved.copy), word_of(saved.places), items, length,
+      saved.width,           gathers ? 1 : 0};
+  int64_t* words = launch(queue, runs_service, items, sizeof arguments / sizeof(int64_t));
+  if (words) __builtin_memcpy(words, arguments, sizeof arguments);
+  return words != nullptr;
+}
+
 bool copy_in(Queue& queue, const TensmithTensor& tensor, char* dense, Block& staging) {
   const int64_t bytes = dense_bytes(tensor);
   if (tensor.device != TENSMITH_DEVICE_CPU) {

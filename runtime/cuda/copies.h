@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/cuda/queue.h"
+#include "runtime/undo_log.h"
 
 namespace tensmith::runtime::cuda {
 
@@ -13,6 +14,8 @@ inline bool is_aligned(const void* address) { return on_device(address) % buffer
 bool copy_bytes(Queue& queue, char* to, const void* from, int64_t bytes);
 // Writes the two halves of a word, or only the low one.
 bool store(Queue& queue, void* to, uint64_t value, int64_t bytes);
+// From the tensor to the copy, or else back.
+bool copy_runs(Queue& queue, const SavedRuns& saved, bool gathers);
 
 // The tensor is in the GPU's memory or the host's. In the host's, one that is not dense passes
 // through `staging`.

@@ -19,7 +19,7 @@ struct FunctionDescriptor {
 };
 
 // The first functions of every model: see codegen/cuda/service_kernels.h.
-enum Service : uint8_t { copy_service, strided_copy_service, store_service };
+enum Service : uint8_t { copy_service, strided_copy_service, runs_service, store_service };
 inline constexpr int64_t strided_copy_rank = 6;
 
 // What `ModelDescriptor::device_code` points to.
@@ -86,6 +86,10 @@ void* tensmith_device_arena(Frame* frame, int64_t block, int64_t bytes);
 int64_t tensmith_device_hold(Frame* frame, int64_t block, float* handle, const float* earlier,
                              int64_t kept_bytes, const void* from, int64_t bytes);
 void* tensmith_device_fetch(Frame* frame, const float* handle, int64_t bytes);
+// The poll is not asked after this, since it could not be shown the old state.
+int64_t tensmith_device_save(Frame* frame, char* tensor, int64_t tensor_bytes,
+                             const int64_t* places, char* to, int64_t runs, int64_t length,
+                             int64_t width);
 // Fails if an index has been out of range.
 int64_t tensmith_device_commit(Frame* frame);
 

@@ -29,6 +29,8 @@ class EntryCall {
       // An output may overlap an input, which a failed call must not change.
       if (queue_.check_faults()) deliver();
     });
+    if (!outcome_ && !residence_.is_committed) roll_back();
+    instance_.temporaries.undo.forget();
     // A caller may free memory and try again, which must not repeat an update.
     if (call_.status == TENSMITH_OUT_OF_MEMORY && residence_.is_committed) {
       call_.status = TENSMITH_DEVICE_ERROR;
@@ -63,6 +65,20 @@ class EntryCall {
   }
 
  private:
+  // The queue has dropped the launches that it had not submitted, and some saves with them.
+  void roll_back() {
+    List<SavedRuns>& entries = instance_.temporaries.undo.entries;
+    while (entries.count > 0 && entries[entries.count - 1].launch >= queue_.submitted_count()) {
+      --entries.count;
+    }
+    if (entries.count == 0) return;
+    TensmithStatus status = TENSMITH_OK;
+    on_stream(instance_, static_cast<CUstream>(call_.context.stream), {status, nullptr}, [&] {
+      for (int64_t i = entries.count; i-- > 0;) copy_runs(queue_, entries[i], false);
+    });
+    if (status) call_.status = TENSMITH_DEVICE_ERROR;
+  }
+
   // The driver is asked once for as long as the address stays.
   bool check(const TensmithTensor& tensor, const void*& verified, const char* role,
              const char* name) const {

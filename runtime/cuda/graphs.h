@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/cuda/list.h"
+#include "runtime/list.h"
 
 namespace tensmith::runtime::cuda {
 

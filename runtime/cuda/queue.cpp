@@ -108,8 +108,10 @@ int64_t* Queue::launch(int64_t function, int64_t blocks, int64_t word_count) {
 
 bool Queue::submit(int64_t begin, int64_t end) {
   const Run run = {launches_.items + begin, end - begin, words_.items};
-  return is_capturing_ ? graphs_.launch_directly(*gpu_, run, stream_, outcome())
-                       : graphs_.launch(*gpu_, run, stream_, outcome());
+  const bool succeeded = is_capturing_ ? graphs_.launch_directly(*gpu_, run, stream_, outcome())
+                                       : graphs_.launch(*gpu_, run, stream_, outcome());
+  if (succeeded) submitted_ += run.count;
+  return succeeded;
 }
 
 bool Queue::request_faults() {

@@ -29,6 +29,9 @@ class Queue {
   // Gives the place for the arguments, which lasts until the queue's next use. `blocks` is not 0.
   int64_t* launch(int64_t function, int64_t blocks, int64_t word_count);
   bool flush();
+  // Of all launches so far: those that the driver has got, and with them those that still wait.
+  int64_t submitted_count() const { return submitted_; }
+  int64_t recorded_count() const { return submitted_ + launches_.count; }
 
   // Each takes what to tell the caller if its stream is being captured, such as "must wait for...".
   bool refuse_capture(const char* reason);
@@ -70,6 +73,7 @@ class Queue {
 
   List<Launch> launches_;
   List<int64_t> words_;
+  int64_t submitted_;
   const void* step_;
   int32_t lane_;
   bool opens_group_;

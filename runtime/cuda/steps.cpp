@@ -145,6 +145,23 @@ void* tensmith_device_fetch(Frame* frame, const float* handle, int64_t bytes) {
   return copy ? tensmith_host_fetch(frame, copy, bytes) : nullptr;
 }
 
+int64_t tensmith_device_save(Frame* frame, char* tensor, int64_t tensor_bytes,
+                             const int64_t* places, char* to, int64_t runs, int64_t length,
+                             int64_t width) {
+  Call& call = as_call(frame);
+  if (tensor_bytes == 0 || runs == 0 || length == 0) return TENSMITH_OK;
+  tensmith_host_commit(frame);
+  Queue& queue = queue_of(call);
+  SavedRuns* saved = call.temporaries->undo.entries.extend(1);
+  if (saved) {
+    *saved = {tensor, places, to, runs, length * width, width, queue.recorded_count()};
+    copy_runs(queue, *saved, true);
+  } else {
+    queue.outcome().out_of_host_memory(sizeof(SavedRuns));
+  }
+  return call.status;
+}
+
 int64_t tensmith_device_commit(Frame* frame) {
   Call& call = as_call(frame);
   tensmith_host_commit(frame);

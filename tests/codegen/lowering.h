@@ -13,7 +13,7 @@ inline Program lower(const Graph& source, const Target& target, bool optimize) {
   Graph graph = find_pass("lower_scan").run(source);
   if (optimize) {
     for (const char* name :
-         {"fold_constants", "simplify", "layout", "fold_batch_norm", "simplify"}) {
+         {"fold_constants", "lift_updates", "simplify", "layout", "fold_batch_norm", "simplify"}) {
       graph = find_pass(name).run(graph);
       verify(graph);
     }

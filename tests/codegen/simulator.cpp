@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <ranges>
+#include <set>
 
 #include "codegen/kernel_simulator.h"
 #include "ir/error.h"
@@ -15,16 +17,22 @@ Memory memory_of(const TensorData& data) {
   return {const_cast<std::byte*>(data.bytes.get()), static_cast<size_t>(data.byte_size())};
 }
 
+Tensors copies_of(const Tensors& tensors) {
+  Tensors copies;
+  for (const TensorData& tensor : tensors) {
+    copies.push_back(TensorData::zeros(tensor.dtype, tensor.sizes));
+    std::ranges::copy(memory_of(tensor), memory_of(copies.back()).begin());
+  }
+  return copies;
+}
+
 class FunctionSimulator {
  public:
   FunctionSimulator(const Program& program, const Function& function, const Tensors& stored)
       : program_(program), function_(function), stored_(stored) {}
 
   Tensors run(const Tensors& inputs) {
-    for (const TensorData& input : inputs) {
-      inputs_.push_back(TensorData::zeros(input.dtype, input.sizes));
-      std::ranges::copy(memory_of(input), memory_of(inputs_.back()).begin());
-    }
+    inputs_ = copies_of(inputs);
     for (const auto& [symbol, input, axis, scale, offset] :
          solve_input_symbols(function_.input_types)) {
       const int64_t value = (inputs[input].sizes[axis] - value_of(offset)) / scale;
@@ -32,7 +40,11 @@ class FunctionSimulator {
     }
     workspace_.assign(value_of(function_.workspace_bytes), kUnwritten);
     outputs_.resize(function_.output_types.size());
-    run_steps(function_.steps);
+    for (const Step& step : function_.steps) {
+      if (!is_committed_ && commits(step)) require_undoable(inputs);
+      std::visit(*this, step.action);
+    }
+    if (!is_committed_) require_undoable(inputs);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const std::optional<int> input = function_.signature.outputs[i].updates_input;
       if (input) outputs_[i] = inputs_[*input];
@@ -84,6 +96,12 @@ class FunctionSimulator {
     }
   }
 
+  void operator()(const Save& save) {
+    for_each_run(save,
+                 [](Memory original, Memory copy) { std::ranges::copy(original, copy.begin()); });
+    saves_.push_back(save);
+  }
+
   void operator()(const Bind& bind) {
     int64_t value = 0;
     std::memcpy(&value, memory(bind.buffer).data(), sizeof value);
@@ -113,6 +131,45 @@ class FunctionSimulator {
  private:
   void run_steps(const Steps& steps) {
     for (const Step& step : steps) std::visit(*this, step.action);
+  }
+
+  void for_each_run(const Save& save, absl::FunctionRef<void(Memory original, Memory copy)> visit) {
+    const Type& type = function_.buffers[save.to].type;
+    const int64_t width = bit_width(type.dtype) / 8;
+    const int64_t bytes = value_of(type.shape[1]) * width;
+    const Memory tensor = memory(save.input);
+    for (int64_t run = 0; bytes > 0 && run < value_of(type.shape[0]); ++run) {
+      int64_t place = 0;
+      std::memcpy(&place, &memory(save.places)[run * sizeof place], sizeof place);
+      if (place < 0 || (place * width) + bytes > std::ssize(tensor))
+        bug("a run lies outside its input");
+      visit(tensor.subspan(place * width, bytes), memory(save.to).subspan(run * bytes, bytes));
+    }
+  }
+
+  // Whether the step writes an input that was not saved for it.
+  bool commits(const Step& step) {
+    std::vector<int> written;
+    if (const auto* save = std::get_if<Save>(&step.action)) awaited_.insert(save->input);
+    if (const auto* copy = std::get_if<Copy>(&step.action)) written = {copy->to};
+    if (const auto* launch = std::get_if<Launch>(&step.action)) {
+      written = written_by(*launch, program_.kernels[launch->kernel]);
+    }
+    return is_committed_ = std::ranges::any_of(written, [&](int buffer) {
+             return function_.buffers[buffer].home == Buffer::Home::input &&
+                    awaited_.erase(buffer) == 0;
+           });
+  }
+
+  // At the last moment at which the call could fail, the saves must give the inputs back.
+  void require_undoable(const Tensors& given) {
+    const Tensors updated = std::exchange(inputs_, copies_of(inputs_));
+    for (const Save& save : std::views::reverse(saves_)) {
+      for_each_run(save,
+                   [](Memory original, Memory copy) { std::ranges::copy(copy, original.begin()); });
+    }
+    if (inputs_ != given) bug("a failure would leave an input changed");
+    inputs_ = updated;
   }
 
   int64_t value_of(const Expr& expr) const { return substitute(expr, sizes_).constant(); }
@@ -161,6 +218,9 @@ class FunctionSimulator {
   std::vector<std::byte> workspace_;
   std::map<int, std::vector<std::byte>> arena_;
   std::map<int, std::vector<std::byte>> fetched_;  // by buffer
+  std::vector<Save> saves_;
+  std::set<int> awaited_;  // inputs that were saved for a write that is still to come
+  bool is_committed_ = false;
 };
 
 }  // namespace

@@ -108,6 +108,14 @@ Value cache_with(Value past, Value kept, Value fresh, const Expr& count) {
                take_rows(fresh, clamp(rows - kept, 0, fresh.size(2))));
 }
 
+// `declare_state` knows this composite, and makes it write only the fresh rows of a state.
+Value extend_cache(Value past, Value kept, Value fresh, const Expr& count) {
+  past = conform(past, with_size(fresh.shape(), 2, past.size(2)), "a past");
+  return prims::composite("extend_cache", {past, kept, fresh}, {}, [&](const Values& x) {
+    return Values{cache_with(x[0], x[1], x[2], count)};
+  })[0];
+}
+
 // A cache the size of a window drops its oldest rows several at a time. Gives how many it has
 // dropped of that many tokens.
 Value dropped_rows(Value tokens, const Expr& capacity, int64_t window) {
@@ -175,8 +183,10 @@ Cache update_cache(Operation& op, Heads& heads, const Lengths& lengths, const Ex
     require_all(lengths.cached <= capacity,
                 [] { return std::string("seqlens_k counts more tokens than the past holds"); });
     const Expr rows = max(capacity, longest);
-    const Value key = cache_with(past_key, lengths.cached, heads.key, rows);
-    const Value value = cache_with(past_value, lengths.cached, heads.value, rows);
+    // The padding of a chunk may reach past the end of the cache.
+    const auto extend = op.optional_input(kQueryLengths) ? cache_with : extend_cache;
+    const Value key = extend(past_key, lengths.cached, heads.key, rows);
+    const Value value = extend(past_value, lengths.cached, heads.value, rows);
     heads.key = prims::slice_axis(key, 2, 0, longest);
     heads.value = prims::slice_axis(value, 2, 0, longest);
     return {key, value, full_like(lengths.total, 0)};

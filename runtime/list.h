@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-namespace tensmith::runtime::cuda {
+namespace tensmith::runtime {
 
 template <class Item>
 struct List {
@@ -35,4 +35,4 @@ struct List {
   Item* end() const { return items + count; }
 };
 
-}  // namespace tensmith::runtime::cuda
+}  // namespace tensmith::runtime
