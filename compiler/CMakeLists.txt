@@ -3,6 +3,8 @@ find_package(nlohmann_json REQUIRED)
 
 tensmith_layer(compiler
   SOURCES
+    verification/integer_inputs.cpp verification/lossy_layers.cpp verification/probe.cpp
+    verification/reference.cpp
     quantization.cpp quantization_record.cpp
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
     embedded.cpp file.cpp graph_stages.cpp importing.cpp

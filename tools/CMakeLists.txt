@@ -5,7 +5,8 @@ tensmith_layer(tools
   SOURCES
     array.cpp bench.cpp compile.cpp gpu.cpp inspect.cpp made_up_inputs.cpp npy.cpp ops.cpp
     peaks.cpp printing.cpp profile.cpp progress_line.cpp recorder.cpp run.cpp session.cpp timer.cpp
-    trace.cpp
+    trace.cpp verify.cpp verify/calls.cpp verify/difference.cpp verify/findings.cpp
+    verify/layer_losses.cpp verify/matching.cpp
   USES tensmith absl::cleanup nlohmann_json::nlohmann_json)
 
 add_executable(tensmith_cli main.cpp)

@@ -54,12 +54,16 @@ struct RunCommand {
   void run() const;
 };
 
-struct MeasureOptions {
+// Of the commands that make up the inputs that have no file.
+struct CallOptions {
   std::string library;
   std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::vector<std::string> dims;    // "NAME=N"
   std::vector<std::string> shapes;  // "INPUT=1x3x224x224"
+};
+
+struct MeasureOptions : CallOptions {
   double seconds = 1;
   int64_t runs = 0;  // if not 0, it takes the place of `seconds`
   bool json = false;
@@ -71,6 +75,18 @@ struct BenchCommand : MeasureOptions {
 
 struct ProfileCommand : MeasureOptions {
   std::optional<std::string> trace;
+
+  void run() const;
+};
+
+struct VerifyCommand : CallOptions {
+  std::string model;
+  std::vector<std::string> operators;  // as for `compile`
+  uint64_t seed = 0;
+  int calls = 1;
+  int top = 10;
+  std::optional<double> tolerance;
+  bool json = false;
 
   void run() const;
 };

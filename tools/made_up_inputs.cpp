@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <random>
 
@@ -68,6 +69,18 @@ class Sizes {
     for (int64_t axis = 0; axis < input.rank; ++axis) choose(input, axis, sizes[axis], source);
   }
 
+  void choose_rest(const std::map<std::string, int64_t>& sizes) {
+    values_.insert(sizes.begin(), sizes.end());
+  }
+
+  // A size that no input has as its own counts as the least that it can be.
+  int64_t of(const Expr& size) const {
+    return evaluate(size, [&](const Expr& symbol) {
+      const auto found = values_.find(to_string(symbol));
+      return found == values_.end() ? std::max<int64_t>(symbol.bounds().low, 0) : found->second;
+    });
+  }
+
   std::vector<int64_t> of(const TensmithTensorInfo& input) const {
     std::vector<int64_t> sizes(input.sizes, input.sizes + input.rank);
     for (int64_t axis = 0; axis < input.rank; ++axis) {
@@ -98,10 +111,11 @@ class Sizes {
   std::map<std::string, int64_t> values_;
 };
 
-// The low bits of a random float in [-1, 1], or of the integer 1: indices, masks and divisors can
-// nearly always be that. Floats stay clear of the denormal numbers, which are slow.
-uint64_t make_element(int64_t dtype, std::mt19937& random) {
-  if (runtime::facts_of(dtype).kind != 'f' && dtype != TENSMITH_BF16) return 1;
+using Random = std::mt19937_64;
+using MakeElement = std::function<uint64_t(int64_t position)>;  // gives its bits
+
+// In [-1, 1], and clear of the denormal numbers, which are slow.
+uint64_t make_float(int64_t dtype, Random& random) {
   constexpr int kSteps = 1024;
   const int step = std::uniform_int_distribution(-kSteps, kSteps)(random);
   const float value = static_cast<float>(step) / kSteps;
@@ -114,22 +128,61 @@ uint64_t make_element(int64_t dtype, std::mt19937& random) {
   return (bits >> 31 << 15) | (scaled >> 13);
 }
 
-Array make_array(const TensmithTensorInfo& input, const Sizes& sizes, std::mt19937& random) {
+// Positions count on from call to call, other indices cover their table, and a mask hides the last
+// quarter of each row, as padding does.
+MakeElement integers_for(const TensmithTensorInfo& input, const IntegerUse& use, const Sizes& sizes,
+                         int call, Random& random) {
+  const auto between = [&](int64_t low, int64_t high) {
+    return [=, &random](int64_t) { return std::uniform_int_distribution(low, high)(random); };
+  };
+  const runtime::DTypeFacts& type = runtime::facts_of(input.dtype);
+  const int64_t row = input.rank == 0 ? 1 : sizes.of(input).back();
+  int64_t greatest = INT64_MAX >> std::max(0, 64 - (8 * type.bytes) - (type.kind == 'i' ? 0 : 1));
+  for (const Expr& limit : use.limits) {
+    greatest = std::clamp<int64_t>(sizes.of(limit) - 1, 0, greatest);
+  }
+  const std::string_view name = input.name;
+  if (type.kind != 'b' && (name.find("position") != std::string_view::npos || name == "pos")) {
+    return [=](int64_t at) { return std::min((call * row) + (at % row), greatest); };
+  }
+  if (!use.limits.empty()) return between(0, greatest);
+  if (use.is_mask || type.kind == 'b') {
+    return [=](int64_t at) { return static_cast<uint64_t>(at % row < row - (row / 4)); };
+  }
+  constexpr int64_t kFiniteInNarrowFloats = 0x3f;
+  if (type.kind == 'V') return between(0, kFiniteInNarrowFloats);
+  if (type.bytes == 1) return between(0, UINT8_MAX);  // pixels, or codes
+  constexpr int64_t kSmallCount = 9;
+  return between(1, kSmallCount);
+}
+
+MakeElement elements_for(const TensmithTensorInfo& input, size_t position, const Sizes& sizes,
+                         const InputRecipe& recipe, Random& random) {
+  const char kind = runtime::facts_of(input.dtype).kind;
+  if (kind == 'f' || kind == 'c' || input.dtype == TENSMITH_BF16) {
+    const int64_t dtype =
+        kind == 'c' ? runtime::find_dtype('f', runtime::part_bytes(input.dtype)) : input.dtype;
+    return [=, &random](int64_t) { return make_float(dtype, random); };
+  }
+  // Indices, masks and divisors can nearly always be 1.
+  if (recipe.integers.empty()) return [](int64_t) { return 1; };
+  return integers_for(input, recipe.integers[position], sizes, recipe.call, random);
+}
+
+Array make_array(const TensmithTensorInfo& input, const Sizes& sizes, const MakeElement& make) {
   Array array(static_cast<int32_t>(input.dtype), sizes.of(input));
-  const size_t width = runtime::part_bytes(input.dtype);
-  const bool is_complex = runtime::facts_of(input.dtype).kind == 'c';
-  const int64_t dtype =
-      is_complex ? runtime::find_dtype('f', static_cast<int64_t>(width)) : input.dtype;
-  for (size_t at = 0; at < array.bytes().size(); at += width) {
-    const uint64_t element = make_element(dtype, random);
-    std::memcpy(&array.bytes()[at], &element, width);
+  const int64_t width = runtime::part_bytes(input.dtype);
+  for (int64_t at = 0; at * width < std::ssize(array.bytes()); ++at) {
+    const uint64_t element = make(at);
+    std::memcpy(&array.bytes()[at * width], &element, width);
   }
   return array;
 }
 
 }  // namespace
 
-std::vector<Array> complete_inputs(const Session& session, const MeasureOptions& options) {
+std::vector<Array> complete_inputs(const Session& session, const CallOptions& options,
+                                   const InputRecipe& recipe) {
   std::vector<std::optional<Array>> given = session.read_inputs(options.inputs);
   Sizes sizes(session);
   for (const std::string& dim : options.dims) sizes.choose_dim(dim);
@@ -139,12 +192,17 @@ std::vector<Array> complete_inputs(const Session& session, const MeasureOptions&
       sizes.choose_all(*session.inputs()[i], sizes_of(array->view()), "--input");
     }
   }
+  sizes.choose_rest(recipe.default_sizes);
 
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): measurements should repeat
+  std::seed_seq seeds{recipe.seed, recipe.seed >> 32, static_cast<uint64_t>(recipe.call)};
+  Random random(seeds);
   std::vector<Array> arrays;
   for (size_t i = 0; i < given.size(); ++i) {
+    const TensmithTensorInfo& input = *session.inputs()[i];
     std::optional<Array>& array = given[i];
-    arrays.push_back(array ? std::move(*array) : make_array(*session.inputs()[i], sizes, random));
+    arrays.push_back(array
+                         ? std::move(*array)
+                         : make_array(input, sizes, elements_for(input, i, sizes, recipe, random)));
   }
   return arrays;
 }

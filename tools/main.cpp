@@ -54,6 +54,11 @@ void add_shapes(CLI::App& app, std::vector<std::string>& shapes, const std::stri
   add_assignments(app, "--shape", shapes, "INPUT=1x3x224x224", "0123456789x?", help);
 }
 
+void add_operators(CLI::App& app, std::vector<std::string>& operators) {
+  add_assignments(app, "--operator", operators, "NAME=LIBRARY:FUNCTION", "",
+                  "Call this C function for a custom PyTorch operator");
+}
+
 void add_model_options(CLI::App& app, CompileOptions& options) {
   add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
                   "Fix or bound a size: a symbol, or INPUT.AXIS");
@@ -75,8 +80,7 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->needs("--train");
-  add_assignments(app, "--operator", options.operators, "NAME=LIBRARY:FUNCTION", "",
-                  "Call this C function for a custom PyTorch operator");
+  add_operators(app, options.operators);
   app.add_option_function<std::string>(
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")
@@ -122,6 +126,14 @@ void add_call_options(CLI::App& app, std::vector<std::string>& inputs) {
          "Default: $TENSMITH_NUM_THREADS, or all processors")
       ->type_name("N")
       ->check(CLI::Range(1, runtime::max_threads).description(""));
+}
+
+void add_seed(CLI::App& app, uint64_t& seed, const std::string& help) {
+  app.add_option("--seed", seed, help)->type_name("N")->check([](const std::string& text) {
+    uint64_t number = 0;
+    return absl::SimpleAtoi(text, &number) ? ""
+                                           : concat("expected 0 to 2^64 - 1, got '", text, "'");
+  });
 }
 
 // The command runs once all flags have been parsed and checked.
@@ -171,13 +183,7 @@ void add_run(CLI::App& parent) {
       ->required();
   add_entry(app, command.entry);
   add_call_options(app, command.inputs);
-  app.add_option("--seed", command.seed, "Of the random numbers, such as dropout's (0)")
-      ->type_name("N")
-      ->check([](const std::string& text) {
-        uint64_t seed = 0;
-        return absl::SimpleAtoi(text, &seed) ? ""
-                                             : concat("expected 0 to 2^64 - 1, got '", text, "'");
-      });
+  add_seed(app, command.seed, "Of the random numbers, such as dropout's (0)");
   app.add_flag("--json", command.json, "List the files as JSON");
 }
 
@@ -189,13 +195,17 @@ void add_inspect(CLI::App& parent) {
   app.add_flag("--json", command.json, "Print the whole report as JSON");
 }
 
-void add_measure_options(CLI::App& app, MeasureOptions& command) {
+void add_library_and_inputs(CLI::App& app, CallOptions& command) {
   add_library(app, command.library);
   add_entry(app, command.entry);
   add_call_options(app, command.inputs);
   add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
                   "Choose a dynamic size: a symbol, or INPUT.AXIS");
   add_shapes(app, command.shapes, "Choose all sizes of an input");
+}
+
+void add_measure_options(CLI::App& app, MeasureOptions& command) {
+  add_library_and_inputs(app, command);
   constexpr double kDay = 86400;
   CLI::Option* seconds = app.add_option("--seconds", command.seconds, "How long to measure (1)")
                              ->type_name("S")
@@ -224,6 +234,36 @@ void add_profile(CLI::App& parent) {
   add_measure_options(app, command);
   app.add_option("--trace", command.trace, "Write one call's trace, which Perfetto opens")
       ->type_name("FILE");
+}
+
+void add_verify(CLI::App& parent) {
+  auto [app, command] = add_command<VerifyCommand>(
+      parent, "verify",
+      "Compare a compiled model with its float form, and name the layers that lose the most",
+      "An input without a file gets random values, which say less than real ones. Example:\n"
+      "  tensmith verify int8.so --model model.onnx --input ids=ids.npy --tolerance 0.05");
+  add_library_and_inputs(app, command);
+  app.add_option("--model", command.model, "The float ONNX or .pt2 file of this entry point")
+      ->type_name("FILE")
+      ->required();
+  add_operators(app, command.operators);
+  add_seed(app, command.seed, "Of the random inputs, and of the model's random numbers (0)");
+  constexpr int kMostCalls = 10000;
+  app.add_option("--calls", command.calls,
+                 "For a model with state: compare the last of N calls (1)")
+      ->type_name("N")
+      ->check(CLI::Range(1, kMostCalls).description(""));
+  app.add_option("--tolerance", command.tolerance, "Fail if a relative error is greater, or NaN")
+      ->type_name("X")
+      ->check([](const std::string& text) {
+        double number = 0;
+        const bool fits = absl::SimpleAtod(text, &number) && number >= 0;
+        return fits ? "" : concat("expected a number of 0 or more, got '", text, "'");
+      });
+  app.add_option("--top", command.top, "Name this many layers (10)")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+  app.add_flag("--json", command.json, "Print the figures as JSON");
 }
 
 void add_opt(CLI::App& parent) {
@@ -262,7 +302,7 @@ int run_command_line(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.get_formatter()->label("REQUIRED", "(required)");
   for (const auto add :
-       {add_compile, add_run, add_inspect, add_bench, add_profile, add_opt, add_ops})
+       {add_compile, add_run, add_inspect, add_bench, add_profile, add_verify, add_opt, add_ops})
     add(app);
   app.footer(
       "`tensmith SUBCOMMAND --help` lists a subcommand's flags.\n"
