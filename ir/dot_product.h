@@ -15,7 +15,18 @@ enum class Dot : uint8_t {
   u8_i8_quads,  // the term is unsigned
   i8_quads,
   bf16_pairs,  // into f32
+  // x86 without VNNI adds two products of bytes in 16 bits, which saturate. So the terms are
+  // screened, and the few words that might saturate go another way. The depth must be a fixed
+  // multiple of `kScreenedSteps`. It pays if u8 terms are mostly below 128, and i16 ones within 64.
+  screened_u8_i8,
+  screened_i16_u8,
 };
+
+constexpr int64_t kScreenedSteps = 32;
+
+inline bool is_screened(std::optional<Dot> dot) {
+  return dot == Dot::screened_u8_i8 || dot == Dot::screened_i16_u8;
+}
 
 // The one that the target has for a term and a factor of these types, if any.
 std::optional<Dot> dot_of(const Target& target, DType term, DType factor);

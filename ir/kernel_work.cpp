@@ -78,7 +78,8 @@ void KernelWork::count(const Kernel& kernel, const Stage& stage) {
   include(results, stage.parallel);
   Exprs terms = results;
   include(terms, stage.serial);
-  if (!stage.term.empty() && is_float(stage.term.back().dtype)) {
+  if (stage.kind == Stage::Kind::product ||
+      (!stage.term.empty() && is_float(stage.term.back().dtype))) {
     flops_ = flops_ + points_of(terms) * (stage.kind == Stage::Kind::product ? 2 : 1);
   }
 

@@ -10,6 +10,15 @@ constexpr int64_t kMaxRows = 10;
 constexpr int64_t kMaxVectors = 4;
 constexpr int64_t kMinVectorBytes = 16;
 
+// For the broadcast element, an unfused product, and the ones that widen a screened one.
+int64_t spare_registers(const Target& target, std::optional<Dot> dot) {
+  if (is_screened(dot)) return 3;
+  const bool is_fused = dot == Dot::i16_pairs
+                            ? target.byte_dot == Target::ByteDot::unsigned_by_signed
+                            : target.has_fma;
+  return is_fused ? 1 : 2;
+}
+
 }  // namespace
 
 int64_t vector_lanes(const Target& target, DType dtype) {
@@ -17,10 +26,7 @@ int64_t vector_lanes(const Target& target, DType dtype) {
 }
 
 int64_t tile_rows(const Target& target, int64_t vectors, std::optional<Dot> dot) {
-  const bool is_fused = dot == Dot::i16_pairs
-                            ? target.byte_dot == Target::ByteDot::unsigned_by_signed
-                            : target.has_fma;
-  const int64_t spare = is_fused ? 1 : 2;  // the broadcast element, and an unfused product
+  const int64_t spare = spare_registers(target, dot);
   return std::min((target.vector_registers - vectors - spare) / vectors, kMaxRows);
 }
 
@@ -35,6 +41,8 @@ int64_t panel_columns(const Target& target, DType dtype, const Expr& columns,
   int64_t best = lanes;
   double best_cost = 0;
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
+    // Integers are narrowed a whole panel at a time, which suits only a power of two.
+    if (is_integer(dtype) && vectors == 3) continue;
     const int64_t width = vectors * lanes;
     const int64_t rows = tile_rows(target, vectors, dot);
     const int64_t padded = columns.is_constant()

@@ -49,8 +49,9 @@ constexpr std::string_view kDecoding = "decode";
 // From codes, their zero points and perhaps their scales.
 Value decode(const Values& parts, int64_t bits) {
   const auto formula = [](const Values& inner) {
-    const Value offsets = code_offsets(inner[0], inner[1]);
-    if (inner.size() == 2) return Values{to(offsets, DType::i32)};
+    const DType exact = is_float(inner[1].dtype()) ? DType::f32 : DType::i32;
+    const Value offsets = to(inner[0], exact) - to(inner[1], exact);
+    if (inner.size() == 2) return Values{offsets};
     return Values{to(offsets, DType::f32) * to(inner[2], DType::f32)};
   };
   return prims::composite(std::string(kDecoding), broadcast_tensors(parts), {{"bits", Expr(bits)}},
@@ -72,10 +73,12 @@ Value to_codes(Value x, Value zero_point, bool saturate) {
   // Subtracting keeps the sign of -0 when the zero point is 0.
   if (is_narrow_float(dtype)) return cast(x - (0.0 - zero), dtype, {.saturate = saturate});
   const auto [low, high] = integer_range(dtype);
-  const Value code = clamp(round(x) + zero, low, high);
-  if (x.dtype() != DType::f32 || bit_width(dtype) > 16) return cast(code, dtype);
-  // The sum ends in the bits of the integer, which is cheaper than a conversion that saturates.
-  return cast(prims::bitcast(code + 0x1.8p23, DType::i32), dtype);
+  if (x.dtype() != DType::f32 || bit_width(dtype) > 16) {
+    return cast(clamp(round(x) + zero, low, high), dtype);
+  }
+  // The sum rounds, and ends in the integer's bits. That is cheaper than a saturating conversion.
+  const Value offset = minimum(maximum(x, low - zero), high - zero) + 0x1.8p23;
+  return cast(prims::bitcast(offset, DType::i32) + cast(zero_point, DType::i32), dtype);
 }
 
 Value quantize(Value x, const Scaling& scaling) {
@@ -97,11 +100,6 @@ Value dequantize(Value codes, const Scaling& scaling, DType dtype, int64_t bits)
 
 bool is_decoding(const Node& node) {
   return node.prim == Prim::composite && node.attributes.text("name") == kDecoding;
-}
-
-Value code_offsets(Value codes, Value zero_point) {
-  const DType exact = zero_point.dtype() == codes.dtype() ? DType::i16 : DType::f32;
-  return to(codes, exact) - to(zero_point, exact);
 }
 
 Scaling fit_scaling(Value x) {

@@ -23,8 +23,6 @@ Value dequantize(Value codes, const Scaling& scaling, DType dtype, int64_t bits 
 // zero points and their f32, f16 or bf16 scales, all of one shape, with the attribute {bits}. The
 // operands of an integer product are the same without scales, and give an i32.
 bool is_decoding(const Node& node);
-// Its first step: code - zero point, as an i16 if the two have one type, and else as an f32.
-Value code_offsets(Value codes, Value zero_point);
 
 // The f32 scale and u8 zero point whose codes just cover the elements of x, and 0.
 Scaling fit_scaling(Value x);

@@ -134,7 +134,9 @@ class Packer {
         weight.type().element_count() == 0) {
       return std::nullopt;
     }
-    return dot_of(target_, x.dtype(), weight.dtype());
+    const std::optional<Dot> dot = dot_of(target_, x.dtype(), weight.dtype());
+    const bool can_screen = weight.type().is_static() && mod(weight.size(-2), kScreenedSteps) == 0;
+    return is_screened(dot) && !can_screen ? std::nullopt : dot;
   }
 
   // Gives the width of the panels, or 0.

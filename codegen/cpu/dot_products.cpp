@@ -40,9 +40,20 @@ std::string x86_pair_products(int64_t bits) {
   return bits == 256 ? "x86.avx2.pmadd.wd" : "x86.avx512.pmaddw.d.512";
 }
 
+// Terms of a screened kind cannot saturate the sums of pairs.
+Val add_screened_dot(Val unsigned_words, Val signed_words, Val sums) {
+  const Val pairs = byte_pair_sums(unsigned_words, signed_words);
+  const Val ones = splat(pairs.bits(1), pairs.lanes());
+  return fenced(sums +
+                call_intrinsic(x86_pair_products(32 * sums.lanes()), sums.type(), {pairs, ones}));
+}
+
 // The names with "avx512" also stand for AVX-VNNI's encodings.
 Val add_x86_dot(const Target& target, Dot dot, Val terms, Val factors, Val sums) {
-  terms = split_words(splat(terms, sums.lanes()), dot);
+  terms = splat(terms, sums.lanes());
+  if (dot == Dot::screened_u8_i8) return add_screened_dot(terms, factors, sums);
+  if (dot == Dot::screened_i16_u8) return add_screened_dot(factors, terms, sums);
+  terms = split_words(terms, dot);
   factors = split_words(factors, dot);
   const int64_t bits = 32 * sums.lanes();
   auto accumulate = [&](std::string_view name) {
@@ -103,6 +114,17 @@ Val add_aarch64_dot(Dot dot, Val terms, Val factors, Val sums) {
 }
 
 }  // namespace
+
+Val byte_pair_sums(Val unsigned_words, Val signed_words) {
+  const int64_t words = unsigned_words.lanes();
+  const std::string name = words == 4   ? "x86.ssse3.pmadd.ub.sw.128"
+                           : words == 8 ? "x86.avx2.pmadd.ub.sw"
+                                        : "x86.avx512.pmaddubs.w.512";
+  const auto type = mlir::VectorType::get({2 * words}, signed_words.builder->ops().getI16Type());
+  return call_intrinsic(
+      name, type,
+      {split_words(unsigned_words, Dot::u8_i8_quads), split_words(signed_words, Dot::u8_i8_quads)});
+}
 
 Val add_dot(const Target& target, Dot dot, Val terms, Val factors, Val sums) {
   return target.architecture == Target::Architecture::aarch64

@@ -11,4 +11,7 @@ namespace tensmith::cpu {
 // a register.
 Val add_dot(const Target& target, Dot dot, Val terms, Val factors, Val sums);
 
+// On x86: the saturated i16 sums of the products of neighbouring bytes.
+Val byte_pair_sums(Val unsigned_words, Val signed_words);
+
 }  // namespace tensmith::cpu

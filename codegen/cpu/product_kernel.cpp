@@ -10,6 +10,7 @@
 #include "codegen/cpu/product_codes.h"
 #include "codegen/cpu/product_panel.h"
 #include "codegen/cpu/product_prefetch.h"
+#include "codegen/cpu/product_screen.h"
 #include "codegen/cpu/product_words.h"
 
 namespace tensmith::cpu {
@@ -51,6 +52,7 @@ class ProductEmitter {
       codes_.emplace(frame_, stage_, plan_);
       by_row_count([&] { codes_->sum_terms(); }, [] {});
     }
+    if (is_screened(plan_.dot)) screen_.emplace(frame_, stage_, plan_);
     return frame_.run_tasks(task_grid(), plan_.cycles, [&](const Exprs& task) {
       by_row_count([&] { emit_few_rows(task); }, [&] { emit_task({}, task); });
     });
@@ -141,6 +143,11 @@ class ProductEmitter {
         block_ = block_at(outer, task, number, panel);
         if (plan_.pause_steps != 0) next_ = block_after(task, number, panel);
         if (plan_.copies()) copy_block();
+        if (screen_) {
+          const size_t rank = task.size() - 1;  // the panels come last
+          screen_->take(block_, flatten(std::span(task).first(rank),
+                                        std::span<const Expr>(task_grid()).first(rank)));
+        }
         indices_.loop(block_.tiles.count, [&](const Expr& tile) {
           const Expr kept = depth_blocks_ == 1 ? 0 : panel * plan_.block_tiles + tile;
           emit_tile(tile, kept * plan_.heights.back() * plan_.panel);
@@ -171,6 +178,9 @@ class ProductEmitter {
       finishes_in_registers() ? finish_in_registers(rows, sums) : keep(sums, kept);
     });
     if (finishes_in_registers()) return;
+    if (screen_) {
+      screen_->add_listed(rows, stored_row(Exprs(block_.depth.size())), scratch(sums_, kept));
+    }
     frame_.b.when(indices_.holds({block_.number + 1 - depth_blocks_}), [&] { finish(rows, kept); });
   }
 
@@ -235,7 +245,7 @@ class ProductEmitter {
   Val meets_image(const Exprs& rows, const Exprs& position) {
     Val any;
     for (const Expr& row : rows) {
-      const Point point = at_row(block_.at_depth(stage_, position), row);
+      const Point point = plan_.at_row(block_.at_depth(stage_, position), row);
       Exprs guard = stage_.term[0].guard;
       for (Expr& term : guard) term = substitute(term, point.counters);
       const Val inside = indices_.holds(guard);
@@ -249,10 +259,6 @@ class ProductEmitter {
     Shape counts;
     for (const Range& range : block_.depth) counts.push_back(range.count);
     return counts;
-  }
-
-  Point at_row(const Point& point, const Expr& row) const {
-    return point.with(plan_.row_dimensions, unflatten(row, extents_of(plan_.row_dimensions)));
   }
 
   void for_each_vector(absl::FunctionRef<void(const Span&)> body) {
@@ -295,12 +301,7 @@ class ProductEmitter {
   // In every lane.
   Val term_at(const Point& point) {
     if (!plan_.dot) return splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
-    const Op& load = stage_.term[0];
-    Place place{.buffer = load.buffer,
-                .dtype = load.dtype,
-                .index = substitute(load.index, point.counters)};
-    for (const Expr& term : load.guard) place.guard.push_back(substitute(term, point.counters));
-    const Val word = load_words(frame_, *plan_.dot, place, 1);
+    const Val word = load_words(frame_, *plan_.dot, term_place(stage_, point), 1);
     return splat(frame_.b.make<mlir::vector::ExtractOp>(word.value, int64_t{0}), plan_.lanes);
   }
 
@@ -334,7 +335,8 @@ class ProductEmitter {
            (2 * chains * size) + vectors_ < frame_.target.vector_registers) {
       chains *= 2;
     }
-    const int64_t unroll = std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip ? 2 : 1);
+    const int64_t unroll =
+        std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip && !screen_ ? 2 : 1);
     const Vals zeros(chains * size,
                      splat(constant_of(frame_.b, plan_.dtype, identity_of(Prim::add, plan_.dtype)),
                            plan_.lanes));
@@ -346,7 +348,9 @@ class ProductEmitter {
                                          : stored_vector(position, vector));
       }
       for (int64_t row = 0; row < height; ++row) {
-        const Val term = term_at(at_row(block_.at_depth(stage_, position), row_numbers[row]));
+        const Val term =
+            screen_ ? splat(screen_->word_at(rows.begin, row, position), plan_.lanes)
+                    : term_at(plan_.at_row(block_.at_depth(stage_, position), row_numbers[row]));
         for (int64_t vector = 0; vector < vectors_; ++vector) {
           Val& sum = sums[(copy % chains * size) + (row * vectors_) + vector];
           sum = plan_.dot ? add_dot(frame_.target, *plan_.dot, term, factors[vector], sum)
@@ -380,7 +384,7 @@ class ProductEmitter {
   }
 
   bool finishes_in_registers() const {
-    return depth_blocks_ == 1 && unrolls_epilogue() &&
+    return depth_blocks_ == 1 && !screen_ && unrolls_epilogue() &&
            provably_less_equal(product(extents_of(stage_.serial)), kShallowDepth);
   }
 
@@ -388,7 +392,7 @@ class ProductEmitter {
     for (int64_t row = 0; row < std::ssize(sums) / vectors_; ++row) {
       const bool exists = row == 0 || plan_.rows.is_constant();
       frame_.b.when(exists ? Val() : indices_.holds({rows.count - 1 - row}), [&] {
-        const Point point = at_row(block_.batch, rows.begin + row);
+        const Point point = plan_.at_row(block_.batch, rows.begin + row);
         for (int64_t vector = 0; vector < vectors_; ++vector) {
           const Span span = indices_.span_at(vector, plan_.lanes);
           emit_body(frame_, stage_.epilogue,
@@ -402,10 +406,14 @@ class ProductEmitter {
   // A loop over the stored tile compiles faster than code for each register.
   void finish(const Range& rows, const Expr& kept) {
     const bool unrolled = unrolls_epilogue();
-    const bool wide = whole_panels() && wants_wide_vectors(stage_.epilogue, plan_.column_dimension);
+    // Requantizing is a long chain too, and narrows a whole panel in few shuffles.
+    const bool wide =
+        whole_panels() &&
+        (is_integer(plan_.dtype) ? is_contiguous(stage_.epilogue, plan_.column_dimension)
+                                 : wants_wide_vectors(stage_.epilogue, plan_.column_dimension));
     const int64_t lanes = wide ? plan_.panel : plan_.lanes;
     indices_.loop(rows.count, [&](const Expr& row) {
-      const Point point = at_row(block_.batch, rows.begin + row);
+      const Point point = plan_.at_row(block_.batch, rows.begin + row);
       const auto finish_vector = [&](const Span& span) {
         Place sums = scratch(sums_, kept + row * plan_.panel + span.position);
         sums.lanes = lanes;
@@ -430,6 +438,7 @@ class ProductEmitter {
   int sums_ = 0;  // scratch buffers
   int copy_ = 0;
   std::optional<CodeMultiplier> codes_;
+  std::optional<TermScreen> screen_;
 
   // Where the code being emitted is.
   ProductBlock block_;

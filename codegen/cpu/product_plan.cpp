@@ -14,6 +14,8 @@ constexpr int64_t kMaxBlockTiles = 24;
 constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kMinBlockTiles = 4;
 constexpr int64_t kMinCopyingTiles = 16;
+// Each run of tasks that a thread claims screens its first block anew.
+constexpr int64_t kMaxScreenedTiles = 8;
 constexpr int64_t kTilesWorthCopying = 3;
 constexpr int64_t kTilesWorthWidening = 6;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
@@ -106,6 +108,7 @@ int64_t bytes_of_cache_per_step(const Op& load, const Expr& counter) {
 
 int64_t block_depth(const Stage& stage, const Target& target, const ProductPlan& plan) {
   if (plan.streams()) return kStreamedDepth;
+  if (is_screened(plan.dot)) return product(extents_of(stage.serial)).constant();
   // The block, the next one and the rows all stay in the second-level cache. For packed weights,
   // blocks small enough for the first level measured a fifth slower.
   const int64_t row_bytes = bytes_of(plan.panel, plan.dtype).constant();
@@ -182,7 +185,12 @@ int64_t steps_between_pauses(const Stage& stage, const Target& target, const Pro
 }
 
 // Each block of rows makes its own copy, so copied panels get the larger blocks.
-int64_t most_block_tiles(const Stage& stage, const ProductPlan& plan, bool is_alone) {
+int64_t most_block_tiles(const Stage& stage, const Target& target, const ProductPlan& plan,
+                         bool is_alone) {
+  if (is_screened(plan.dot)) {
+    const Expr tile = bytes_of(product(extents_of(stage.serial)) * plan.heights.back(), plan.dtype);
+    return std::clamp<int64_t>(target.l2_bytes / 3 / tile.constant(), 1, kMaxScreenedTiles);
+  }
   const int64_t others = typical(product(extents_of(plan.batch_dimensions)) * plan.panels);
   if (!plan.copies() || plan.is_stored()) {
     const int64_t blocks = ceil_div(kWantedTasks, others).constant();
@@ -234,7 +242,7 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
   if (is_alone) pause_steps = steps_between_pauses(stage, target, *this);
 
   const Expr batches = product(extents_of(batch_dimensions));
-  const int64_t limit = most_block_tiles(stage, *this, is_alone);
+  const int64_t limit = most_block_tiles(stage, target, *this, is_alone);
   block_tiles = tiles.is_constant() ? ceil_div(tiles, ceil_div(tiles, limit)).constant()
                                     : std::clamp<int64_t>(tiles.bounds().high, 1, limit);
   row_blocks = provably_less_equal(tiles, block_tiles) ? 1 : ceil_div(tiles, block_tiles);
@@ -242,7 +250,7 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
   for (const Expr& extent : extents_of(row_dimensions)) {
     least_rows *= std::max<int64_t>(extent.bounds().low, 1);
   }
-  rows_outermost = least_rows > typical(columns);
+  rows_outermost = least_rows > typical(columns) || is_screened(dot);
 
   const Expr steps = batches * panels * product(extents_of(stage.serial));
   const double vectors = static_cast<double>(panel) / static_cast<double>(lanes);
@@ -251,6 +259,10 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
   cycles = times(steps * rows, vectors / 2) +
            times(steps, vectors * (source == Source::copied ? factor_cycles : 2)) +
            times(batches * panels * rows, vectors * epilogue_cycles);
+}
+
+Point ProductPlan::at_row(const Point& point, const Expr& row) const {
+  return point.with(row_dimensions, unflatten(row, extents_of(row_dimensions)));
 }
 
 Range ProductPlan::rows_of_tile(const Expr& tile) const {

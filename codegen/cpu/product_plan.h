@@ -4,6 +4,7 @@
 #pragma once
 
 #include "codegen/cpu/blocks.h"
+#include "codegen/cpu/body.h"
 #include "codegen/cpu/code_form.h"
 #include "ir/dot_product.h"
 #include "ir/kernel.h"
@@ -18,6 +19,7 @@ struct ProductPlan {
   ProductPlan(const Stage& stage, const Target& target, bool is_alone);
 
   Range rows_of_tile(const Expr& tile) const;
+  Point at_row(const Point& point, const Expr& row) const;
 
   // Where a tile finds the factor's panel.
   enum class Source : uint8_t {

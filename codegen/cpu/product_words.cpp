@@ -16,6 +16,14 @@ Stage in_words(Stage stage, const Target& target) {
   return stage;
 }
 
+Place term_place(const Stage& stage, const Point& point) {
+  const Op& load = stage.term[0];
+  Place place{
+      .buffer = load.buffer, .dtype = load.dtype, .index = substitute(load.index, point.counters)};
+  for (const Expr& term : load.guard) place.guard.push_back(substitute(term, point.counters));
+  return place;
+}
+
 Val load_words(Frame& frame, Dot dot, Place place, int64_t count) {
   Builder& b = frame.b;
   if (place.dtype == DType::bf16) place.dtype = DType::i16;

@@ -1,6 +1,7 @@
 // Products whose depth goes by in words (ir/dot_product.h).
 #pragma once
 
+#include "codegen/cpu/body.h"
 #include "codegen/cpu/memory.h"
 #include "ir/dot_product.h"
 
@@ -9,6 +10,9 @@ namespace tensmith::cpu {
 // The same stage, if its product takes words with one point of the depth for each. Indices still
 // count elements, and name a word's first.
 Stage in_words(Stage stage, const Target& target);
+
+// The first element of the term's word at a point.
+Place term_place(const Stage& stage, const Point& point);
 
 // `count` neighbouring words of the elements that start at `place`, as i32. Pairs of bytes widen.
 Val load_words(Frame& frame, Dot dot, Place place, int64_t count);

@@ -37,9 +37,9 @@ std::optional<CodedOperand> CodedOperand::behind(Value x) {
   return std::nullopt;
 }
 
-// Below the views it is the very node that other users of the dequantized value need.
 Value CodedOperand::offsets() const {
-  return viewed(ops::code_offsets(decoding_->operands[0], decoding_->operands[1]));
+  const auto wide = [&](int part) { return prims::convert(decoding_->operands[part], DType::i16); };
+  return viewed(prims::apply(Prim::sub, {wide(0), wide(1)}));
 }
 
 Value CodedOperand::codes_as(DType wanted) const {

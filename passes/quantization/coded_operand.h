@@ -17,9 +17,10 @@ class CodedOperand {
   Value codes() const { return viewed(decoding_->operands[0]); }  // u8 or i8
   Value zero_points() const { return viewed(decoding_->operands[1]); }
   Value scales() const { return viewed(decoding_->operands[2]); }
-  Value offsets() const;  // code - zero point
+  Value offsets() const;  // code - zero point, as i16
   // The codes as the other type of 8 bits, with their range moved to that one's.
   Value codes_as(DType dtype) const;
+  Value viewed(Value part) const;  // from the shape of the decoding's operands
 
   const Node& decoding() const { return *decoding_; }
   DType dtype() const { return decoding_->operands[0].dtype(); }
@@ -30,8 +31,6 @@ class CodedOperand {
   int64_t widest_offset() const;  // in magnitude
 
  private:
-  Value viewed(Value part) const;
-
   const Node* decoding_ = nullptr;
   std::vector<const Node*> views_;  // the last one first
 };

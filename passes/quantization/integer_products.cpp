@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/dot_product.h"
+#include "ops/narrow.h"
 #include "ops/ops.h"
 #include "passes/fusion/contraction.h"
 #include "passes/fusion/view_index.h"
@@ -15,6 +17,10 @@ using namespace ops;
 
 // An f32 holds every integer up to this.
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
+
+// With fewer, screening a row takes longer than it saves.
+constexpr int64_t kColumnsWorthScreening = 32;
+constexpr int64_t kSafeTerm = 64;  // in magnitude, whatever its neighbour
 
 bool is_constant_along(Value x, const Ints& axes) {
   const fusion::Placement place(x);
@@ -69,25 +75,22 @@ class IntegerProduct {
     };
     if (!fusion::fills_tile(node_)) return multiply(term_.offsets(), factor_.offsets());
 
-    const std::optional<DType> bytes = term_bytes(target);
-    Value term = bytes ? term_.codes_as(*bytes) : term_.offsets();
-    std::optional<Value> p;
-    if (bytes && !is_centred(term_, *bytes)) {
-      p = first_along(moved_zero_points(term_, *bytes), term_depth_);
-      if (is_padded()) term = pad_with(term, prims::convert(*p, *bytes), attributes);
+    if (!is_constant_along(factor_.zero_points(), factor_depth_)) {
+      return multiply(term_.offsets(), factor_.offsets());
     }
-    const bool is_narrow = is_constant_along(factor_.zero_points(), factor_depth_);
-    const Value factor = is_narrow ? factor_.codes_as(DType::i8) : factor_.offsets();
+
+    const auto [term_type, factor_type] = operand_types(target);
+    auto [term, p] = term_type == DType::i16 ? wide_term(factor_type) : byte_term(term_type);
+    if (p && is_padded()) term = pad_with(term, prims::convert(*p, term_type), attributes);
+    const Value factor = factor_.codes_as(factor_type);
     Value result = multiply(term, factor);
-    if (is_narrow && !is_centred(factor_, DType::i8)) {
-      const Shape column = with_size(factor.shape(), factor.rank() - 1, 1);
-      const Value totals =
-          multiply(term, prims::full(term.graph(), {DType::i8, column}, int64_t{1}));
-      result = result - per_column(moved_zero_points(factor_, DType::i8)) * over_columns(totals);
+    if (!is_centred(factor_, factor_type)) {
+      const Value q = per_column(moved_zero_points(factor_, factor_type));
+      result = result - q * row_sums(term, attributes);
     }
     if (!p) return result;
     const Value totals = reduce(Prim::sum, to(factor_.offsets(), DType::i32), factor_depth_, true);
-    return result - *p * per_column(totals);
+    return result - *p * per_column(prims::clone(totals));
   }
 
   // For a target without integer tiles: floats, in parts that are too short to round.
@@ -134,15 +137,62 @@ class IntegerProduct {
            (node_.attributes.exprs("low") != none || node_.attributes.exprs("high") != none);
   }
 
-  // The type of the term if the target multiplies it as bytes, and not as offsets.
-  std::optional<DType> term_bytes(const Target& target) const {
-    const Ints shared = is_padded() ? axis_range(0, rank_) : term_depth_;
-    if (target.byte_dot == Target::ByteDot::none ||
-        !is_constant_along(term_.zero_points(), shared) ||
-        !is_constant_along(factor_.zero_points(), factor_depth_)) {
-      return std::nullopt;
+  bool has_one_zero_point_per_sum() const {
+    return is_constant_along(term_.zero_points(), is_padded() ? axis_range(0, rank_) : term_depth_);
+  }
+
+  // Of the term and the factor, for the target's fastest `Dot`.
+  std::pair<DType, DType> operand_types(const Target& target) const {
+    using enum DType;
+    if (target.byte_dot != Target::ByteDot::none && has_one_zero_point_per_sum()) {
+      return {target.byte_dot == Target::ByteDot::unsigned_by_signed ? u8 : i8, i8};
     }
-    return target.byte_dot == Target::ByteDot::unsigned_by_signed ? DType::u8 : DType::i8;
+    const Value factor = node_.operands[1];
+    if (!is_screened(dot_of(target, u8, i8)) || !factor.type().is_static() ||
+        mod(factor.size(-2), kScreenedSteps) != 0 ||
+        factor.size(-1).constant() < kColumnsWorthScreening) {
+      return {i16, i8};
+    }
+    return is_centred(term_, u8) ? std::pair(u8, i8) : std::pair(i16, u8);
+  }
+
+  struct Term {
+    Value values;
+    std::optional<Value> zero_points;  // i32, unless they are 0
+  };
+
+  Term byte_term(DType dtype) const {
+    if (is_centred(term_, dtype)) return {term_.codes_as(dtype)};
+    return {term_.codes_as(dtype), first_along(moved_zero_points(term_, dtype), term_depth_)};
+  }
+
+  // Codes crowd around their zero point. If that lies near an end of their range, a centre further
+  // in leaves screening fewer large terms.
+  Term wide_term(DType factor_type) const {
+    const auto [low, high] = integer_range(term_.dtype());
+    const std::optional<int64_t> zero = term_.known_zero_point();
+    if (factor_type != DType::u8 || is_padded() || !has_one_zero_point_per_sum() ||
+        (zero && low + kSafeTerm <= *zero && *zero <= high - kSafeTerm)) {
+      return {term_.offsets()};
+    }
+    const auto centre_of = [&, low = low, high = high](Value zeros) {
+      return clamp(to(zeros, DType::i16), low + kSafeTerm, high - kSafeTerm);
+    };
+    const Values& parts = term_.decoding().operands;
+    const Value zeros = first_along(term_.zero_points(), term_depth_);
+    return {term_.viewed(to(parts[0], DType::i16) - centre_of(parts[1])),
+            to(zeros, DType::i32) - to(centre_of(zeros), DType::i32)};
+  }
+
+  // The sums of the term along the depth, in a shape that broadcasts to the result.
+  Value row_sums(Value term, const Attributes& attributes) const {
+    if (!convolves_) return reduce(Prim::sum, to(term, DType::i32), {-1}, true);
+    Shape taps = node_.operands[1].shape();
+    const Value groups = unflatten(to(term, DType::i32), -1, {taps[0], taps[rank_ - 1]});
+    taps[rank_ - 1] = taps[rank_] = 1;
+    const Value ones = prims::full(term.graph(), {DType::i32, taps}, int64_t{1});
+    const Values operands = {reduce(Prim::sum, groups, {-1}, false), ones};
+    return over_columns(term.graph().emit(Prim::convolution, operands, attributes)[0]);
   }
 
   static bool is_centred(const CodedOperand& operand, DType dtype) {
