@@ -1,10 +1,13 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbeddedRuntime.cmake)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 tensmith_layer(compiler
   SOURCES
     verification/integer_inputs.cpp verification/lossy_layers.cpp verification/probe.cpp
     verification/reference.cpp
+    array.cpp calibration.cpp calibration_data.cpp npy.cpp observers.cpp
     quantization.cpp quantization_record.cpp
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
     embedded.cpp file.cpp graph_stages.cpp importing.cpp
@@ -16,7 +19,7 @@ set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_q
            tensmith_cuda)
 target_link_libraries(tensmith_compiler
   PUBLIC ${layers}
-  PRIVATE tensmith_lld nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE tensmith_lld nlohmann_json::nlohmann_json PkgConfig::libzip ${CMAKE_DL_LIBS})
 
 # lld_driver.cpp has the replacement.
 set(remove_file_on_signal

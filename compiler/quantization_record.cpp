@@ -16,10 +16,14 @@ constexpr std::array<std::string_view, 5> kSchemeNames = {"float", "int8-dynamic
                                                           "int8-weights", "int4-weights"};
 
 Json describe(const LayerRecord& layer) {
-  Json json = {{"name", layer.name}, {"scheme", name_of(layer.scheme.kind)}};
+  Json json = {
+      {"name", layer.name}, {"weight", layer.source}, {"scheme", name_of(layer.scheme.kind)}};
   if (layer.scheme.kind == Scheme::Kind::int8_static) {
     json["range"] = {layer.scheme.range.low, layer.scheme.range.high};
   }
+  std::string digits;
+  for (const uint8_t power : layer.scheme.smoothing) digits += static_cast<char>('0' + power);
+  if (!digits.empty()) json["smoothing"] = digits;
   if (!layer.reason.empty()) json["reason"] = layer.reason;
   return json;
 }
@@ -28,15 +32,25 @@ LayerRecord parse_layer(const Json& json) {
   const std::string scheme = json.at("scheme");
   const auto* found = std::ranges::find(kSchemeNames, scheme);
   if (found == kSchemeNames.end()) fail("the report names an unknown scheme, '", scheme, "'");
-  LayerRecord layer{.name = json.at("name"), .reason = json.value("reason", "")};
+  LayerRecord layer{
+      .name = json.at("name"), .source = json.at("weight"), .reason = json.value("reason", "")};
   layer.scheme.kind = static_cast<Scheme::Kind>(found - kSchemeNames.begin());
   if (layer.scheme.kind == Scheme::Kind::int8_static) {
     layer.scheme.range = {json.at("range").at(0), json.at("range").at(1)};
   }
+  for (const char digit : json.value("smoothing", ""))
+    layer.scheme.smoothing.push_back(digit - '0');
   return layer;
 }
 
 }  // namespace
+
+const LayerRecord* QuantizationRecord::find(const Layer& layer) const {
+  const auto found = std::ranges::find_if(layers, [&](const LayerRecord& recorded) {
+    return recorded.name == layer.name && recorded.source == layer.source;
+  });
+  return found == layers.end() ? nullptr : &*found;
+}
 
 std::string_view name_of(Scheme::Kind kind) { return kSchemeNames.at(static_cast<size_t>(kind)); }
 

@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 tensmith_layer(tools
   SOURCES
-    array.cpp bench.cpp compile.cpp gpu.cpp inspect.cpp made_up_inputs.cpp npy.cpp ops.cpp
+    bench.cpp compile.cpp gpu.cpp inspect.cpp made_up_inputs.cpp ops.cpp
     peaks.cpp printing.cpp profile.cpp progress_line.cpp recorder.cpp run.cpp session.cpp timer.cpp
     trace.cpp verify.cpp verify/calls.cpp verify/difference.cpp verify/findings.cpp
     verify/layer_losses.cpp verify/matching.cpp

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "tools/array.h"
+#include "compiler/array.h"
 #include "tools/timer.h"
 
 namespace tensmith::tools {

@@ -6,10 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/npy.h"
 #include "ir/error.h"
 #include "runtime/dtypes.h"
 #include "tools/commands.h"
-#include "tools/npy.h"
 #include "tools/output_files.h"
 #include "tools/printing.h"
 #include "tools/session.h"

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/artifact.h"
+#include "compiler/npy.h"
 #include "ir/error.h"
 #include "runtime/dtypes.h"
-#include "tools/npy.h"
 #include "tools/printing.h"
 
 namespace tensmith::tools {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/array.h"
 #include "runtime/library.h"
-#include "tools/array.h"
 
 namespace tensmith::tools {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/array.h"
 #include "ir/tensor_data.h"
 #include "runtime/dtypes.h"
-#include "tools/array.h"
 
 namespace tensmith::tools {
 namespace {
