@@ -1,5 +1,6 @@
 """Builds ONNX models from text, and compares them with ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -33,6 +34,24 @@ def extended(inputs, body, opset=18, **initializers):
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+
+
+def codes(dtype, *shape, low=None):
+    info = ml_dtypes.iinfo(dtype)
+    low = info.min if low is None else low
+    return np.random.default_rng(shape).integers(low, info.max + 1, shape).astype(dtype)
+
+
+def extreme(dtype, *shape, axis=0):
+    """The first slice has the greatest code throughout, and the second the least."""
+    result = codes(dtype, *shape)
+    slices, info = np.moveaxis(result, axis, 0), np.iinfo(dtype)
+    slices[:2] = np.reshape([info.max, info.min], [2] + [1] * (len(shape) - 1))[: len(slices)]
+    return result
+
+
+def scales(*shape):
+    return np.abs(normal(*shape)) / 50 + 0.01
 
 
 def reference_session(source):

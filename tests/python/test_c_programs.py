@@ -1,16 +1,14 @@
 """Real C programs, built against the generated header, call compiled models."""
 
-import platform
 import re
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 from torch._higher_order_ops import while_loop
 
 import tensmith
+from processors import ARM_COMPILER, arm_emulator
 
 # What every program starts with. Each call prints its first output, or its failure.
 PRELUDE = r"""
@@ -231,15 +229,10 @@ class EachKindOfKernel(torch.nn.Module):
 
 @pytest.mark.slow
 def test_aarch64_under_emulation(tmp_path):
-    root = Path("/usr/aarch64-linux-gnu")
-    if platform.machine() == "aarch64" or not root.exists() or not shutil.which("qemu-aarch64"):
-        pytest.skip("needs qemu-user and libc6-dev-arm64-cross on another architecture")
+    emulator = arm_emulator()
     module = EachKindOfKernel()
     inputs = [torch.randn(batch, 3, 9, 13) for batch in (3, 1)]
     dynamic = ({0: torch.export.Dim.DYNAMIC},)
     build(module, inputs[0], tmp_path, target="aarch64", dynamic_shapes=dynamic)
-    compiler = ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld-22", "-nostdlib"]
-    compiler += ["-nostdlibinc", "-isystem", root / "include"]
-    compiler += [root / "lib/Scrt1.o", root / "lib/libc.so.6"]
-    lines = run_main(tmp_path, calls(*inputs), compiler, runner=["qemu-aarch64", "-L", root])
+    lines = run_main(tmp_path, calls(*inputs), ARM_COMPILER, emulator)
     assert_lines_match(lines, [module(x) for x in inputs])

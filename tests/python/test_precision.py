@@ -59,11 +59,12 @@ def assert_like(model, oracle, arguments):
 def test_a_cpu_rounds_only_the_weights_of_layers(precision):
     layers = Layers()
     program = export(layers, *inputs(), dynamic=[{0: Dim.AUTO}, None, None])
-    model = tensmith.compile(program, precision=precision)
+    plain = tensmith.compile(program).report  # its target has no bf16 instructions
+    model = tensmith.compile(program, precision=precision, target=plain["target"])
     for rows in 1, 20:
         assert_like(model, layers.rounding(rounded_to(precision), lambda x: x), inputs(rows))
     assert model.report["precision"] == precision
-    assert model.report["weight_bytes"] < 0.6 * tensmith.compile(program).report["weight_bytes"]
+    assert model.report["weight_bytes"] < 0.6 * plain["weight_bytes"]
 
     layers.linear.weight.data = randn(300, 200)
     replaced = model.with_parameters({"linear.weight": layers.linear.weight.data})
