@@ -2,7 +2,7 @@
 # optimized, as the random tests spend their time here.
 add_library(tensmith_random_graphs OBJECT
   graph_maker.cpp kernel_simulator.cpp random_case.cpp simulator.cpp steps_arithmetic.cpp
-  steps_control.cpp steps_movement.cpp steps_products.cpp tracked.cpp)
+  steps_control.cpp steps_movement.cpp steps_products.cpp steps_state.cpp tracked.cpp)
 target_include_directories(tensmith_random_graphs PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tensmith_random_graphs PRIVATE tensmith_ir)
 target_precompile_headers(tensmith_random_graphs REUSE_FROM tensmith_common_headers)

@@ -53,6 +53,7 @@ RandomCase GraphMaker::make() {
   for (const Tracked& end : ends) add_output(end);
   while (one_in(3)) add_output(pool_[below(std::ssize(pool_))]);
   if (one_in(6)) add_update(ends.back());
+  if (one_in(3)) add_cache();
   return std::move(case_);
 }
 

@@ -104,6 +104,10 @@ class GraphMaker {
   Tracked scan(const Tracked& given);
   Tracked selection(const Tracked& x);
 
+  // steps_state.cpp
+  Tracked overwritten(const Tracked& x, int64_t views);
+  void add_cache();
+
   static constexpr double kSmall = 4;  // the magnitude of sources, and of what `small` gives
   static constexpr size_t kCalls = 3;
 

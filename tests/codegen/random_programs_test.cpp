@@ -32,6 +32,19 @@ TEST(RandomPrograms, AgreeWithTheInterpreter) {
   }
 }
 
+TEST(RandomCases, UpdateInputsInPlace) {
+  constexpr int kCases = 100;
+  int saves = 0;
+  for (uint64_t seed = 0; seed < kCases; ++seed) {
+    const Program program =
+        lower(make_random_case(seed, kElementLimit).graph, find_target("x86-64-v3"), true);
+    for_each_step(program.entries[0].steps, [&](const Step& step) {
+      if (std::holds_alternative<Save>(step.action)) ++saves;
+    });
+  }
+  EXPECT_GT(saves, kCases / 10);
+}
+
 // Outputs that were mostly empty or uniform, or loose tolerances, would let anything pass.
 TEST(RandomCases, NoticeMisplacedElements) {
   constexpr int kCases = 100;

@@ -11,7 +11,7 @@ CPU, CUDA = 0, 1
 INVALID_ARGUMENT, INDEX_OUT_OF_RANGE, CHECK_FAILED, OUT_OF_MEMORY, UNSUPPORTED_MACHINE = range(1, 6)
 INTERRUPTED, NO_DRIVER, NO_DEVICE, DEVICE_ERROR = range(7, 11)
 DTYPES = {"bool": 1, "uint8": 2, "int16": 7, "uint64": 5, "int64": 9, "float32": 12}
-DTYPES |= {"float64": 13, "complex64": 14}
+DTYPES |= {"int32": 8, "float64": 13, "complex64": 14}
 FUNCTIONS = (
     *("version", "entry", "input", "output", "state", "parameter", "report", "weights", "pool"),
     *("model_derive", "model_release", "instance_create", "instance_destroy", "call"),
@@ -67,6 +67,25 @@ class Poll(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("self", pointer), ("should_stop", CFUNCTYPE(c_int32, pointer)))
 
 
+class LaunchInfo(ctypes.Structure):
+    _fields_ = (
+        ("kernel", c_char_p),
+        ("nodes", POINTER(c_char_p)),
+        ("node_count", c_int64),
+        ("flops", c_int64),
+        ("bytes", c_int64),
+    )
+
+
+class Observer(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("self", pointer),
+        ("begin", CFUNCTYPE(None, pointer, POINTER(LaunchInfo))),
+        ("end", CFUNCTYPE(None, pointer, POINTER(LaunchInfo))),
+    )
+
+
 class Context(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -75,14 +94,14 @@ class Context(ctypes.Structure):
         ("workspace", pointer),
         ("workspace_bytes", c_size_t),
         ("stream", pointer),
-        ("observer", pointer),
+        ("observer", POINTER(Observer)),
         ("poll", POINTER(Poll)),
         ("device_allocator", POINTER(Allocator)),
     )
 
 
 def callbacks(kind, *functions):
-    """A pointer to an `Allocator` or a `Poll`. The functions do not get `self`."""
+    """A pointer to an `Allocator`, an `Observer` or a `Poll`. The functions do not get `self`."""
     wrapped = [
         prototype(lambda _, *arguments, function=function: function(*arguments))
         for (_, prototype), function in zip(kind._fields_[2:], functions, strict=True)
