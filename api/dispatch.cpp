@@ -84,7 +84,9 @@ Tensors call_for_list(const char* target, std::initializer_list<Given> arguments
         const std::span before = std::span(op->schema.parameters).first(position);
         const size_t hints = std::ranges::count_if(before, &ops::Parameter::is_hint);
         const Given& target = arguments.begin()[position - hints];
-        trace.assign(**std::get<const std::optional<Tensor>*>(target), value);
+        const auto* optional = std::get_if<const std::optional<Tensor>*>(&target);
+        trace.assign(optional != nullptr ? (*optional)->value() : *std::get<const Tensor*>(target),
+                     value);
       }
       ops::Call bound(trace.graph(), op->schema, std::move(boxed));
       return op->invoke(op->function, bound);

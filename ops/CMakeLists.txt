@@ -14,7 +14,8 @@ add_library(tensmith_operator_families OBJECT
   promotion.cpp random.cpp recurrent.cpp reductions.cpp reference_primitives.cpp scans.cpp
   scatter_reduce.cpp searching.cpp sorting.cpp special.cpp spectra.cpp spectrograms.cpp
   transcendental.cpp upsampling.cpp views.cpp
-  narrow.cpp quantization.cpp)
+  narrow.cpp quantization.cpp
+  affine_quantization.cpp choose_scaling.cpp code_blocks.cpp moving_observer.cpp stored_codes.cpp)
 # The families instantiate the same templates, which is most of their build time, so they are compiled
 # in batches. The names that are private to each must therefore differ.
 set_target_properties(tensmith_operator_families PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)

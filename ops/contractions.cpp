@@ -47,12 +47,6 @@ Value addbmm(Value addend, Value a, Value b, const Scalar& beta, const Scalar& a
 ATEN_OP(addbmm,
         "addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1)");
 
-// The weight holds a row of codes for each output, and each row has a scale.
-Value int8_weight_product(Value x, Value codes, Value scales) {
-  return to(linear(widen(x), to(codes, widen(x).dtype()), {}) * scales, x.dtype());
-}
-ATEN_OP(int8_weight_product, "_weight_int8pack_mm(Tensor self, Tensor mat2, Tensor scales)");
-
 Value addmm_activation(Value addend, Value a, Value b, const Scalar& beta, const Scalar& alpha,
                        bool use_gelu) {
   const Value sums = addmm(addend, a, b, beta, alpha);
@@ -61,14 +55,6 @@ Value addmm_activation(Value addend, Value a, Value b, const Scalar& beta, const
 ATEN_OP(addmm_activation,
         "_addmm_activation(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, "
         "Scalar alpha=1, bool use_gelu=False)");
-
-Value int_mm(Value a, Value b) {
-  if ((a.dtype() != DType::i8 && a.dtype() != DType::u8) || b.dtype() != DType::i8) {
-    fail("_int_mm needs 8-bit integers, not ", to_string(a.type()), " and ", to_string(b.type()));
-  }
-  return matmul(to(a, DType::i32), to(b, DType::i32));
-}
-ATEN_OP(int_mm, "_int_mm(Tensor self, Tensor mat2)");
 
 Value vdot(Value a, Value b) {
   require_product_rank(a, 1, "vdot");

@@ -19,5 +19,7 @@ std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
                                             Arguments& arguments);
 // Its part for rrelu_with_noise, which writes the slopes that it draws.
 std::vector<HiddenWrite> take_noise_write(Graph& graph, const Schema& schema, Arguments& arguments);
+// Its part for fake quantization that observes, which writes its range, scale and zero point.
+std::vector<HiddenWrite> take_observer_writes(Graph& graph, Arguments& arguments);
 
 }  // namespace tensmith::ops

@@ -337,6 +337,9 @@ std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
                                             Arguments& arguments) {
   if (schema.name == "rrelu_with_noise") return take_noise_write(graph, schema, arguments);
   const std::string& name = schema.name;
+  if (name == "fused_moving_avg_obs_fake_quant" || name == "_fused_moving_avg_obs_fq_helper") {
+    return take_observer_writes(graph, arguments);
+  }
   const bool always_trains = name == "_batch_norm_with_update";
   if (!always_trains && name != "batch_norm" && name != "instance_norm" &&
       name != "native_batch_norm" && schema.target() != "aten._native_batch_norm_legit.default") {

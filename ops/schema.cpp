@@ -55,6 +55,7 @@ Argument parse_default(std::string_view text) {
   if (text.empty()) bug("a schema has an empty default");
   if (text == "None") return {};
   if (text == "long") return {DType::i64};
+  if (text == "float") return {DType::f32};
   if (text == "True" || text == "False") return {text == "True"};
   if (text.starts_with('\'') || text.starts_with('"')) return {std::string(inside(text))};
   if (text.starts_with('[')) {

@@ -1,5 +1,6 @@
 #include "frontend/pt2/reader.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "frontend/pt2/size_text.h"
 #include "frontend/pt2/weights.h"
 #include "ir/error.h"
+#include "ops/stored_codes.h"
 
 namespace tensmith::pt2 {
 namespace {
@@ -53,6 +55,24 @@ Ints read_static_sizes(const Json& sizes) {
   return result;
 }
 
+// Those that are all equal, as a symmetric quantizer's are, need no work once they are known.
+void make_literals_of_zero_points(captured::Block& body) {
+  absl::flat_hash_set<std::string> names;
+  captured::for_each_call(body, [&](const captured::Call& call) {
+    const size_t position = call.target == "torchao.dequantize_affine.default" ? 3 : 2;
+    const bool dequantizes =
+        position == 3 || call.target.starts_with("quantized_decomposed.dequantize_");
+    if (!dequantizes || position >= call.arguments.size()) return;
+    const auto* name = std::get_if<captured::Reference>(&call.arguments[position].value);
+    if (name != nullptr) names.insert(name->name);
+  });
+  for (captured::Stored& stored : body.stored) {
+    if (names.contains(stored.name) && ops::are_equal_integers(stored.data)) {
+      stored.parameter_name.clear();
+    }
+  }
+}
+
 class ProgramReader {
  public:
   explicit ProgramReader(Archive& archive)
@@ -74,6 +94,7 @@ class ProgramReader {
     model_.body = read_block(graph(), program_.at("range_constraints"), weights.tied);
     model_.body.arguments = std::move(arguments_);
     model_.body.stored = std::move(weights.stored);
+    make_literals_of_zero_points(model_.body);
     for (auto& [name, value_name] : value_names_) {
       if (weights.tied.contains(value_name)) value_name = weights.tied.at(value_name);
     }

@@ -17,8 +17,10 @@ Json describe(const Argument& argument) {
   if (const auto* integer = std::get_if<Expr>(&value)) return integer->constant();
   if (const auto* real = std::get_if<double>(&value)) return *real;
   if (const auto* text = std::get_if<std::string>(&value)) return *text;
-  constexpr int kLong = 4;  // PyTorch's number for the one dtype that is ever a default
-  if (const auto* dtype = std::get_if<DType>(&value)) return *dtype == DType::i64 ? kLong : -1;
+  // PyTorch's numbers for the two dtypes that are ever a default.
+  constexpr int kLong = 4;
+  constexpr int kFloat = 6;
+  if (const auto* dtype = std::get_if<DType>(&value)) return *dtype == DType::i64 ? kLong : kFloat;
   const auto* list = std::get_if<Argument::List>(&value);
   if (list == nullptr) return nullptr;
   Json elements = Json::array();

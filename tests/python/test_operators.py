@@ -10,6 +10,7 @@ import torch.nn.functional as F
 import torch.nn.modules.linear_cross_entropy  # it registers its operators
 import torchvision  # noqa: F401  (it registers its operators)
 
+import quantized_operators  # noqa: F401  (likewise)
 import tensmith
 from families import SPECIAL, Families, integers
 from torch_models import compile_program, randn
