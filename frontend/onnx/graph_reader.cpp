@@ -1,6 +1,7 @@
 #include "frontend/onnx/graph_reader.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "frontend/onnx/functions.h"
@@ -8,6 +9,7 @@
 #include "frontend/onnx/node_order.h"
 #include "frontend/onnx/sparse.h"
 #include "ir/known_values.h"
+#include "ops/stored_codes.h"
 
 namespace tensmith::onnx {
 namespace {
@@ -30,6 +32,17 @@ bool is_literal(const TensorData& data) {
   // Narrower integers are how quantized weights are stored.
   const bool is_table = data.dtype == DType::boolean || data.dtype == DType::i64;
   return data.element_count() <= (is_table ? kMaxTableElements : kMaxSymbolicElements);
+}
+
+// Whether that input holds zero points of which there may be many.
+bool takes_zero_points(const std::string& op_type, size_t position) {
+  static const std::map<std::string, size_t> positions = {
+      {"ConvInteger", 3},          {"DequantizeLinear", 2}, {"DynamicQuantizeMatMul", 3},
+      {"GatherBlockQuantized", 3}, {"MatMulInteger", 3},    {"MatMulIntegerToFloat", 5},
+      {"MatMulNBits", 3},          {"QAttention", 7},       {"QGemm", 5},
+      {"QLinearConv", 5},          {"QLinearMatMul", 5}};
+  const auto entry = positions.find(op_type);
+  return entry != positions.end() && entry->second == position;
 }
 
 // Attributes state their kind only from IR version 2 on.
@@ -91,7 +104,9 @@ class GraphReader {
       });
     }
     for (captured::Stored& stored : block.stored) {
-      if (!scales_.contains(stored.name)) continue;
+      const bool is_one_zero_point =
+          zero_points_.contains(stored.name) && ops::are_equal_integers(stored.data);
+      if (!is_one_zero_point && !scales_.contains(stored.name)) continue;
       stored.parameter_name.clear();
       stored.is_trainable = false;
     }
@@ -233,6 +248,7 @@ class GraphReader {
     for (const std::string& input : node.input()) {
       const std::string name = input.empty() ? "" : use(input, context);
       if (resizes && !call.arguments.empty()) scales_.insert(name);
+      if (takes_zero_points(node.op_type(), call.arguments.size())) zero_points_.insert(name);
       call.arguments.push_back(name.empty() ? Argument{} : Argument{captured::Reference{name}});
     }
     for (const AttributeProto& attribute : node.attribute()) {
@@ -297,6 +313,7 @@ class GraphReader {
   Names value_names_;
   Names parameter_names_;
   Names scales_;
+  Names zero_points_;
 };
 
 }  // namespace

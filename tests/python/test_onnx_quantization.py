@@ -8,26 +8,15 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
+import onnx_models
 import tensmith
-from onnx_models import build, check, normal, reference_session
+from onnx_models import build, check, codes, normal, reference_session, scales
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 
 
-def codes(dtype, *shape, low=None):
-    info = ml_dtypes.iinfo(dtype)
-    low = info.min if low is None else low
-    return np.random.default_rng(shape).integers(low, info.max + 1, shape).astype(dtype)
-
-
-def scales(*shape):
-    return np.abs(normal(*shape)) / 50 + 0.01
-
-
 def extended(inputs, body, **initializers):
-    model = build(inputs, body.replace("ms.", "com.microsoft."), 21, **initializers)
-    model.opset_import.add(domain="com.microsoft", version=1)
-    return model
+    return onnx_models.extended(inputs, body, 21, **initializers)
 
 
 def test_quantize_and_dequantize_per_tensor_axis_and_block():
@@ -246,7 +235,7 @@ def test_gather_from_quantized_tables():
     check(model, [[[0, 19, -1], [17, 3, 25]]])
 
 
-def test_dequantized_weights_are_prepared_once():
+def test_a_product_unpacks_its_own_weights():
     model = build(
         "float[n, 512] x",
         "w = DequantizeLinear <axis = 0, block_size = 32> (codes, s) y = MatMul (x, w)",
@@ -258,8 +247,7 @@ def test_dequantized_weights_are_prepared_once():
     compiled = tensmith.compile(model)
     (want,) = ReferenceEvaluator(model).run(None, {"x": x})
     np.testing.assert_allclose(compiled(x)[0], want, rtol=1e-4, atol=1e-4)
-    # A call that dequantized would read the small codes, and the library would hold just those.
-    assert compiled.report["weight_bytes"] >= 512 * 256 * 4
+    assert compiled.report["weight_bytes"] < 512 * 256  # the codes stay at 4 bits
     assert compiled.report["entries"][0]["launches"] == 1
 
 

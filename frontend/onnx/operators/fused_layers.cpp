@@ -3,6 +3,7 @@
 
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/operators/heads.h"
+#include "frontend/onnx/operators/quantization.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -49,28 +50,59 @@ Values lower_skip_normalization(Operation& op) {
 ONNX_EXTENSION(SkipLayerNormalization, lower_skip_normalization<true>);
 ONNX_EXTENSION(SkipSimplifiedLayerNormalization, lower_skip_normalization<false>);
 
-// The second output counts the ones in each row of the mask.
-Values lower_embed_normalization(Operation& op) {
+// `looked_up` gives rows of the table at an input position, and `vector` the input itself. The
+// second output counts the ones in each row of the mask.
+Values embed_and_normalize(Operation& op, absl::FunctionRef<Value(size_t, Value)> looked_up,
+                           absl::FunctionRef<Value(size_t)> vector, OptionalValue positions) {
   op.ignore("mask_index_type");
   const Value tokens = index_input(op, 0);
   if (tokens.rank() != 2) fail("the tokens must have rank 2, unlike ", to_string(tokens.type()));
-  const Value words = ranked_input(op, 2, 2);
-  Value total = widen(embedding(words, tokens));
+  const Value words = looked_up(2, tokens);
+  Value total = widen(words);
   const auto add_rows = [&](size_t position, Value rows) {
-    const Value table = of_one_type({words, ranked_input(op, position, 2)})[1];
-    total = total + align_to(widen(embedding(table, rows)), total.shape());
+    total =
+        total + align_to(widen(of_one_type({words, looked_up(position, rows)})[1]), total.shape());
   };
-  add_rows(3, op.optional_input(8) ? index_input(op, 8) : prims::iota(op.graph(), tokens.size(1)));
+  add_rows(3, positions ? *positions : prims::iota(op.graph(), tokens.size(1)));
   if (op.optional_input(1) || op.optional_input(4)) add_rows(4, index_input(op, 1));
 
-  const Value scale = conform(float_input(op, 5), {words.size(1)}, "a scale");
+  const Shape features = {words.size(2)};
+  OptionalValue bias;
+  if (op.optional_input(6)) bias = to(conform(vector(6), features, "a vector"), total.dtype());
   const Value y =
-      layer_norm(total, scale.shape(), scale, feature_vector(op, 6, total), tiny_epsilon(op));
+      layer_norm(total, features, conform(vector(5), features, "a scale"), bias, tiny_epsilon(op));
   const Value mask = op.optional_input(7) ? conform(index_input(op, 7), tokens.shape(), "a mask")
                                           : full_like(tokens, 0);
   return {to(y, words.dtype()), sum(eq(mask, 1), {1}, false, DType::i32), to(total, words.dtype())};
 }
+
+Values lower_embed_normalization(Operation& op) {
+  return embed_and_normalize(
+      op,
+      [&](size_t position, Value rows) { return embedding(ranked_input(op, position, 2), rows); },
+      [&](size_t position) { return float_input(op, position); },
+      op.optional_input(8) ? OptionalValue(index_input(op, 8)) : std::nullopt);
+}
 ONNX_EXTENSION(EmbedLayerNormalization, lower_embed_normalization);
+
+// Inputs 2 to 6 are codes. Their scales follow from input 8, and their zero points from input 13.
+Values lower_quantized_embed_normalization(Operation& op) {
+  const auto dequantized = [&](size_t position, Value codes) {
+    const Scaling scaling = {
+        as_scalar(scale_input(op, position + 6), "a scale"),
+        as_scalar(zero_point_input(op, position + 11, codes.dtype()), "a zero point")};
+    return dequantize(codes, scaling, DType::f32);
+  };
+  const auto looked_up = [&](size_t position, Value rows) {
+    const Value table = codes_input(op, position);
+    if (table.rank() != 2) fail("a table must have rank 2, unlike ", to_string(table.type()));
+    return dequantized(position, embedding(table, rows));
+  };
+  return embed_and_normalize(
+      op, looked_up,
+      [&](size_t position) { return dequantized(position, codes_input(op, position)); }, {});
+}
+ONNX_EXTENSION(QEmbedLayerNormalization, lower_quantized_embed_normalization);
 
 Value channels_first(Operation& op, Value x) {
   return op.flag("channels_last", true) ? permute(x, {0, 3, 1, 2}) : x;

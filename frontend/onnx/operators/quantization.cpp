@@ -10,6 +10,7 @@
 #include "ir/error.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"
+#include "ops/stored_codes.h"
 
 namespace tensmith::onnx {
 
@@ -33,7 +34,7 @@ Value zero_point_input(Operation& op, size_t position, DType dtype) {
   if (zero.dtype() != dtype) {
     fail("the zero point must be of ", to_string(dtype), ", but is ", to_string(zero.type()));
   }
-  return zero;
+  return is_narrow(dtype) ? zero : plain_zero_points(zero);
 }
 
 Scaling tensor_scaling(Operation& op, size_t position, DType dtype) {
@@ -80,9 +81,13 @@ DType stated_type(Operation& op, const std::string& name, DType otherwise) {
   return code == 0 ? otherwise : element_type(code);
 }
 
-// Inputs 1 and 2 of QuantizeLinear or DequantizeLinear.
-Scaling stated_scaling(Operation& op, DType codes) {
+Value stated_zero_points(Operation& op, DType codes) {
   if (!holds_codes(codes)) fail(to_string(codes), " is not a quantized type");
+  return zero_point_input(op, 2, codes);
+}
+
+// Of QuantizeLinear or DequantizeLinear.
+Scaling stated_scaling(Operation& op, Value zero_points) {
   const int64_t axis = op.integer("axis", 1);
   const int64_t block = op.integer("block_size", 0);
   if (block < 0) fail("block_size must not be negative, but is ", block);
@@ -91,14 +96,13 @@ Scaling stated_scaling(Operation& op, DType codes) {
                       : per_block(factor, op.input(0), axis, block, role);
   };
   // A narrow type is decoded once for each scale, not for each element.
-  return {spread(widen_narrow(op.input(1)), "a scale"),
-          spread(zero_point_input(op, 2, codes), "a zero point")};
+  return {spread(widen_narrow(op.input(1)), "a scale"), spread(zero_points, "a zero point")};
 }
 
 Value lower_quantize_linear(Operation& op) {
   const OptionalValue zero = op.optional_input(2);
-  const Scaling scaling =
-      stated_scaling(op, stated_type(op, "output_dtype", zero ? zero->dtype() : DType::u8));
+  const DType codes = stated_type(op, "output_dtype", zero ? zero->dtype() : DType::u8);
+  const Scaling scaling = stated_scaling(op, stated_zero_points(op, codes));
   // Earlier opsets leave it open, and ONNX Runtime divides in f32.
   const DType usual = op.opset() < 23 ? DType::f32 : scaling.scale.dtype();
   const DType precision = stated_type(op, "precision", usual);
@@ -110,7 +114,8 @@ ONNX_OP(QuantizeLinear, lower_quantize_linear);
 ONNX_EXTENSION(QuantizeLinear, lower_quantize_linear);
 
 Value lower_dequantize_linear(Operation& op) {
-  const Scaling scaling = stated_scaling(op, op.input(0).dtype());
+  const Scaling scaling =
+      stated_scaling(op, plain_zero_points(stated_zero_points(op, op.input(0).dtype())));
   const DType dtype = stated_type(op, "output_dtype", scaling.scale.dtype());
   if (!is_float(dtype)) fail("cannot dequantize to ", to_string(dtype));
   return dequantize(op.input(0), scaling, dtype);

@@ -7,13 +7,18 @@
 #include "frontend/onnx/operands.h"
 #include "frontend/onnx/operators/quantization.h"
 #include "ir/error.h"
+#include "ir/known_values.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"
+#include "ops/stored_codes.h"
 
 namespace tensmith::onnx {
 namespace {
 
 using namespace ops;
+
+// Weights stay packed only in blocks that are multiples of this.
+constexpr int64_t kLeastPackedBlock = 16;
 
 int64_t extent_attribute(Operation& op, const std::string& name, int64_t least) {
   const int64_t value = op.integer(name);
@@ -45,6 +50,15 @@ Value unpack_rows(Value bytes, const Shape& shape, int64_t bits, std::string_vie
   return prims::slice_axis(unpack_bits(rows, bits), last, 0, shape[last]);
 }
 
+// A constant, if all bytes repeat one field.
+Value unpack_zero_points(Value bytes, const Shape& shape, int64_t bits) {
+  const Value fields = unpack_rows(bytes, shape, bits, "zero points");
+  const std::optional<Element> known = splat_value(plain_zero_points(bytes));
+  const int64_t repeater = UINT8_MAX / ((1 << bits) - 1);
+  if (!known || std::get<int64_t>(*known) % repeater != 0) return fields;
+  return full_like(fields, std::get<int64_t>(*known) / repeater);
+}
+
 Value middle_code(Graph& graph, int64_t bits) {
   return full(graph, {}, 1 << (bits - 1), DType::u8);
 }
@@ -69,11 +83,10 @@ Value lower_matmul_n_bits(Operation& op) {
   };
   Scaling scaling = {spread(float_input(op, 2), "scales"), middle_code(op.graph(), bits)};
   if (const OptionalValue zero = op.optional_input(3)) {
-    constexpr std::string_view kRole = "zero points";
-    scaling.zero_point =
-        spread(is_float(zero->dtype()) ? *zero : unpack_rows(*zero, blocks, bits, kRole), kRole);
+    scaling.zero_point = spread(
+        is_float(zero->dtype()) ? *zero : unpack_zero_points(*zero, blocks, bits), "zero points");
   }
-  return linear(x, dequantize(codes, scaling, x.dtype()), op.optional_input(5));
+  return linear(x, dequantize(codes, scaling, x.dtype(), bits), op.optional_input(5));
 }
 ONNX_EXTENSION(MatMulNBits, lower_matmul_n_bits);
 
@@ -117,7 +130,8 @@ Value lower_matmul_bnb4(Operation& op) {
 }
 ONNX_EXTENSION(MatMulBnb4, lower_matmul_bnb4);
 
-// Only the gathered slices are dequantized, so the table stays small.
+// Rows with blocks along them are gathered from packed codes, which a MatMulNBits can share. Of any
+// other table, only the gathered slices are dequantized, so that it stays small too.
 Value lower_gather_block_quantized(Operation& op) {
   const Value table = op.input(0);
   const Value scales = float_input(op, 2);
@@ -138,21 +152,24 @@ Value lower_gather_block_quantized(Operation& op) {
   const Value wrapped = wrap_indices(flatten(index_input(op, 1)), shape[axis]);
   const Value exists = (wrapped >= 0) & (wrapped < shape[axis]);
   const Value indices = where(exists, wrapped, 0);
-  Value codes = take_axis(table, axis, indices);
-  if (is_packed) codes = unpack_bits(codes, bits);
+  const bool gathers_last = table.rank() == 2 && axis == 0 && blocked == 1 &&
+                            is_stored_tensor(table) && block % kLeastPackedBlock == 0;
+  const auto chosen = [&](Value x) { return gathers_last ? x : take_axis(x, axis, indices); };
+  const Value codes = is_packed ? unpack_bits(chosen(table), bits) : chosen(table);
   const auto spread = [&](Value factor, std::string_view role) {
     factor = broadcast_to(factor, blocks);
     if (axis == blocked) return take_axis(factor, axis, trunc_divide(indices, block));
-    return per_block(take_axis(factor, axis, indices), codes, blocked, block, role);
+    return per_block(chosen(factor), codes, blocked, block, role);
   };
-  Value zero = zero_point_input(op, 3, table.dtype());
+  Value zero = plain_zero_points(zero_point_input(op, 3, table.dtype()));
   if (op.optional_input(3)) {
-    constexpr std::string_view kRole = "zero points";
-    zero = spread(is_packed ? unpack_rows(zero, blocks, bits, kRole) : zero, kRole);
+    zero = spread(is_packed ? unpack_zero_points(zero, blocks, bits) : zero, "zero points");
   } else if (is_packed) {
     zero = middle_code(op.graph(), bits);
   }
-  const Value y = dequantize(codes, {spread(scales, "scales"), zero}, scales.dtype());
+  Value y =
+      dequantize(codes, {spread(scales, "scales"), zero}, scales.dtype(), is_packed ? bits : 0);
+  if (gathers_last) y = take_axis(y, axis, indices);
   return prims::reshape(where(along_axis(exists, axis, y.rank()), y, 0),
                         with_sizes(y, axis, axis + 1, op.input(1).shape()));
 }
