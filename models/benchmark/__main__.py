@@ -8,10 +8,9 @@ from pathlib import Path
 
 from . import exports, machine, report
 from .engines import ENGINES
+from .exports import CACHE
 from .results import Results, is_ours
 from .timing import Contest
-
-CACHE = Path(__file__).resolve().parents[2] / ".cache" / "benchmark"
 
 
 def make_parser() -> argparse.ArgumentParser:

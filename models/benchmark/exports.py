@@ -3,6 +3,8 @@
 import hashlib
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.generic]
+CACHE = Path(__file__).resolve().parents[2] / ".cache" / "benchmark"
 EXPORTING_PACKAGES = ("torch", "torchvision", "transformers", "onnxscript")
 CHECKED_STEPS = 8
 LEARNING_RATE = 1e-5  # small, so that thousands of steps on one batch leave ordinary gradients
@@ -70,14 +73,21 @@ def write_training(name: str, folder: Path) -> None:
     np.save(folder / "expected.npy", [step()[0].numpy() for _ in range(CHECKED_STEPS)])
 
 
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Removes the folder's siblings, and gives it what has been written when the block ends."""
+    shutil.rmtree(folder.parent, ignore_errors=True)
+    folder.parent.mkdir(parents=True)
+    unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
+    yield unfinished
+    unfinished.rename(folder)
+
+
 def cached(name: str, cache: Path, training: bool = False) -> Export:
     """Exports the model unless the cache has it, and then removes its outdated exports."""
     folder = cache / name / recipe()
     if not folder.exists():
         print(f"exporting {name}", flush=True)
-        shutil.rmtree(folder.parent, ignore_errors=True)
-        folder.parent.mkdir(parents=True)
-        unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
-        (write_training if training else write)(name, unfinished)
-        unfinished.rename(folder)
+        with replacing(folder) as unfinished:
+            (write_training if training else write)(name, unfinished)
     return Export(name, folder)

@@ -15,7 +15,15 @@ T = TypeVar("T")
 
 
 class Contest:
-    def __init__(self, engines: Sequence[str], threads: int, turns: int, seconds: float):
+    def __init__(
+        self,
+        engines: Sequence[str],
+        threads: int,
+        turns: int,
+        seconds: float,
+        load: Callable[..., tuple[float | None, float]] = worker.prepare,
+    ):
+        self._load = load
         self._engines, self._threads, self._turns, self._seconds = engines, threads, turns, seconds
         self._processes: dict[str, ProcessPoolExecutor] = {}
         self._scratch = tempfile.TemporaryDirectory(prefix="tensmith-benchmark-")
@@ -46,9 +54,7 @@ class Contest:
         scratch = Path(self._scratch.name, engine)
         scratch.mkdir(exist_ok=True)
         try:
-            seconds, error = self._ask(
-                engine, worker.prepare, engine, export, self._threads, scratch
-            )
+            seconds, error = self._ask(engine, self._load, engine, export, self._threads, scratch)
         except Exception as failure:
             return Measurement.failed(failure)
         return Measurement(compile_seconds=seconds, error=error)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .engines import ENGINES, Prepared
-from .exports import Export
+from .exports import Array, Export
 
 TOLERANCE = 1e-3  # of the largest expected magnitude
 MINIMUM_CALLS = 3
@@ -18,21 +18,31 @@ _prepared: Prepared
 
 def prepare(engine: str, export: Export, threads: int, scratch: Path) -> tuple[float | None, float]:
     """Loads and checks a model. Gives the seconds of compiling, and the relative error."""
-    global _prepared
-    _prepared = ENGINES[engine].prepare(export, threads, scratch)
+    prepared = ENGINES[engine].prepare(export, threads, scratch)
     expected = export.expected()
     if ENGINES[engine].trains:
-        output = np.array([_prepared.call()[0] for _ in expected])
+        output = np.array([prepared.call()[0] for _ in expected])
     else:
-        (output,) = map(np.asarray, _prepared.call())
-    if (output.dtype, output.shape) != (expected.dtype, expected.shape):
-        raise ValueError(f"wrong output: {output.dtype}{list(output.shape)}")
+        (output,) = map(np.asarray, prepared.call())
+    require_form(output, expected)
     error = float(np.abs(output - expected).max() / np.abs(expected).max())
     if not error <= TOLERANCE:
         raise ValueError(f"wrong output: off by {error:.2g} of the largest value")
+    hold(prepared)
+    return prepared.compile_seconds, error
+
+
+def require_form(output: Array, expected: Array) -> None:
+    if (output.dtype, output.shape) != (expected.dtype, expected.shape):
+        raise ValueError(f"wrong output: {output.dtype}{list(output.shape)}")
+
+
+def hold(prepared: Prepared) -> None:
+    """Makes it the model that takes the turns."""
+    global _prepared
+    _prepared = prepared
     gc.collect()  # the previous model
     wait_until_idle()
-    return _prepared.compile_seconds, error
 
 
 def take_turn(seconds: float) -> float:
