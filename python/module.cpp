@@ -5,6 +5,8 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "compiler/compile.h"
 #include "ir/error.h"
 #include "python/arrays.h"
@@ -68,13 +70,15 @@ ModelBytes borrow(const nb::bytes& contents) {
   return {bytes, contents.size()};
 }
 
-// Each model is a path or bytes.
+// Each model is a path, or bytes and how many of them are its file.
 Artifact compile_entries(const nb::dict& models, const CompileOptions& options) {
   std::vector<EntrySource> entries;
   for (const auto& [name, model] : models) {
     EntrySource& entry = entries.emplace_back(EntrySource{nb::cast<std::string>(name)});
-    if (nb::isinstance<nb::bytes>(model)) {
-      entry.model = python::borrow(nb::borrow<nb::bytes>(model));
+    if (nb::isinstance<nb::tuple>(model)) {
+      ModelBytes file = python::borrow(nb::cast<nb::bytes>(model[0]));
+      file.size = std::min(file.size, nb::cast<size_t>(model[1]));
+      entry.model = std::move(file);
     } else {
       entry.model = nb::cast<std::filesystem::path>(model);
     }

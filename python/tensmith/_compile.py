@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensmith import _native, _nvidia
+from tensmith._archives import save_program, save_programs
 from tensmith._model import Model, from_memory
 from tensmith._native import Error
 from tensmith._quantization import choose_quantization
@@ -108,10 +108,8 @@ def compile(
         options.dump = dump
     if target.startswith("cuda"):
         _nvidia.preload_nvrtc()
-    models = {
-        name: each if isinstance(each, str | os.PathLike) else serialize(each)
-        for name, each in sources.items()
-    }
+    archives = save_programs({name: sources[name] for name in programs})
+    models = {name: archives.get(name) or _as_model(each) for name, each in sources.items()}
     model = from_memory(_native.compile_entries(models, options))
     if len(programs) > 1:
         check_state_names(programs, {info.name for info in model.state})
@@ -130,6 +128,13 @@ def _as_entries(source: Any) -> dict[str, Any]:
         if not isinstance(name, str):
             raise Error(f"the name of an entry point must be a string, not {name!r}")
     return dict(source)
+
+
+def _as_model(source: Any) -> str | os.PathLike[str] | tuple[bytes, int]:
+    if isinstance(source, str | os.PathLike):
+        return source
+    contents = serialize(source)
+    return contents, len(contents)
 
 
 def _is_program(source: Any) -> bool:
@@ -217,8 +222,7 @@ def _decompose(source: Any, decompositions: Mapping[str, Callable[..., Any]]) ->
 def serialize(source: Any) -> bytes:
     if isinstance(source, bytes):
         return source
-    # Whoever holds such an object has imported its package.
-    onnx, export = sys.modules.get("onnx"), sys.modules.get("torch.export")
+    onnx = sys.modules.get("onnx")
     if onnx and isinstance(source, onnx.ModelProto):
         try:
             return bytes(source.SerializeToString())
@@ -227,19 +231,8 @@ def serialize(source: Any) -> bytes:
                 f"cannot serialize the model ({error}); save a model of over 2 GB with external "
                 "data and pass its path"
             ) from error
-    if export and isinstance(source, export.ExportedProgram):
-        for name, tensor in {**source.state_dict, **source.constants}.items():
-            if is_torch(tensor) and (tensor.is_conj() or tensor.is_neg()):
-                raise Error(
-                    f"'{name}' is a lazily conjugated or negated view, which torch.export.save "
-                    "would store without its sign; clone it before exporting"
-                )
-        archive = io.BytesIO()
-        try:
-            export.save(source, archive)
-        except Exception as error:
-            raise Error(f"torch.export.save cannot serialize the program: {error}") from error
-        return archive.getvalue()
+    if _is_program(source):
+        return save_program(source).getvalue()
     raise Error(
         f"cannot compile a {type(source).__name__}: pass a path, an onnx.ModelProto, or the "
         "ExportedProgram that torch.export.export gives"

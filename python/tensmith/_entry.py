@@ -138,8 +138,8 @@ class Entry:
             name = next(info.name for tensor, info in given if gpu_of(tensor) is not None)
             raise Error(
                 f"input '{name}' is on cuda:{gpu}, but the model was compiled for the CPU "
-                f"({self._library.report['target']}); move the input to the CPU, or compile the model with "
-                "target='cuda:sm_80'"
+                f"({self._library.report['target']}); move the input to the CPU, or compile the "
+                "model with target='cuda:sm_80'"
             )
         outputs = _gpu_call.call_on_gpu(
             self._library.loaded or self._load(), self._number, gpu, inputs, self.outputs

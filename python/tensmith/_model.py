@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -50,6 +51,16 @@ class Model(Entry):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), self._library
+
+    def __copy__(self) -> Model:
+        shallow = object.__new__(type(self))
+        vars(shallow).update(vars(self))
+        return shallow
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        copy = self.__copy__()
+        copy.__setstate__(deepcopy(self._library, memo))
+        return copy
 
     def __setstate__(self, library: Library) -> None:
         super().__init__(library, 0)

@@ -5,6 +5,7 @@ import gc
 import json
 import pickle
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from torch import nn
 
 import tensmith
 from onnx_models import build, normal
+from tensmith import _archives
 
 WIDTH = 256
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
@@ -128,11 +130,35 @@ def test_narrow_weights_are_stored_once(programs, options):
     model = tensmith.compile(programs, **options)
     bytes_per_weight = 1 if "quantize" in options else 2
     assert model.report["weight_bytes"] < 1.3 * bytes_per_weight * WIDTH * WIDTH
+    assert ("quantization" in model.report) == ("quantize" in options)
     row = torch.randn(1, WIDTH)
     with torch.no_grad():
         expected = Memory().step(row, torch.zeros(()))[0]
     actual = model.entries["step"](row, torch.zeros(()))[0]
     torch.testing.assert_close(actual, expected, rtol=0, atol=0.05)
+
+
+def test_programs_reach_the_compiler_with_one_copy_of_what_they_share(monkeypatch):
+    torch.manual_seed(0)
+    a, b, c = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+    modules = {
+        "one": nn.Sequential(OrderedDict(a=a)),
+        "two": nn.Sequential(OrderedDict(b=b, a=a, tied=a)),
+        "three": nn.Sequential(OrderedDict(c=c, renamed=b, a=a)),
+    }
+    sizes, compile_entries = [], tensmith._native.compile_entries
+
+    def record(models, options):
+        sizes.extend({id(contents): len(contents) for contents, _ in models.values()}.values())
+        return compile_entries(models, options)
+
+    monkeypatch.setattr(tensmith._native, "compile_entries", record)
+    x = torch.randn(1, WIDTH)
+    model = tensmith.compile({name: torch.export.export(m, (x,)) for name, m in modules.items()})
+    assert 3 * WEIGHT_BYTES < sum(sizes) < 3.5 * WEIGHT_BYTES + 2 * _archives._GAP_BYTES
+    assert len(model.parameters) == 6
+    for name, module in modules.items():
+        torch.testing.assert_close(model.entries[name](x)[0], module(x).detach())
 
 
 def test_a_replaced_parameter_reaches_every_entry(model, tmp_path):
@@ -157,6 +183,14 @@ def test_state_is_saved_copied_and_reset_for_all_entries(model, tmp_path):
     check_calls(model, Memory())
     model.load_state(tmp_path / "state.safetensors")
     check_calls(model, eager)
+
+
+def test_a_pickle_of_an_earlier_version_loads(model, tmp_path):
+    eager = Memory()
+    check_calls(model, eager)
+    model.save(tmp_path / "model.so")
+    state = [array.tobytes() for array in model.read_state().values()]
+    check_calls(tensmith._model._unpickle((tmp_path / "model.so").read_bytes(), state, 0), eager)
 
 
 def test_an_entry_outlives_its_model_which_needs_no_collector(compiled):
@@ -328,6 +362,16 @@ def test_optional_inputs_are_constants_among_several_entries():
             entry(x, scale=x)
 
 
+def test_the_forms_for_optional_inputs_share_declared_state():
+    inputs = "float[2] h, float[2] step"
+    source = build(inputs, "new_h = Add(h, step) y = Neg(h)", step=np.ones(2, np.float32))
+    model = tensmith.compile(source, state={"h": "new_h"})
+    assert model.report["options"]["state"] == ["h=new_h"]
+    model()
+    model(step=np.array([10, 20], np.float32))
+    assert model()[0].tolist() == [-11, -21]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -384,6 +428,11 @@ def test_command_line(cli, library):
         assert [tensor["name"] for tensor in figures["inputs"]] == inputs
     refusal = cli("profile", library, "--entry", "stop", status=1).stderr
     assert "no entry point is named 'stop'; the model has main, start, read" in refusal
+
+
+def test_inspect_tells_of_quantization(cli, tmp_path):
+    tensmith.compile(layers(("w", A)), quantize="int8-weights").save(tmp_path / "model.so")
+    assert "int8-weights; layers: 1 int8-weights" in cli("inspect", tmp_path / "model.so").stdout
 
 
 def test_command_line_refusals(cli, library):
