@@ -148,10 +148,10 @@ class Verification {
   }
 
   void rank_layers(const Results& results) {
-    const auto [layers, missing] = find_lossy_layers(lowered_, library_);
-    if (!missing.empty() && !report_.at("entries").at(0).contains("state")) {
-      findings.warnings.push_back(
-          concat("the model lacks these layers of the library: ", describe_nodes(missing)));
+    const auto [layers, unknown] = find_lossy_layers(lowered_, library_, session_.entry());
+    if (!unknown.empty()) {
+      findings.warnings.push_back(concat("the library has no layers of these names and weights, ",
+                                         "so they were not measured: ", describe_nodes(unknown)));
     }
     findings.why_no_layers = why_no_layers(layers);
     if (!findings.why_no_layers.empty()) {
@@ -180,7 +180,7 @@ class Verification {
     if (!layers.empty()) return has_optional_inputs_ ? "an optional input is given" : "";
     if (is_from_codes_) return "the library was compiled from a quantized model";
     if (report_.value("precision", "") == "tf32") return "tf32 is not reproduced on the CPU";
-    return "none is quantized or rounded to 16 bits";
+    return "none of the model's is quantized or rounded to 16 bits in the library";
   }
 
   void check_weights(double error, double limit) {

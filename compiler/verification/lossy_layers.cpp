@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
@@ -66,13 +65,9 @@ class Rounding {
   absl::flat_hash_map<Key, bool> rounds_input_;
 };
 
-std::map<std::string, Scheme> recorded_schemes(const Json& report) {
-  std::map<std::string, Scheme> schemes;
-  if (!report.contains("quantization")) return schemes;
-  for (const LayerRecord& layer : parse_quantization_record(report["quantization"].dump()).layers) {
-    if (layer.scheme.kind != Scheme::Kind::none) schemes[layer.name] = layer.scheme;
-  }
-  return schemes;
+QuantizationRecord record_of(const Json& report) {
+  if (!report.contains("quantization")) return {};
+  return parse_quantization_record(report["quantization"].dump());
 }
 
 LossyLayer quantized_form(const Layer& layer, const Scheme& scheme) {
@@ -81,23 +76,30 @@ LossyLayer quantized_form(const Layer& layer, const Scheme& scheme) {
           .node = layer.node,
           .build = [=](const Values& operands) { return quantized_layer(layer, scheme, operands); },
           .is_quantized = true,
-          .rounds_input = scheme.kind == Scheme::Kind::int8_dynamic ||
-                          scheme.kind == Scheme::Kind::int8_static};
+          .rounds_input = !is_weights_only(scheme.kind)};
 }
 
 }  // namespace
 
-LossyLayers find_lossy_layers(const Graph& graph, const Artifact& library) {
+LossyLayers find_lossy_layers(const Graph& graph, const Artifact& library, int64_t entry) {
   const Json report = Json::parse(library.report());
-  std::map<std::string, Scheme> schemes = recorded_schemes(report);
+  const Json renamed = report.at("entries").at(entry).value("renamed_parameters", Json::object());
+  const QuantizationRecord record = record_of(report);
   LossyLayers found;
   absl::flat_hash_map<const Node*, std::optional<std::string>> float_names;
-  for (const Layer& layer : find_layers(graph)) {
-    const auto scheme = schemes.extract(layer.name);
-    if (scheme) found.layers.push_back(quantized_form(layer, scheme.mapped()));
-    float_names[layer.node] = scheme ? std::nullopt : std::optional(layer.name);
+  for (Layer& layer : find_layers(graph)) {
+    layer.source = renamed.value(layer.source, layer.source);
+    const LayerRecord* recorded = record.find(layer);
+    const bool is_quantized = recorded != nullptr && recorded->scheme.kind != Scheme::Kind::none;
+    if (is_quantized) found.layers.push_back(quantized_form(layer, recorded->scheme));
+    float_names[layer.node] = is_quantized ? std::nullopt : std::optional(layer.name);
+    // A buffer that only another entry point writes is a weight here, and state in the library.
+    const auto is_source = [&](const Json& state) { return state.at("name") == layer.source; };
+    if (!record.mode.empty() && recorded == nullptr &&
+        std::ranges::none_of(report.at("state"), is_source)) {
+      found.unknown.push_back(layer.name);
+    }
   }
-  for (const auto& [name, scheme] : schemes) found.missing.push_back(name);
 
   // A GPU also rounds products without a weight, such as attention's.
   const Rounding rounding(graph, report);

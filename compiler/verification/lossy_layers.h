@@ -22,10 +22,10 @@ struct LossyLayer {
 
 struct LossyLayers {
   std::vector<LossyLayer> layers;    // in the order in which they run
-  std::vector<std::string> missing;  // the library's quantized layers that the graph lacks
+  std::vector<std::string> unknown;  // the graph's layers that a quantized library's report lacks
 };
 
-// The graph is the library's reference, after `run_graph_passes`.
-LossyLayers find_lossy_layers(const Graph& graph, const Artifact& library);
+// The graph is the reference of the library's entry point, after `run_graph_passes`.
+LossyLayers find_lossy_layers(const Graph& graph, const Artifact& library, int64_t entry);
 
 }  // namespace tensmith

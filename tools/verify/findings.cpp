@@ -20,8 +20,9 @@ namespace {
 
 using Compared = Findings::Compared;
 
-// A language model has two states in each layer.
+// A language model has two states, or two inputs, for each layer.
 constexpr size_t kMostStatesShown = 4;
+constexpr size_t kMostInputsShown = 8;
 
 const char* name_of(Result::Role role) {
   return std::array{"output", "input", "state"}.at(static_cast<size_t>(role));
@@ -147,6 +148,10 @@ std::string describe_error(double error) {
 void print_text(const Findings& findings, size_t top) {
   Table inputs;
   for (const Findings::Input& input : findings.inputs) {
+    if (inputs.size() == kMostInputsShown) {
+      inputs.push_back({"input", concat("and ", findings.inputs.size() - inputs.size(), " more")});
+      break;
+    }
     inputs.push_back({"input", concat(input.name, ": ", describe_type(input.dtype, input.sizes)),
                       input.is_given ? "given" : "random"});
   }

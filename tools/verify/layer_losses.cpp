@@ -17,7 +17,7 @@ using Layers = std::vector<size_t>;
 // Each trial costs a call of the whole model. So layers are first tried in groups, and then singly
 // only in the worst groups: a layer that stands out makes its group stand out.
 constexpr size_t kGroupSize = 8;
-constexpr size_t kFewestSingleTrials = 32;
+constexpr size_t kFewestSingleTrials = 16;
 // A layer is worth leaving out if its effect is at least this share of the worst one's.
 constexpr double kShareOfWorst = 0.5;
 
@@ -86,6 +86,33 @@ Layers worth_single_trials(const Layers& layers, size_t count, Trials& trials) {
   return chosen;
 }
 
+// --keep-float takes a name for the later uses of a module too, and for the layers inside it.
+bool is_kept_by(const std::string& name, const LossyLayer& layer) {
+  const size_t end = name.size();
+  return layer.is_quantized && layer.name.starts_with(name) &&
+         (layer.name.size() == end || layer.name.find_first_of("#./", end) == end);
+}
+
+// `losses` has the layers in `order`. At least one stays quantized, as --quantize requires.
+void advise(std::span<const LossyLayer> layers, const Layers& order, size_t top, Trials& trials,
+            LayerLosses& losses) {
+  const double least = kShareOfWorst * losses.layers.front().effect.value_or(0);
+  Layers remaining = order;
+  for (size_t rank = 0; rank < std::min(top, order.size()); ++rank) {
+    const double effect = losses.layers[rank].effect.value_or(0);
+    if (effect == 0 || is_worse(least, effect)) break;
+    const std::string& name = losses.layers[rank].name;
+    Layers rest = remaining;
+    if (std::erase_if(rest, [&](size_t i) { return is_kept_by(name, layers[i]); }) == 0 ||
+        std::ranges::none_of(rest, [&](size_t i) { return layers[i].is_quantized; })) {
+      continue;
+    }
+    remaining = std::move(rest);
+    losses.keep_float.push_back(name);
+  }
+  if (!losses.keep_float.empty()) losses.error_without = trials.effect_of(remaining);
+}
+
 }  // namespace
 
 LayerLosses measure_layers(std::span<const LossyLayer> layers, Session& probe, const Calls& calls,
@@ -105,19 +132,10 @@ LayerLosses measure_layers(std::span<const LossyLayer> layers, Session& probe, c
   const Results lossy = trials.with_lossy(trials.all);
   LayerLosses losses{.together = trials.error_of(lossy),
                      .unexplained = worst_error(library, lossy)};
-  const double least_advised = kShareOfWorst * effects[order.front()].value_or(0);
-  Layers remaining;
   for (const size_t i : order) {
-    const double effect = effects[i].value_or(0);
-    if (layers[i].is_quantized && losses.layers.size() < top && effect != 0 &&
-        !is_worse(least_advised, effect)) {
-      losses.keep_float.push_back(layers[i].name);
-    } else {
-      remaining.push_back(i);
-    }
     losses.layers.push_back({layers[i].name, layers[i].form, trials.own[i], effects[i]});
   }
-  if (!losses.keep_float.empty()) losses.error_without = trials.effect_of(remaining);
+  advise(layers, order, top, trials, losses);
   return losses;
 }
 
