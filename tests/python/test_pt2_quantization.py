@@ -192,6 +192,13 @@ def layers(tmp_path_factory):
     return module, tensmith.compile(program, dump=dump), dump
 
 
+def assert_integer_products(dump):
+    """Five layers have codes on both sides. Sums that make up for zero points may add products."""
+    products = products_in(dump)
+    assert products["f32"] == 2
+    assert products["i32"] >= 5
+
+
 def test_quantized_layers_match_eager(layers):
     module, model, _ = layers
     for count in 1, 19:
@@ -202,7 +209,7 @@ def test_quantized_layers_keep_their_codes(layers):
     _, model, dump = layers
     # Six weights of 8 bits and two of 4.
     assert model.report["weight_bytes"] < 7.5 * Layers.SIZE
-    assert products_in(dump) == {"i32": 6, "f32": 2}  # one makes up for the filters' zero points
+    assert_integer_products(dump)
     assert {"shifts", "group_shifts"} <= {p.name for p in model.parameters}
     assert "zeros" not in {p.name for p in model.parameters}
 
@@ -229,13 +236,17 @@ def test_stored_zero_points_beyond_the_codes():
 
 @pytest.mark.usefixtures("fresh_dynamo")
 @pytest.mark.parametrize("freezing", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_quantized_layers_under_torch_compile(freezing):
+def test_quantized_layers_under_torch_compile(freezing, tmp_path):
     module, inputs = Layers(), layer_inputs(7)
-    compiled = torch.compile(
-        module, backend="tensmith", options={"freezing": freezing}, fullgraph=True
-    )
+    options = {"freezing": freezing, "dump": tmp_path}
+    compiled = torch.compile(module, backend="tensmith", options=options, fullgraph=True)
     with torch.no_grad():
         assert_matches(compiled, module, *inputs)
+        module.static.neg_()
+        module.shifts.add_(3)
+        assert_matches(compiled, module, *inputs)
+    if freezing:
+        assert_integer_products(tmp_path / "0")
 
 
 @pytest.mark.slow

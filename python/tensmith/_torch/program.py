@@ -263,7 +263,7 @@ class _Cutter:
             value = node.meta.get("val")
             if is_literal(node):
                 text.add_literal(node)
-            elif node in self._frozen and _can_freeze(value):
+            elif node in self._frozen and _can_freeze(node):
                 text.add_parameter(node)
                 parameters.append(node)
             elif isinstance(value, torch.Tensor):
@@ -351,9 +351,18 @@ def _dtype_of(number: Any) -> torch.dtype:
     return torch.float64 if isinstance(number, torch.SymFloat | float) else torch.int64
 
 
-def _can_freeze(value: torch.Tensor) -> bool:
+def _can_freeze(node: Node) -> bool:
+    """Of integers, only codes and zero points are weights; others are counters and positions."""
+    value = node.meta["val"]
+    is_weight = (
+        value.is_floating_point()
+        or value.dtype in (torch.int8, torch.uint8)
+        or any(
+            getattr(user.target, "namespace", "") == "quantized_decomposed" for user in node.users
+        )
+    )
     is_static = all(isinstance(size, int) for size in value.shape)
-    return is_static and value.is_floating_point() and not value.is_neg() and value.numel() > 0
+    return is_static and is_weight and not value.is_neg() and value.numel() > 0
 
 
 def _output_order(node: Node, has_views: bool) -> list[int]:
