@@ -68,6 +68,7 @@ class EntryCall {
   // The queue has dropped the launches that it had not submitted, and some saves with them.
   void roll_back() {
     List<SavedRuns>& entries = instance_.temporaries.undo.entries;
+    if (entries.count > 0 && queue_.has_lost_count()) call_.status = TENSMITH_DEVICE_ERROR;
     while (entries.count > 0 && entries[entries.count - 1].launch >= queue_.submitted_count()) {
       --entries.count;
     }
@@ -183,6 +184,7 @@ class EntryCall {
   }
 
   void deliver() {
+    residence_.is_committed |= instance_.temporaries.undo.entries.count > 0;
     for (int64_t i = 0; outcome_ && i < entry_.signature_input_count; ++i) {
       InputSlot& slot = instance_.inputs[i];
       const auto* dense = static_cast<const char*>(instance_.input_addresses[i]);

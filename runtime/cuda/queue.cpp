@@ -58,6 +58,7 @@ void Queue::release() {
 bool Queue::open(CUstream stream, const Outcome& outcome) {
   outcome_ = &outcome;
   stream_ = stream;
+  has_lost_count_ = false;
   int capture = CU_STREAM_CAPTURE_STATUS_NONE;
   if (!outcome(driver.cuStreamIsCapturing, stream, &capture)) return false;
   is_capturing_ = capture != CU_STREAM_CAPTURE_STATUS_NONE;
@@ -111,6 +112,7 @@ bool Queue::submit(int64_t begin, int64_t end) {
   const bool succeeded = is_capturing_ ? graphs_.launch_directly(*gpu_, run, stream_, outcome())
                                        : graphs_.launch(*gpu_, run, stream_, outcome());
   if (succeeded) submitted_ += run.count;
+  has_lost_count_ |= !succeeded;
   return succeeded;
 }
 

@@ -32,6 +32,8 @@ class Queue {
   // Of all launches so far: those that the driver has got, and with them those that still wait.
   int64_t submitted_count() const { return submitted_; }
   int64_t recorded_count() const { return submitted_ + launches_.count; }
+  // Whether the driver refused some launches since the opening, and so may have run a part of them.
+  bool has_lost_count() const { return has_lost_count_; }
 
   // Each takes what to tell the caller if its stream is being captured, such as "must wait for...".
   bool refuse_capture(const char* reason);
@@ -74,6 +76,7 @@ class Queue {
   List<Launch> launches_;
   List<int64_t> words_;
   int64_t submitted_;
+  bool has_lost_count_;
   const void* step_;
   int32_t lane_;
   bool opens_group_;

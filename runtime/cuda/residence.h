@@ -28,7 +28,7 @@ struct Residence {
   const void* verified_workspace;
   Block staging;      // in host memory, for host steps and copies
   bool joins_next;    // of the last step
-  bool is_committed;  // the call has begun to update its inputs or state
+  bool is_committed;  // the call has begun the updates that it cannot undo
 
   // Neither a reset nor a seed can report a failure, so the state's next use tries again. A seed is
   // left to that use, and its stream, unless the caller can see the state.

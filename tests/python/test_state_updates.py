@@ -2,6 +2,8 @@
 
 import itertools
 import mmap
+import os
+import re
 from ctypes import c_int64
 
 import numpy as np
@@ -14,11 +16,9 @@ import tensmith
 from c_abi import Allocator, Observer, Poll, callbacks
 from gpu_calls import (
     assert_all_close,
-    capturing,
     compiled,
     instance_of,
     refused,
-    replay_and_destroy,
 )
 from onnx_models import build, extended, normal, reference_session
 from torch_models import export
@@ -343,6 +343,26 @@ def test_a_poll_sees_the_state_from_before_the_call(fragile, tmp_path):
         assert_equal_states(states, before)
 
 
+@pytest.mark.parametrize("target", ["native"], indirect=True)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_during_a_call_starts_from_before_it(fragile, fragile_library):
+    with instance_of(fragile_library) as fresh:
+        want = fresh(*good())
+    statuses = []
+
+    def fork():
+        if (child := os.fork()) == 0:
+            try:
+                os._exit(0 if all(map(np.array_equal, fragile(*good()), want)) else 1)
+            finally:
+                os._exit(2)
+        statuses.append(os.waitpid(child, 0)[1])
+        return 0
+
+    fragile(*good(), poll=callbacks(Poll, fork))
+    assert statuses and not any(statuses)
+
+
 def test_an_assignment_to_a_slice_waits_for_no_gpu(gpu, tmp_path_factory):
     def assign(cache, rows):
         cache[1, rows.shape[0] : 2 * rows.shape[0]] = rows
@@ -357,7 +377,7 @@ def test_an_assignment_to_a_slice_waits_for_no_gpu(gpu, tmp_path_factory):
     assert_all_close([*library(*inputs), inputs[0]], [assign(want, inputs[1]), want])
 
 
-def test_torch_compile_updates_a_passed_cache_in_place(fresh_dynamo, compilations):
+def test_torch_compile_updates_a_passed_cache_in_place(fresh_dynamo, tmp_path):
     def decode(caches, rows, positions):
         return [way(caches[i], rows, positions, 3).sum(2) for i, way in enumerate(ways)]
 
@@ -365,8 +385,10 @@ def test_torch_compile_updates_a_passed_cache_in_place(fresh_dynamo, compilation
     inputs = torch.from_numpy(normal(2, 1, HEADS, 64, WIDTH)), *map(torch.from_numpy, step(3, 2))
     eager = [value.clone() for value in inputs]
     with torch.no_grad():
-        got = torch.compile(decode, backend="tensmith")(*inputs)
+        got = torch.compile(decode, backend="tensmith", options={"dump": tmp_path})(*inputs)
     assert_all_close([*got, inputs[0]], [*decode(*eager), eager[0]])
+    (program,) = tmp_path.glob("*/*plan_memory.txt")
+    assert re.findall(r"^  (save|copy) ", program.read_text(), re.MULTILINE) == ["save", "save"]
 
 
 # --state
