@@ -27,11 +27,11 @@ Val call_intrinsic(const std::string& name, mlir::Type result, const Vals& argum
 
 // The same vector, at no cost, but LLVM's rewrites do not see where it came from.
 Val fenced(Val vector) {
+  if (vector.is_float()) return call_intrinsic("arithmetic.fence", vector.type(), {vector});
   Builder& b = *vector.builder;
   const int64_t words = vector.lanes() * vector.element_type().getIntOrFloatBitWidth() / 32;
   const auto floats = mlir::VectorType::get({words}, b.ops().getF32Type());
-  const Val fence = call_intrinsic("arithmetic.fence", floats,
-                                   {b.make<mlir::LLVM::BitcastOp>(floats, vector.value)});
+  const Val fence = fenced(b.make<mlir::LLVM::BitcastOp>(floats, vector.value));
   return b.make<mlir::LLVM::BitcastOp>(vector.type(), fence.value);
 }
 
@@ -76,10 +76,12 @@ Val common_word(Val words) {
 
 // AArch64 multiplies by one lane of a register. Unfenced, LLVM would fill every lane as it loads
 // the word, which takes a turn from the vector units.
-Val in_first_lane(Val word) {
+Val in_first_lane(Val word, Dot dot) {
   Builder& b = *word.builder;
   const Val empty = b.make<mlir::LLVM::PoisonOp>(mlir::VectorType::get({4}, word.type()));
-  return fenced(b.make<mlir::LLVM::InsertElementOp>(empty.value, word.value, b.integer(0).value));
+  const Val words =
+      b.make<mlir::LLVM::InsertElementOp>(empty.value, word.value, b.integer(0).value);
+  return fenced(split_words(words, dot));
 }
 
 Val repeat_lane(Val vector, int64_t lane) {
@@ -95,7 +97,7 @@ Val separate_pairs(Val words) {
 // smlal and smlal2. The rows of a tile share the work of separating the factors.
 Val add_aarch64_pairs(Val terms, Val factors, Val sums) {
   const Val word = common_word(terms);
-  terms = word ? split_words(in_first_lane(word), Dot::i16_pairs) : separate_pairs(terms);
+  terms = word ? in_first_lane(word, Dot::i16_pairs) : separate_pairs(terms);
   factors = separate_pairs(factors);
   for (int64_t side : {0, 1}) {
     const Val term = word ? lanes_of(repeat_lane(terms, side), 0, 4) : lanes_of(terms, 4 * side, 4);
@@ -108,7 +110,10 @@ Val add_aarch64_pairs(Val terms, Val factors, Val sums) {
 Val add_aarch64_dot(Dot dot, Val terms, Val factors, Val sums) {
   if (dot == Dot::i16_pairs) return add_aarch64_pairs(terms, factors, sums);
   if (dot == Dot::u8_i8_quads) bug("aarch64 has no product of unsigned and signed bytes");
-  if (const Val word = common_word(terms)) terms = repeat_lane(in_first_lane(word), 0);
+  if (const Val word = common_word(terms)) {
+    const Val parts = in_first_lane(word, dot);
+    terms = repeat_lane(word.builder->make<mlir::LLVM::BitcastOp>(factors.type(), parts.value), 0);
+  }
   return call_intrinsic(dot == Dot::i8_quads ? "aarch64.neon.sdot" : "aarch64.neon.bfdot",
                         sums.type(), {sums, split_words(factors, dot), split_words(terms, dot)});
 }

@@ -42,7 +42,7 @@ def assert_tiles_stay_in_registers(library, instruction):
     loops = inner_loops(library, instruction)
     assert max(len(re.findall(instruction, body)) for body in loops) >= 12
     for body in loops:
-        assert not re.search(r"(16|32|64)-byte (Folded )?Spill", body), body
+        assert not re.search(r"mm\d+, -?\d*\(%rsp\)|\tst\w+\tq", body), body
 
 
 def layer(dtype="uint8", operator="MatMulInteger", weight=None):
@@ -60,6 +60,7 @@ def float_layer():
         ("x86-64-v3+vnni", r"\{vex\}\s+vpdpbusd.*ymm"),
         ("x86-64-v4+vnni", r"\tvpdpbusd.*zmm"),
         slow("x86-64-v2", r"\tpmaddwd"),
+        slow("x86-64-v3", r"vpmaddwd.*ymm"),
         slow("x86-64-v4", r"vpmaddwd.*zmm"),
         slow("aarch64", r"smlal2?\t.*\.h\["),
         slow("aarch64+dotprod", r"sdot\t.*\.4b\["),
@@ -179,7 +180,7 @@ def assert_summed_in_float32(got, want):
 
 @pytest.mark.parametrize(
     ("target", "instruction"),
-    [("x86-64-v4+bf16", r"vdpbf16ps.*zmm"), slow("aarch64+bf16", r"bfdot\t")],
+    [("x86-64-v4+bf16", r"vdpbf16ps.*zmm"), slow("aarch64+bf16", r"bfdot\t.*\.2h\[")],
 )
 def test_bf16_products(target, instruction, tmp_path):
     w, f, stem = normal(131, 67), normal(20, 17, 3, 3), normal(9, 3, 5, 5)
