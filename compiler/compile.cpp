@@ -39,6 +39,7 @@ Target target_of(const CompileOptions& options) {
   } else if (options.precision != "fp32" && options.precision != "tf32") {
     fail("unknown precision '", options.precision, "'; the choices are fp32, tf32, bf16 and fp16");
   }
+  target.allows_short_terms = !options.quantize.empty() || target.mixed_type;
   target.allows_tf32 = options.precision == "tf32";
   if (target.allows_tf32 && !target.is_gpu()) {
     fail("the precision tf32 needs a CUDA target, such as cuda:sm_80, but the target is ",

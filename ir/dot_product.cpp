@@ -18,4 +18,12 @@ std::optional<Dot> dot_of(const Target& target, DType term, DType factor) {
   return std::nullopt;
 }
 
+// The unit is several times faster than vectors, so it pays when half full.
+bool suits_matrix_unit(const Target& target, std::optional<Dot> dot, const Expr& words,
+                       const Expr& columns) {
+  return target.has_matrix_unit && (dot == Dot::u8_i8_quads || dot == Dot::bf16_pairs) &&
+         words.is_constant() && words.constant() >= kUnitSide / 2 &&
+         !provably_less_equal(columns, kUnitSide / 2);
+}
+
 }  // namespace tensmith

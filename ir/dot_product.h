@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ir/expr.h"
 #include "ir/target.h"
 
 namespace tensmith {
@@ -31,7 +32,20 @@ inline bool is_screened(std::optional<Dot> dot) {
 // The one that the target has for a term and a factor of these types, if any.
 std::optional<Dot> dot_of(const Target& target, DType term, DType factor);
 
+// Whether one instruction multiplies i16 pairs and adds them to the sums.
+inline bool adds_pairs_at_once(const Target& target) {
+  return target.byte_dot == Target::ByteDot::unsigned_by_signed;
+}
+
 // How many steps of the depth a word holds.
 inline int64_t steps_of(Dot dot) { return dot == Dot::i16_pairs || dot == Dot::bf16_pairs ? 2 : 4; }
+
+// A matrix unit's register is a square of words or sums. Four hold a tile's sums.
+constexpr int64_t kUnitSide = 16;
+constexpr int64_t kUnitTile = 2 * kUnitSide;
+
+// Whether the target's matrix unit takes a product whose depth is that many words.
+bool suits_matrix_unit(const Target& target, std::optional<Dot> dot, const Expr& words,
+                       const Expr& columns);
 
 }  // namespace tensmith

@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -43,12 +45,21 @@ int host_level() {
   return wide ? 4 : 3;
 }
 
+// Linux tells which registers it can give a process, without giving them yet.
+bool has_amx() {
+  constexpr int kGetSupportedState = 0x1021;
+  constexpr unsigned kTileData = 1U << 18;
+  uint64_t state = 0;
+  return has_all(Leaf(7).edx, bit_AMXTILE | bit_AMXINT8 | bit_AMXBF16) &&
+         syscall(SYS_arch_prctl, kGetSupportedState, &state) == 0 && (state & kTileData) != 0;
+}
+
 }  // namespace
 
 HostProcessor host_processor() {
   const int level = host_level();
   const bool is_amd = Leaf(0).ebx == signature_AMD_ebx;
-  HostProcessor host{.target = concat("x86-64-v", level), .has_fast_bf16 = is_amd};
+  HostProcessor host{.target = concat("x86-64-v", level), .has_fast_bf16 = is_amd || has_amx()};
   if (level > 2 && is_amd) host.tune = level == 4 ? "znver4" : "znver3";
   return host;
 }
@@ -58,7 +69,8 @@ bool host_has_feature(std::string_view feature) {
   const unsigned later = structured.eax >= 1 ? Leaf(7, 1).eax : 0;
   return (feature == "avx512vnni" && has_all(structured.ecx, bit_AVX512VNNI)) ||
          (feature == "avxvnni" && has_all(later, bit_AVXVNNI)) ||
-         (feature == "avx512bf16" && has_all(later, bit_AVX512BF16));
+         (feature == "avx512bf16" && has_all(later, bit_AVX512BF16)) ||
+         (feature == "amx-tile" && has_amx());
 }
 
 #elif defined(__aarch64__)

@@ -9,7 +9,7 @@ namespace tensmith {
 struct HostProcessor {
   std::string target;  // the widest that it runs, without extensions
   std::string tune = "generic";
-  // On some processors the bf16 dot product does less in a cycle than float32 multiply-adds.
+  // On some processors, products of bf16 are slower than those of float32.
   bool has_fast_bf16 = false;
 };
 

@@ -13,9 +13,8 @@ constexpr int64_t kMinVectorBytes = 16;
 // For the broadcast element, an unfused product, and the ones that widen a screened one.
 int64_t spare_registers(const Target& target, std::optional<Dot> dot) {
   if (is_screened(dot)) return 3;
-  const bool is_fused = dot == Dot::i16_pairs
-                            ? target.byte_dot == Target::ByteDot::unsigned_by_signed
-                            : target.has_fma;
+  if (dot && target.architecture == Target::Architecture::aarch64) return 3;  // words load early
+  const bool is_fused = dot == Dot::i16_pairs ? adds_pairs_at_once(target) : target.has_fma;
   return is_fused ? 1 : 2;
 }
 

@@ -64,12 +64,14 @@ struct Extension {
   std::string_view feature;
   Target::ByteDot byte_dot = Target::ByteDot::none;
   bool has_bf16_dot = false;
+  bool has_matrix_unit = false;  // which leaves small products to the other extensions
 };
 
 constexpr Extension kExtensions[] = {
     {"x86-64-v3", "vnni", "avxvnni", Target::ByteDot::unsigned_by_signed},
     {"x86-64-v4", "vnni", "avx512vnni", Target::ByteDot::unsigned_by_signed},
     {.base = "x86-64-v4", .name = "bf16", .feature = "avx512bf16", .has_bf16_dot = true},
+    {.base = "x86-64-v4", .name = "amx", .feature = "amx-tile", .has_matrix_unit = true},
     {"aarch64", "dotprod", "dotprod", Target::ByteDot::signed_by_signed},
     {.base = "aarch64", .name = "bf16", .feature = "bf16", .has_bf16_dot = true},
 };
@@ -82,13 +84,14 @@ Target with_extensions(Target target, auto wants) {
   target.name = base;
   target.features.clear();
   target.byte_dot = Target::ByteDot::none;
-  target.has_bf16_dot = false;
+  target.has_bf16_dot = target.has_matrix_unit = false;
   for (const Extension& extension : kExtensions) {
     if (extension.base != base || !wants(extension)) continue;
     target.name += concat("+", extension.name);
     target.features.emplace_back(extension.feature);
     target.byte_dot = std::max(target.byte_dot, extension.byte_dot);
     target.has_bf16_dot |= extension.has_bf16_dot;
+    target.has_matrix_unit |= extension.has_matrix_unit;
   }
   return target;
 }
@@ -110,7 +113,7 @@ void check_extension(std::string_view target, std::string_view name) {
     choices.push_back(concat("+", extension.name));
   }
   fail("unknown extension '+", name, "' in the target '", target, "'; ", base_of(target), " takes ",
-       choices.empty() ? "none" : absl::StrJoin(choices, " and "));
+       choices.empty() ? "none" : absl::StrJoin(choices, ", "));
 }
 
 Target native_target() {
@@ -137,7 +140,8 @@ Target find_target(std::string_view name) {
   if (extensions.empty()) return base;
   for (const std::string& extension : extensions) check_extension(name, extension);
   return with_extensions(std::move(base), [&](const Extension& extension) {
-    return std::ranges::count(extensions, extension.name) > 0;
+    return std::ranges::count(extensions, extension.name) > 0 ||
+           std::ranges::count(extensions, "amx") > 0;
   });
 }
 

@@ -29,11 +29,13 @@ struct Target {
   enum class ByteDot : uint8_t { none, unsigned_by_signed, signed_by_signed };
   ByteDot byte_dot = ByteDot::none;
   bool has_bf16_dot = false;
+  bool has_matrix_unit = false;  // multiplies whole tiles of either, in registers of its own
   int64_t cache_line_bytes = 64;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 
   std::optional<DType> mixed_type;  // f16 or bf16, if float32 products may round operands to it
+  bool allows_short_terms = false;  // a product with coded weights may round its terms to 16 bits
 
   // Of a GPU.
   int multiprocessors = 0;
@@ -44,6 +46,7 @@ struct Target {
 };
 
 // "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or "cuda:sm_90".
+// Extensions may follow, as in "x86-64-v4+vnni".
 Target find_target(std::string_view name);
 
 // The processor that loads the library: a CPU target itself, and for a GPU the least of this

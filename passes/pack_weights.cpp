@@ -158,7 +158,11 @@ class Packer {
     pad_to_words(node, x, weight, steps);
     int64_t panel = 0;
     if (dot || is_dense) {
-      panel = panel_columns(target_, node.types[0].dtype, weight.size(-1), dot);
+      const auto depth = std::span(weight.shape()).first(weight.rank() - 1);
+      const Expr words = floor_div(product(depth.subspan(convolves ? 1 : depth.size() - 1)), steps);
+      panel = suits_matrix_unit(target_, dot, words, weight.size(-1))
+                  ? kUnitTile
+                  : panel_columns(target_, node.types[0].dtype, weight.size(-1), dot);
       weight = store_in_panels(without_denormals(weight), convolves ? 1 : weight.rank() - 2, panel,
                                steps);
     }

@@ -186,6 +186,8 @@ std::optional<Value> convolve(const Node& node, Value x, Value weight, const Pre
       node.attributes.ints("strides") != ones || node.attributes.ints("dilations") != ones) {
     return std::nullopt;
   }
+  // A matrix unit takes the direct form in bf16 faster, and the transforms need float32.
+  if (is_fixed && target.has_matrix_unit && target.mixed_type == DType::bf16) return std::nullopt;
   const int64_t tile = choose_tile(shape, x.size(-1), is_fixed, target);
   if (tile == 0) return std::nullopt;
   Basis basis = basis_for(tile);

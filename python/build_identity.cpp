@@ -63,14 +63,15 @@ std::string build_id() {
 std::string describe_native_target() {
   // This stops compiling when a target gains a field.
   const auto [name, architecture, triple, cpu, tune, features, vector_bytes, vector_registers,
-              has_fma, has_masked_memory, byte_dot, has_bf16_dot, cache_line_bytes, l1_bytes,
-              l2_bytes, mixed_type, multiprocessors, shared_bytes, allows_tf32] =
-      find_target("native");
-  return absl::StrJoin(std::tuple(name, static_cast<int>(architecture), triple, cpu, tune,
-                                  absl::StrJoin(features, ","), vector_bytes, vector_registers,
-                                  has_fma, has_masked_memory, static_cast<int>(byte_dot),
-                                  has_bf16_dot, cache_line_bytes, l1_bytes, l2_bytes),
-                       " ");
+              has_fma, has_masked_memory, byte_dot, has_bf16_dot, has_matrix_unit, cache_line_bytes,
+              l1_bytes, l2_bytes, mixed_type, allows_short_terms, multiprocessors, shared_bytes,
+              allows_tf32] = find_target("native");
+  return absl::StrJoin(
+      std::tuple(name, static_cast<int>(architecture), triple, cpu, tune,
+                 absl::StrJoin(features, ","), vector_bytes, vector_registers, has_fma,
+                 has_masked_memory, static_cast<int>(byte_dot), has_bf16_dot, has_matrix_unit,
+                 cache_line_bytes, l1_bytes, l2_bytes),
+      " ");
 }
 
 std::string nvrtc_version() { return cuda::compile_source("", find_target("cuda:sm_80")).ptx; }

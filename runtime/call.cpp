@@ -6,6 +6,8 @@
 namespace tensmith::runtime {
 namespace {
 
+constexpr int64_t note_bytes = 128;  // a pair of cache lines, which no other thread touches
+
 char* reserve(Call& call, Block& block, int64_t bytes) {
   if (!is_possible(call, bytes)) return nullptr;
   char* data = block.reserve(bytes);
@@ -79,6 +81,15 @@ int64_t task_at(const Batch& batch, const Batch::Launch& launch, int64_t cycles_
   return cycles <= 0 ? 0 : (halves + 1) / 2;
 }
 
+// Notes that the thread takes the batch's launch, and tells whether it also did last.
+bool resumes_launch(const Batch& batch, int64_t launch, int32_t thread) {
+  if (batch.scratch_stride == 0) return false;
+  auto& last = *reinterpret_cast<int64_t*>(batch.scratch - (thread + 1) * note_bytes);
+  const int64_t before = last;
+  last = batch.number * Batch::capacity + launch;
+  return last == before;
+}
+
 void run_tasks(void* job, int64_t begin, int64_t end, int32_t thread) {
   auto& batch = *static_cast<Batch*>(job);
   __builtin_prefetch(batch.launches[0].arguments);
@@ -91,7 +102,7 @@ void run_tasks(void* job, int64_t begin, int64_t end, int32_t thread) {
     if (first == last) continue;
     int64_t fault[3] = {};
     launch.kernel(launch.arguments, first, last, batch.scratch + thread * batch.scratch_stride,
-                  fault);
+                  fault, resumes_launch(batch, i, thread));
     const LaunchDescriptor* none = nullptr;
     if (fault[0] != 0 && __atomic_compare_exchange_n(&batch.faulty, &none, launch.descriptor, false,
                                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
@@ -110,13 +121,22 @@ TensmithStatus add_to_batch(Call& call, Batch::Launch launch, int64_t scratch_by
   // Prefetchers run ahead within a page, and would take lines from a neighbouring thread.
   constexpr int64_t page = 4096;
   int64_t threads = call.context.pool->threads;
+  int64_t notes = round_up(threads * note_bytes, page);
   int64_t all_scratch = -1;
   if (scratch_bytes > 0 && scratch_bytes < INT64_MAX / 2 / threads) {
     int64_t stride = round_up(scratch_bytes, page) + page;
     if (stride > batch.scratch_stride) batch.scratch_stride = stride;
-    all_scratch = batch.scratch_stride * threads;
+    all_scratch = notes + batch.scratch_stride * threads;
   }
-  batch.scratch = reserve(call, call.temporaries->scratch, all_scratch);
+  Temporaries& own = *call.temporaries;
+  const int64_t capacity = own.scratch.capacity;
+  char* memory = reserve(call, own.scratch, all_scratch);
+  if (!memory) return call.status;
+  if (own.scratch.capacity != capacity || own.scratch_threads != threads) {
+    __builtin_memset(memory, 0, notes);
+    own.scratch_threads = threads;
+  }
+  batch.scratch = memory + notes;
   return call.status;
 }
 
@@ -124,6 +144,7 @@ TensmithStatus run_batch(Call& call) {
   Batch& batch = call.batch;
   if (batch.count == 0) return TENSMITH_OK;
   const TensmithPool& pool = *call.context.pool;
+  batch.number = ++call.temporaries->batches;
   pool.run(pool.self, run_tasks, &batch, batch.tasks, batch.cycles);
   batch.count = batch.tasks = batch.cycles = batch.scratch_stride = 0;
   if (!batch.faulty) return TENSMITH_OK;

@@ -10,7 +10,9 @@ namespace tensmith::runtime {
 // The memory for intermediates. All zeros is empty.
 struct Temporaries {
   Block workspace;
-  Block scratch;  // one slice per thread
+  Block scratch;  // for each thread the launch that it ran last, and then a slice
+  int64_t scratch_threads;
+  int64_t batches;  // so far
   Block* arena;
   int64_t arena_blocks;
   int64_t workspace_needed;
@@ -33,8 +35,9 @@ struct alignas(block_alignment) Batch {
     const LaunchDescriptor* descriptor;
   };
 
-  int64_t count;
-  char* scratch;
+  int64_t count : 8;
+  int64_t number : 56;  // from 1
+  char* scratch;        // the first slice
   int64_t scratch_stride;
   Launch launches[capacity];
   int64_t tasks;  // of all launches, like the next

@@ -2,7 +2,10 @@
 
 #include <string.h>
 
-#ifndef __x86_64__
+#ifdef __x86_64__
+#include <sys/syscall.h>
+#include <unistd.h>
+#else
 #include <sys/auxv.h>
 #endif
 
@@ -60,6 +63,8 @@ constexpr Feature known_features[] = {
     {"avx512fp16", leaf7_d, bits(23)},
     {"avxvnni", leaf7_1_a, bits(4)},
     {"avx512bf16", leaf7_1_a, bits(5)},
+    {"amx-tile", leaf7_d, bits(22, 24, 25)},
+    {"amx-tile", saved, bits(17, 18)},
 };
 
 struct Registers {
@@ -121,6 +126,16 @@ TensmithStatus check_cpu_features(const char* features, TensmithError* error) {
                 "target";
     }
   }
+#ifdef __x86_64__
+  // Linux lets a process use the tile registers once it has asked.
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  if (lists(features, "amx-tile") && syscall(SYS_arch_prctl, request_permission, tile_data) != 0) {
+    return Failure(error, TENSMITH_UNSUPPORTED_MACHINE)
+           << "the system refuses this process the AMX registers, as it does while a thread has a "
+              "small alternate signal stack; enlarge that, or compile for x86-64-v4+vnni";
+  }
+#endif
   return TENSMITH_OK;
 }
 

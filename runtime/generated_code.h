@@ -15,8 +15,9 @@ struct Frame {
 
 // Returns at once when one of the calls below fails; the runtime has the status and the message.
 using HostFunction = void (*)(Frame* frame);
+// `resumes` is 1 if the scratch memory is as other tasks of this launch left it, and else 0.
 using KernelFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
-                                int64_t* fault);
+                                int64_t* fault, int64_t resumes);
 
 // What is read of a launch only for an observer or after a fault.
 struct LaunchDescriptor {

@@ -7,7 +7,8 @@ tensmith_layer(cpu
     builder.cpp conversions.cpp elementwise.cpp indices.cpp vector_math.cpp
     blocks.cpp body.cpp costs.cpp dot_products.cpp frame.cpp kernels.cpp loop_kernel.cpp lowering.cpp memory.cpp
     interleaved.cpp masked_columns.cpp product_kernel.cpp product_panel.cpp product_plan.cpp
-    code_form.cpp product_codes.cpp product_prefetch.cpp product_screen.cpp product_words.cpp
+    code_form.cpp product_codes.cpp product_prefetch.cpp product_screen.cpp product_unit.cpp
+    product_words.cpp
     reduction.cpp row_kernel.cpp shuffles.cpp
   USES tensmith_ir tensmith_runtime tensmith_mlir
   OWN_HEADERS llvm_headers.h)

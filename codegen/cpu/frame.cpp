@@ -14,12 +14,13 @@ Frame::Frame(mlir::ModuleOp module, const Kernel& kernel, const Target& target, 
       symbol_(std::move(symbol)) {
   const mlir::Type pointer = b.pointer_type();
   const mlir::Type word = b.ops().getI64Type();
-  const Vals arguments = b.open_function(symbol_, {pointer, word, word, pointer, pointer});
+  const Vals arguments = b.open_function(symbol_, {pointer, word, word, pointer, pointer, word});
   arguments_ = arguments[0];
   begin_ = arguments[1];
   end_ = arguments[2];
   scratch_ = arguments[3];
   fault_ = arguments[4];
+  resumes_ = arguments[5];
 
   int64_t next = 0;
   const auto argument = [&](mlir::Type type) {
@@ -46,6 +47,10 @@ int Frame::add_scratch(DType dtype, const Expr& elements) {
   return static_cast<int>(buffers_.size()) - 1;
 }
 
+void Frame::once_per_thread(absl::FunctionRef<void()> fill) {
+  b.when(resumes_ == b.integer(0), fill);
+}
+
 void Frame::report_fault(int number, Val index, Val limit) {
   int64_t field = 0;
   for (const Val& value : {b.integer(number + 1), index, limit}) {
@@ -54,12 +59,14 @@ void Frame::report_fault(int number, Val index, Val limit) {
 }
 
 KernelInterface Frame::run_tasks(const Shape& shape, const Expr& cycles,
-                                 absl::FunctionRef<void(const Exprs&)> task) {
+                                 absl::FunctionRef<void(const Exprs&)> task,
+                                 absl::FunctionRef<void()> after) {
   const Expr tasks = product(shape);
   b.fold(begin_, end_, {}, [&](Val number, const Vals&) {
     task(indices.point_at(indices.counter_for(number, tasks), shape));
     return Vals();
   });
+  after();
   b.close_function();
   return {.symbol = symbol_, .tasks = tasks, .scratch_bytes = scratch_bytes_, .cycles = cycles};
 }

@@ -13,13 +13,14 @@ namespace tensmith::cpu {
 
 // A kernel becomes a hidden C function that runs the tasks in [begin, end):
 //
-//   void symbol(const int64_t* arguments, int64_t begin, int64_t end, void* scratch, int64_t*
-//   fault);
+//   void symbol(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
+//               int64_t* fault, int64_t resumes);
 //
 // `arguments` holds the buffers' addresses, then the symbols' values. A buffer is aligned to its
-// element only. `scratch` belongs to the calling thread and is aligned to 64 bytes. An index out of
-// range writes {fault number + 1, index, extent} to `fault`. Neighbouring tasks share data, so a
-// thread does best with a contiguous range. Results do not depend on how the tasks are shared out.
+// element only. `scratch` belongs to the calling thread and is aligned to 64 bytes; if `resumes`,
+// it is as other tasks of this launch left it. An index out of range writes {fault number + 1,
+// index, extent} to `fault`. Neighbouring tasks share data, so a thread does best with a contiguous
+// range. Results do not depend on how the tasks are shared out.
 struct KernelInterface {
   std::string symbol;
   Expr tasks;  // like the two below, in terms of the kernel's symbols; may be 0

@@ -91,6 +91,9 @@ void initialize_llvm() {
 
 std::string feature_string(const llvm::Module& module, const Target& target) {
   std::vector<std::string> features = features_used(module, target);
+  if (llvm::is_contained(features, "amx-tile")) {
+    features.insert(features.end(), {"amx-int8", "amx-bf16"});
+  }
   // LLVM otherwise splits vpdpwssd in two for a shorter chain, but a tile has chains enough.
   if (!features.empty() && target.architecture == Target::Architecture::x86_64) {
     features.emplace_back("fast-dpwssd");
@@ -157,11 +160,9 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& e
 
 std::vector<std::string> features_used(const llvm::Module& module, const Target& target) {
   constexpr std::pair<const char*, const char*> kIntrinsics[] = {
-      {"avxvnni", "llvm.x86.avx512.vpdp"},
-      {"avx512vnni", "llvm.x86.avx512.vpdp"},
-      {"avx512bf16", "llvm.x86.avx512bf16."},
-      {"dotprod", "llvm.aarch64.neon.sdot"},
-      {"bf16", "llvm.aarch64.neon.bfdot"}};
+      {"avxvnni", "llvm.x86.avx512.vpdp"},    {"avx512vnni", "llvm.x86.avx512.vpdp"},
+      {"avx512bf16", "llvm.x86.avx512bf16."}, {"amx-tile", "llvm.x86.tdp"},
+      {"dotprod", "llvm.aarch64.neon.sdot"},  {"bf16", "llvm.aarch64.neon.bfdot"}};
   std::vector<std::string> features;
   for (const auto& [feature, prefix] : kIntrinsics) {
     const auto matches = [&](const llvm::Function& f) { return f.getName().starts_with(prefix); };

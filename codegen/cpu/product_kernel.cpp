@@ -11,6 +11,7 @@
 #include "codegen/cpu/product_panel.h"
 #include "codegen/cpu/product_prefetch.h"
 #include "codegen/cpu/product_screen.h"
+#include "codegen/cpu/product_unit.h"
 #include "codegen/cpu/product_words.h"
 
 namespace tensmith::cpu {
@@ -50,11 +51,19 @@ class ProductEmitter {
   KernelInterface emit_as_tasks() {
     if (plan_.codes) {
       codes_.emplace(frame_, stage_, plan_);
-      by_row_count([&] { codes_->sum_terms(); }, [] {});
+      by_row_count([&] { codes_->encode_terms(); }, [] {});
     }
     if (is_screened(plan_.dot)) screen_.emplace(frame_, stage_, plan_);
-    return frame_.run_tasks(task_grid(), plan_.cycles, [&](const Exprs& task) {
+    if (plan_.uses_unit) unit_.emplace(frame_, stage_, plan_);
+    if (plan_.copies_rows()) {
+      taken_ = {.buffer = frame_.add_scratch(DType::i64, 1), .dtype = DType::i64};
+      frame_.once_per_thread([&] { store(frame_, taken_, frame_.b.integer(-1)); });
+    }
+    const auto run = [&](const Exprs& task) {
       by_row_count([&] { emit_few_rows(task); }, [&] { emit_task({}, task); });
+    };
+    return frame_.run_tasks(task_grid(), plan_.cycles, run, [&] {
+      if (unit_) unit_->release();
     });
   }
 
@@ -143,16 +152,26 @@ class ProductEmitter {
         block_ = block_at(outer, task, number, panel);
         if (plan_.pause_steps != 0) next_ = block_after(task, number, panel);
         if (plan_.copies()) copy_block();
-        if (screen_) {
-          const size_t rank = task.size() - 1;  // the panels come last
-          screen_->take(block_, flatten(std::span(task).first(rank),
-                                        std::span<const Expr>(task_grid()).first(rank)));
-        }
+        if (plan_.copies_rows()) take_rows(task);
+        if (unit_) unit_->take_panel(stored_panel());
         indices_.loop(block_.tiles.count, [&](const Expr& tile) {
           const Expr kept = depth_blocks_ == 1 ? 0 : panel * plan_.block_tiles + tile;
           emit_tile(tile, kept * plan_.heights.back() * plan_.panel);
         });
       });
+    });
+  }
+
+  // The tasks that share a block of rows follow one another, so a thread seldom copies it twice.
+  void take_rows(const Exprs& task) {
+    const size_t rank = task.size() - 1;
+    const Val number = indices_.value_of(
+        flatten(std::span(task).first(rank), std::span<const Expr>(task_grid()).first(rank)));
+    if (screen_) screen_->begin_block(block_);
+    frame_.b.when(load(frame_, taken_) != number, [&] {
+      store(frame_, taken_, number);
+      if (screen_) screen_->take_rows(block_);
+      if (unit_) unit_->take_rows(block_);
     });
   }
 
@@ -171,6 +190,10 @@ class ProductEmitter {
   void emit_tile(const Expr& tile, const Expr& kept) {
     Range rows = plan_.rows_of_tile(block_.tiles.begin + tile);
     rows.begin = indices_.counter_for(rows.begin, plan_.rows);
+    if (unit_) {
+      unit_->multiply(tile, rows.count, stored_panel(), scratch(sums_, kept));
+      return finish(rows, kept);
+    }
     std::optional<ProductPrefetcher> prefetcher;
     if (plan_.pause_steps != 0) prefetcher.emplace(frame_, stage_, plan_, block_, next_, tile);
     with_height(rows.count, 0, [&](int64_t height) {
@@ -178,9 +201,7 @@ class ProductEmitter {
       finishes_in_registers() ? finish_in_registers(rows, sums) : keep(sums, kept);
     });
     if (finishes_in_registers()) return;
-    if (screen_) {
-      screen_->add_listed(rows, stored_row(Exprs(block_.depth.size())), scratch(sums_, kept));
-    }
+    if (screen_) screen_->add_listed(rows, stored_panel(), scratch(sums_, kept));
     frame_.b.when(indices_.holds({block_.number + 1 - depth_blocks_}), [&] { finish(rows, kept); });
   }
 
@@ -286,6 +307,8 @@ class ProductEmitter {
             .lanes = plan_.lanes};
   }
 
+  Place stored_panel() const { return stored_row(Exprs(block_.depth.size())); }
+
   int64_t word_steps() const { return plan_.dot ? steps_of(*plan_.dot) : 1; }
 
   Val stored_vector(const Exprs& position, int64_t vector) {
@@ -300,15 +323,15 @@ class ProductEmitter {
 
   // In every lane.
   Val term_at(const Point& point) {
-    if (!plan_.dot) return splat(emit_body(frame_, stage_.term, point).back(), plan_.lanes);
-    const Val word = load_words(frame_, *plan_.dot, term_place(stage_, point), 1);
-    return splat(frame_.b.make<mlir::vector::ExtractOp>(word.value, int64_t{0}), plan_.lanes);
+    return splat(plan_.dot ? load_word(frame_, *plan_.dot, term_place(stage_, point))
+                           : emit_body(frame_, stage_.term, point).back(),
+                 plan_.lanes);
   }
 
   // Packed blocks follow one another in memory. The tiles share the work of fetching the next one,
   // so that it arrives evenly while they compute.
   void prefetch_next_block(const Expr& tile, const Exprs& position, int64_t unroll) {
-    const Place start = stored_row(Exprs(position.size()));
+    const Place start = stored_panel();
     const int64_t line = 8 * frame_.target.cache_line_bytes / bit_width(start.dtype);
     const int64_t row = plan_.panel * word_steps();
     const Expr stride = min(ceil_div(row, min(plan_.block_tiles, plan_.tiles)), line / unroll);
@@ -335,8 +358,12 @@ class ProductEmitter {
            (2 * chains * size) + vectors_ < frame_.target.vector_registers) {
       chains *= 2;
     }
+    // Two steps of pairs spill with SSE, which overwrites an operand, and with smlal, which takes
+    // its lane from only half of the registers.
+    const bool is_tight =
+        screen_ || (plan_.dot == Dot::i16_pairs && frame_.target.vector_bytes == 16);
     const int64_t unroll =
-        std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip && !screen_ ? 2 : 1);
+        std::max<int64_t>(chains, 2 * size <= kMultiplyAddsPerTrip && !is_tight ? 2 : 1);
     const Vals zeros(chains * size,
                      splat(constant_of(frame_.b, plan_.dtype, identity_of(Prim::add, plan_.dtype)),
                            plan_.lanes));
@@ -437,8 +464,10 @@ class ProductEmitter {
   const Shape block_shape_;
   int sums_ = 0;  // scratch buffers
   int copy_ = 0;
+  Place taken_;  // the number of the block of rows that the thread copied last
   std::optional<CodeMultiplier> codes_;
   std::optional<TermScreen> screen_;
+  std::optional<MatrixUnit> unit_;
 
   // Where the code being emitted is.
   ProductBlock block_;

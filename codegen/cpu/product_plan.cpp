@@ -14,8 +14,9 @@ constexpr int64_t kMaxBlockTiles = 24;
 constexpr int64_t kWantedTasks = 16;
 constexpr int64_t kMinBlockTiles = 4;
 constexpr int64_t kMinCopyingTiles = 16;
-// Each run of tasks that a thread claims screens its first block anew.
+// Threads that share a block of rows each screen it.
 constexpr int64_t kMaxScreenedTiles = 8;
+constexpr int64_t kMaxUnitTiles = 8;
 constexpr int64_t kTilesWorthCopying = 3;
 constexpr int64_t kTilesWorthWidening = 6;
 // Also the longest chain of additions, and within the run of zeros that stands in for padding.
@@ -86,6 +87,18 @@ Source source_of(const Stage& stage, const ProductPlan& plan) {
   return in_place ? Source::in_place : Source::copied;
 }
 
+// The unit takes a panel's words in the order of the depth, as one run.
+bool fits_matrix_unit(const Stage& stage, const Target& target, std::optional<Dot> dot) {
+  const Shape depth = extents_of(stage.serial);
+  if (!dot || stage.panel != kUnitTile ||
+      !suits_matrix_unit(target, dot, product(depth), extent_of(stage.parallel.back()))) {
+    return false;
+  }
+  const Expr index = stage.factor[0].index;
+  const Expr start = substitute(index, Point().with(stage.serial, Exprs(depth.size())).counters);
+  return index - start == flatten(stage.serial, depth) * kUnitTile * steps_of(*dot);
+}
+
 Expr bytes_of(const Expr& elements, DType dtype) { return elements * (bit_width(dtype) / 8); }
 
 int64_t panels_per_task(const Stage& stage, const Target& target, const ProductPlan& plan) {
@@ -108,7 +121,7 @@ int64_t bytes_of_cache_per_step(const Op& load, const Expr& counter) {
 
 int64_t block_depth(const Stage& stage, const Target& target, const ProductPlan& plan) {
   if (plan.streams()) return kStreamedDepth;
-  if (is_screened(plan.dot)) return product(extents_of(stage.serial)).constant();
+  if (plan.copies_rows()) return product(extents_of(stage.serial)).constant();
   // The block, the next one and the rows all stay in the second-level cache. For packed weights,
   // blocks small enough for the first level measured a fifth slower.
   const int64_t row_bytes = bytes_of(plan.panel, plan.dtype).constant();
@@ -184,9 +197,22 @@ int64_t steps_between_pauses(const Stage& stage, const Target& target, const Pro
                   : std::min(static_cast<int64_t>(std::bit_ceil(steps)), kMaxPauseSteps);
 }
 
+// Each block of rows reads all the panels. So blocks are large, unless the panels stay in the cache
+// and the threads had better share out the rows.
+int64_t most_unit_tiles(const Stage& stage, const Target& target, const ProductPlan& plan) {
+  const int64_t row_bytes = bytes_of(product(extents_of(stage.serial)), plan.dtype).constant();
+  const int64_t columns = typical(plan.columns);
+  const bool shares_rows =
+      typical(plan.rows) > columns && row_bytes * columns <= target.l2_bytes / 2;
+  const int64_t room = shares_rows ? target.l1_bytes / 2 : target.l2_bytes / 2;
+  return std::clamp<int64_t>(room / (row_bytes * kUnitTile), 1,
+                             shares_rows ? kMinBlockTiles : kMaxUnitTiles);
+}
+
 // Each block of rows makes its own copy, so copied panels get the larger blocks.
 int64_t most_block_tiles(const Stage& stage, const Target& target, const ProductPlan& plan,
                          bool is_alone) {
+  if (plan.uses_unit) return most_unit_tiles(stage, target, plan);
   if (is_screened(plan.dot)) {
     const Expr tile = bytes_of(product(extents_of(stage.serial)) * plan.heights.back(), plan.dtype);
     return std::clamp<int64_t>(target.l2_bytes / 3 / tile.constant(), 1, kMaxScreenedTiles);
@@ -222,6 +248,7 @@ std::optional<Dot> dot_of(const Stage& product, const Target& target) {
 
 ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone)
     : dot(dot_of(stage, target)),
+      uses_unit(is_alone && fits_matrix_unit(stage, target, dot)),
       codes(code_form_of(stage)),
       dtype(is_float(stage.term.back().dtype) ? compute_type(stage.term.back().dtype) : DType::i32),
       batch_dimensions(stage.parallel.begin(), stage.parallel.end() - 1 - stage.row_rank),
@@ -232,7 +259,8 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
       lanes(std::min(vector_lanes(target, dtype), panel_of(stage, target))),
       panel(panel_of(stage, target)),
       panels(ceil_div(columns, panel)),
-      heights(tile_heights(rows, tile_rows(target, panel / lanes, dot))),
+      heights(uses_unit ? Ints{kUnitTile}
+                        : tile_heights(rows, tile_rows(target, panel / lanes, dot))),
       tiles(ceil_div(rows, heights.back())),
       block_panels(is_alone ? panels_per_task(stage, target, *this) : 1),
       source(source_of(stage, *this)),
@@ -250,13 +278,13 @@ ProductPlan::ProductPlan(const Stage& stage, const Target& target, bool is_alone
   for (const Expr& extent : extents_of(row_dimensions)) {
     least_rows *= std::max<int64_t>(extent.bounds().low, 1);
   }
-  rows_outermost = least_rows > typical(columns) || is_screened(dot);
+  rows_outermost = least_rows > typical(columns) || copies_rows();
 
   const Expr steps = batches * panels * product(extents_of(stage.serial));
   const double vectors = static_cast<double>(panel) / static_cast<double>(lanes);
   const double factor_cycles = cycles_of(stage.factor, column_dimension, lanes);
   const double epilogue_cycles = cycles_of(stage.epilogue, column_dimension, lanes);
-  cycles = times(steps * rows, vectors / 2) +
+  cycles = times(steps * rows, vectors / (uses_unit ? kUnitSide / 2 : 2)) +
            times(steps, vectors * (source == Source::copied ? factor_cycles : 2)) +
            times(batches * panels * rows, vectors * epilogue_cycles);
 }
@@ -266,7 +294,7 @@ Point ProductPlan::at_row(const Point& point, const Expr& row) const {
 }
 
 Range ProductPlan::rows_of_tile(const Expr& tile) const {
-  if (!rows.is_constant()) {
+  if (!rows.is_constant() || uses_unit) {
     const Expr begin = tile * heights.back();
     return {begin, min(heights.back(), rows - begin)};
   }

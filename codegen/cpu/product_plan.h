@@ -33,12 +33,14 @@ struct ProductPlan {
   };
 
   bool copies() const { return source != Source::packed && source != Source::in_place; }
+  bool copies_rows() const { return uses_unit || is_screened(dot); }  // with their whole depth
   bool is_stored() const { return source == Source::packed || source == Source::widened; }
   // With few rows, time goes into reading the factor. A task then takes several panels through
   // shallow blocks, which reads long runs of memory.
   bool streams() const { return block_panels > 1; }
 
   std::optional<Dot> dot;  // the stage is then `in_words`
+  bool uses_unit;          // the target's matrix unit
   std::optional<CodeForm> codes;
   DType dtype;  // of the sums
   Exprs batch_dimensions;

@@ -20,14 +20,6 @@ constexpr int64_t kEntryWords = 3;
 // Keeps rows that are a power of two long from sharing a set of the cache.
 constexpr int64_t kRowGapWords = 16;
 
-// The same bits in lanes of another width.
-Val with_lane_bits(Val vector, int64_t bits) {
-  Builder& b = *vector.builder;
-  const int64_t lanes = vector.lanes() * vector.element_type().getIntOrFloatBitWidth() / bits;
-  const auto type = mlir::VectorType::get({lanes}, b.ops().getIntegerType(bits));
-  return b.make<mlir::LLVM::BitcastOp>(type, vector.value);
-}
-
 // Words that are not 0 where the condition holds for any of their parts.
 Val as_flag_words(Val condition, Val like) {
   return with_lane_bits(cast<mlir::arith::ExtSIOp>(condition, like.element_type()), 32);
@@ -52,30 +44,26 @@ TermScreen::TermScreen(Frame& frame, const Stage& stage, const ProductPlan& plan
       row_stride_(product(depth_) + kRowGapWords),
       lanes_(std::min<int64_t>(frame.target.vector_bytes, kScreenedSteps) / 4),
       rows_(plan.block_tiles * plan.heights.back()),
-      taken_(frame.add_scratch(DType::i64, 1)),
       words_(frame.add_scratch(DType::i32, rows_ * row_stride_)),
       starts_(frame.add_scratch(DType::i64, rows_ + 1)),
-      lists_(frame.add_scratch(DType::i32, rows_ * product(depth_) * kEntryWords)) {
-  store(frame, {.buffer = taken_, .dtype = DType::i64}, frame.b.integer(-1));
-  store(frame, {.buffer = starts_, .dtype = DType::i64}, frame.b.integer(0));
+      lists_(frame.add_scratch(DType::i32, rows_ * product(depth_) * kEntryWords)) {}
+
+void TermScreen::begin_block(const ProductBlock& block) {
+  first_row_ = frame_.indices.counter_for(plan_.rows_of_tile(block.tiles.begin).begin, plan_.rows);
 }
 
-void TermScreen::take(const ProductBlock& block, const Expr& number) {
+void TermScreen::take_rows(const ProductBlock& block) {
   Indices& indices = frame_.indices;
   const Range last = plan_.rows_of_tile(block.tiles.begin + block.tiles.count - 1);
-  first_row_ = indices.counter_for(plan_.rows_of_tile(block.tiles.begin).begin, plan_.rows);
-  const Place taken{.buffer = taken_, .dtype = DType::i64};
-  frame_.b.when(load(frame_, taken) != indices.value_of(number), [&] {
-    store(frame_, taken, indices.value_of(number));
-    const auto take_row = [&](const Expr& row, const Vals& before) {
-      const Point point =
-          plan_.at_row(block.batch, indices.counter_for(first_row_ + row, plan_.rows));
-      const Val listed = screen_row(point, row, {}, before[0]);
-      store(frame_, {.buffer = starts_, .dtype = DType::i64, .index = row + 1}, listed);
-      return Vals{listed};
-    };
-    indices.fold(last.begin + last.count - first_row_, {frame_.b.integer(0)}, take_row);
-  });
+  store(frame_, {.buffer = starts_, .dtype = DType::i64}, frame_.b.integer(0));
+  const auto take_row = [&](const Expr& row, const Vals& before) {
+    const Point point =
+        plan_.at_row(block.batch, indices.counter_for(first_row_ + row, plan_.rows));
+    const Val listed = screen_row(point, row, {}, before[0]);
+    store(frame_, {.buffer = starts_, .dtype = DType::i64, .index = row + 1}, listed);
+    return Vals{listed};
+  };
+  indices.fold(last.begin + last.count - first_row_, {frame_.b.integer(0)}, take_row);
 }
 
 // These take and give the number of entries that the block has listed so far.

@@ -12,8 +12,8 @@ class TermScreen {
  public:
   TermScreen(Frame& frame, const Stage& stage, const ProductPlan& plan);  // ahead of the tasks
 
-  // Takes the block's rows, unless the task before left them. `number` tells blocks of rows apart.
-  void take(const ProductBlock& block, const Expr& number);
+  void begin_block(const ProductBlock& block);
+  void take_rows(const ProductBlock& block);  // unless the task before left them
 
   // The word at a position of the depth, for the row at some distance below `row`.
   Val word_at(const Expr& row, int64_t below, const Exprs& position);
@@ -37,7 +37,7 @@ class TermScreen {
   const int64_t lanes_;
   const int64_t rows_;  // of the largest block
   // Scratch buffers.
-  const int taken_, words_, starts_, lists_;
+  const int words_, starts_, lists_;
   Expr first_row_;  // of the block at hand
 };
 

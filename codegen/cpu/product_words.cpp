@@ -1,6 +1,7 @@
 #include "codegen/cpu/product_words.h"
 
 #include "codegen/cpu/product_plan.h"
+#include "codegen/cpu/shuffles.h"
 
 namespace tensmith::cpu {
 
@@ -33,8 +34,11 @@ Val load_words(Frame& frame, Dot dot, Place place, int64_t count) {
   if (bit_width(place.dtype) * steps_of(dot) < 32) {
     elements = cast<mlir::arith::ExtSIOp>(elements, b.ops().getI16Type());
   }
-  const auto words = mlir::VectorType::get({count}, b.ops().getI32Type());
-  return b.make<mlir::vector::BitCastOp>(words, elements.value);
+  return with_lane_bits(elements, 32);
+}
+
+Val load_word(Frame& frame, Dot dot, const Place& place) {
+  return frame.b.make<mlir::vector::ExtractOp>(load_words(frame, dot, place, 1).value, int64_t{0});
 }
 
 }  // namespace tensmith::cpu

@@ -16,5 +16,6 @@ Place term_place(const Stage& stage, const Point& point);
 
 // `count` neighbouring words of the elements that start at `place`, as i32. Pairs of bytes widen.
 Val load_words(Frame& frame, Dot dot, Place place, int64_t count);
+Val load_word(Frame& frame, Dot dot, const Place& place);  // as a scalar
 
 }  // namespace tensmith::cpu

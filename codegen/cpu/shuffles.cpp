@@ -14,6 +14,13 @@ Val lanes_of(Val vector, int64_t first, int64_t count) {
   return vector.builder->make<mlir::vector::ShuffleOp>(vector.value, vector.value, lanes);
 }
 
+Val with_lane_bits(Val vector, int64_t bits) {
+  Builder& b = *vector.builder;
+  const int64_t lanes = vector.lanes() * vector.element_type().getIntOrFloatBitWidth() / bits;
+  const auto type = mlir::VectorType::get({lanes}, b.ops().getIntegerType(bits));
+  return b.make<mlir::vector::BitCastOp>(type, vector.value);
+}
+
 Val shuffle(Val first, Val second, absl::FunctionRef<int64_t(int64_t)> source) {
   std::vector<int64_t> lanes(first.lanes());
   for (int64_t lane = 0; lane < first.lanes(); ++lane) lanes[lane] = source(lane);

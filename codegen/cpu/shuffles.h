@@ -11,6 +11,9 @@ namespace tensmith::cpu {
 
 Val lanes_of(Val vector, int64_t first, int64_t count);
 
+// The same bits, as integers of another width.
+Val with_lane_bits(Val vector, int64_t bits);
+
 // Lane i of the result is lane `source(i)` of `first` followed by `second`.
 Val shuffle(Val first, Val second, absl::FunctionRef<int64_t(int64_t)> source);
 

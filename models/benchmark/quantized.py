@@ -99,7 +99,8 @@ def render(rows: Rows, files: list[QuantizedExport]) -> str:
         table(["file", *ENGINES, "speed-up", "over exact"], latencies),
         "\n".join(failures),
         "Relative root mean square error. The first three engines are compared with the file's "
-        "exact result, and the other columns with eager PyTorch in float32:",
+        "exact result, and the other columns with eager PyTorch in float32. Where a float rounds "
+        "to the next code, later layers spread that, so even exact sums leave some error:",
         table(["file", *ENGINES, "the exact result"], errors),
     ]
     return "\n\n".join(filter(None, paragraphs))

@@ -73,6 +73,7 @@ int BodyBuilder::compute(Value value, const Exprs& index, const Exprs& guard) {
   if (has_trait(node.prim, trait::elementwise)) {
     std::vector<int> operands;
     for (Value operand : node.operands) operands.push_back(element(operand, index, guard));
+    if (node.prim == Prim::convert) return convert(operands[0], value.dtype());
     return apply(node.prim, value.dtype(), std::move(operands));
   }
   switch (node.prim) {
@@ -156,7 +157,20 @@ int BodyBuilder::add_product(int product, int addend) {
 }
 
 int BodyBuilder::convert(int operand, DType dtype) {
-  return body_[operand].dtype == dtype ? operand : apply(Prim::convert, dtype, {operand});
+  const Op op = body_[operand];
+  if (op.dtype == dtype) return operand;
+  const bool goes_back = op.kind == Op::Kind::compute && op.prim == Prim::convert &&
+                         dtype == DType::i32 && body_[op.operands[0]].dtype == dtype;
+  // A code that is dequantized where it is made stays in its lane, which spares slow shuffles.
+  if (goes_back && op.dtype == DType::u8) {
+    return apply(Prim::bitwise_and, dtype, {op.operands[0], constant(dtype, int64_t{UINT8_MAX})});
+  }
+  if (goes_back && op.dtype == DType::i8) {
+    const int rest = constant(dtype, int64_t{24});
+    return apply(Prim::shift_right, dtype,
+                 {apply(Prim::shift_left, dtype, {op.operands[0], rest}), rest});
+  }
+  return apply(Prim::convert, dtype, {operand});
 }
 
 int BodyBuilder::load(int buffer, DType dtype, const Expr& position, const Exprs& guard) {

@@ -117,11 +117,25 @@ def test_sums_near_the_limit_of_int32(target, tmp_path):
     np.testing.assert_array_equal(got, offsets(a) @ offsets(w))
 
 
+@pytest.mark.parametrize("target", ["x86-64-v4", slow("x86-64-v2"), slow("x86-64-v3")])
+def test_byte_products_without_vnni_never_saturate(target, tmp_path):
+    w = extreme(i8, 160, 70, axis=1)
+    body = "centred = MatMulInteger (a, w) shifted = MatMulInteger (a, w, z)"
+    library = Library(build("uint8[m, 160] a, uint8 z", body, w=w), target, tmp_path)
+    assert inner_loops(library, "pmaddubsw")
+    large = extreme(u8, 13, 160)
+    mostly_small = np.where(codes(u8, 160, 13).T < 16, large, large // 4)
+    calls = [[a, np.array(z, u8)] for a, z in [(large, 255), (mostly_small, 3), (large[:1], 0)]]
+    for (a, z), (centred, shifted) in zip(calls, library.run(calls), strict=True):
+        np.testing.assert_array_equal(centred, offsets(a) @ offsets(w))
+        np.testing.assert_array_equal(shifted, offsets(a, z) @ offsets(w))
+
+
 @pytest.mark.parametrize(
     "target", ["x86-64-v3+vnni", slow("x86-64-v4+vnni"), slow("aarch64+dotprod")]
 )
 def test_zero_points_that_bytes_cannot_follow(target, tmp_path):
-    """Padding differs from image to image only in DequantizeLinear, and offsets take 16 bits."""
+    """No one byte pads images that each have a zero point, so their offsets take 16 bits."""
     f, zeros = extreme(i8, 24, 17, 3, 3), u8([0, 255, 9])
     model = build(
         "uint8[3, 17, 4, 4] x, uint8[3] z",
