@@ -20,6 +20,7 @@ class Session {
   Session(const std::string& library, const std::vector<std::string>& assignments,
           const std::string& entry = "");
 
+  const TensmithModel* model() const { return library_.model(); }
   int64_t entry() const { return entry_; }
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;

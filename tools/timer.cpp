@@ -1,7 +1,9 @@
 #include "tools/timer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "ir/error.h"
 #include "runtime/dtypes.h"
@@ -13,6 +15,7 @@ namespace {
 constexpr int64_t kFewestRuns = 5;
 // Lets caches, workers and the processor's clock settle.
 constexpr double kWarmUpSeconds = 0.1;
+constexpr size_t kPartBytes = 4096;  // of memory, that are restored together or not at all
 
 }  // namespace
 
@@ -47,8 +50,38 @@ Timer::Timer(Session& session, const MeasureOptions& options)
       view.data = gpu_->allocate(bytes.size());
       gpu_->upload(view.data, bytes);
     }
-    if (session.inputs()[i]->mutated != 0)
-      mutated_.push_back({view.data, {bytes.begin(), bytes.end()}});
+    if (session.inputs()[i]->mutated != 0) note_mutated(view.data, bytes);
+  }
+  if (!gpu_) note_host_state();
+}
+
+void Timer::note_mutated(void* place, std::span<const std::byte> original) {
+  mutated_.push_back({static_cast<std::byte*>(place), {original.begin(), original.end()}});
+}
+
+// A reset would hand a large state's pages back to the system, and each call would be timed
+// getting them again.
+void Timer::note_host_state() {
+  for (int64_t i = 0; const TensmithTensorInfo* state = tensmith_state(session_.model(), i); ++i) {
+    TensmithTensor view{};
+    TensmithError error;
+    if (tensmith_state_read(session_.instance(), state->name, &view, &error) != TENSMITH_OK) {
+      fail(error.message);
+    }
+    const size_t bytes = count_bytes(view.dtype, sizes_of(view));
+    note_mutated(view.data, {static_cast<const std::byte*>(view.data), bytes});
+  }
+}
+
+// Equal calls write the same. Restoring all of a large cache would push the weights out of the
+// processor's.
+void Timer::keep_changed_parts() {
+  for (const auto& [place, original] : std::exchange(mutated_, {})) {
+    for (size_t at = 0; at < original.size(); at += kPartBytes) {
+      const size_t size = std::min(kPartBytes, original.size() - at);
+      if (std::memcmp(place + at, &original[at], size) == 0) continue;
+      note_mutated(place + at, {&original[at], size});
+    }
   }
 }
 
@@ -57,14 +90,16 @@ Interval Timer::call(const TensmithContext* context) {
     if (gpu_) {
       gpu_->upload(place, original);
     } else {
-      std::ranges::copy(original, static_cast<std::byte*>(place));
+      std::ranges::copy(original, place);
     }
   }
-  tensmith_state_reset(session_.instance());
+  if (gpu_) tensmith_state_reset(session_.instance());
   const Clock::time_point start = Clock::now();
   session_.call(views_, context);
   if (gpu_) gpu_->wait();
-  return {start, Clock::now()};
+  const Clock::time_point end = Clock::now();
+  if (!std::exchange(has_called_, true) && !gpu_) keep_changed_parts();
+  return {start, end};
 }
 
 int64_t Timer::measure(const TensmithContext* context, absl::FunctionRef<void(Interval)> record) {

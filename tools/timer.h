@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "tools/commands.h"
@@ -64,9 +65,13 @@ class Timer {
 
  private:
   struct Mutated {
-    void* place;
+    std::byte* place;
     std::vector<std::byte> original;
   };
+
+  void note_mutated(void* place, std::span<const std::byte> original);
+  void note_host_state();
+  void keep_changed_parts();
 
   Session& session_;
   const MeasureOptions& options_;
@@ -74,6 +79,7 @@ class Timer {
   std::vector<Array> inputs_;
   std::vector<TensmithTensor> views_;
   std::vector<Mutated> mutated_;
+  bool has_called_ = false;
 };
 
 }  // namespace tensmith::tools

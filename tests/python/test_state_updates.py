@@ -4,6 +4,7 @@ import itertools
 import mmap
 import os
 import re
+import resource
 from ctypes import c_int64
 
 import numpy as np
@@ -521,3 +522,14 @@ def test_large_zeros_take_neither_room_nor_memory(tmp_path):
         instance.invoke("state_reset")
         assert not instance(*step(capacity - 1, 1))[0].any()
         assert resident_bytes() - before < size / 4
+
+
+def test_bench_does_not_time_the_page_faults_of_large_zeros(cli, tmp_path):
+    def page_faults(runs):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        cli("bench", path, "--dim", "n=1", "--runs", runs)
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before
+
+    runs, path = 20_000, tmp_path / "model.so"
+    tensmith.compile(scattering(1 << 15), state={"past_*": "present_*"}).save(path)
+    assert page_faults(runs) - page_faults(1) < runs / 2
