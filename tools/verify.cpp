@@ -24,6 +24,9 @@ constexpr int64_t kDefaultLength = 32;
 // is for rounding that the layers' forms do not reproduce; unrelated outputs differ by 1 or more.
 constexpr double kErrorOfOrder = 1e-3;
 constexpr double kErrorOfRounding = 0.5;
+// An input that differs in its last bit may round another way. So two runs of layers that round
+// their inputs differ about as much as each does from the reference, and seldom this many times.
+constexpr double kSpreadOfRounding = 3;
 
 std::map<std::string, int64_t> default_sizes(const Json& entry) {
   std::map<std::string, int64_t> sizes;
@@ -72,6 +75,7 @@ class Verification {
     const Results results = calls_.make(session_, states_);
     compare_results(results, expected);
     rank_layers(results);
+    check_weights(results, findings.layers ? findings.layers->lossy : expected);
   }
 
   Findings findings;
@@ -85,6 +89,7 @@ class Verification {
     const Json report = Json::parse(artifact.report());
     findings.warnings = match_reports(report_, session_.entry(), report);
     is_from_codes_ = comes_from_codes(report_, report);
+    if (is_from_codes_ || has_short_floats(report) || is_tf32()) allowance_ = kErrorOfRounding;
     for (const Json& state : report.at("state")) {
       if (state.at("name") != kRandomState) states_.push_back(state["name"]);
     }
@@ -155,39 +160,44 @@ class Verification {
     }
     findings.why_no_layers = why_no_layers(layers);
     if (!findings.why_no_layers.empty()) {
-      const bool is_exact = !is_from_codes_ && !report_.contains("quantization") &&
-                            report_.value("precision", "fp32") == "fp32";
-      const Findings::Compared* worst = findings.worst();
-      if (worst == nullptr) return;
-      check_weights(worst->difference.error, is_exact ? kErrorOfOrder : kErrorOfRounding);
+      if (!layers.empty()) allowance_ = kErrorOfRounding;
       return;
     }
 
-    Session probe(compile(make_probe(lowered_, layers), progress_.options()).path(), {});
-    if (progress_.options().progress) progress_.options().progress({"measure layers"});
+    const CompileOptions& options = progress_.options();
+    Session probe(compile(make_probe(lowered_, layers), options).path(), {});
+    if (options.progress) options.progress({"measure layers"});
+    // Copying a cache for each trial would take longer than the call.
+    const bool has_outputs = results.size() > states_.size();
     const LayerLosses& losses = findings.layers.emplace(
-        measure_layers(layers, probe, calls_, states_, results, command_.top));
-    // An input that differs in its last bit may round another way. So two runs of such layers
-    // differ about as much as each does from the reference.
-    constexpr double kSpread = 3;
-    const bool rounds_inputs = std::ranges::any_of(layers, &LossyLayer::rounds_input);
-    const bool has_other_rounding = is_from_codes_ || report_.value("precision", "") == "tf32";
-    check_weights(losses.unexplained, (has_other_rounding ? kErrorOfRounding : kErrorOfOrder) +
-                                          (rounds_inputs ? kSpread * losses.together : 0));
+        measure_layers(layers, probe, calls_,
+                       std::span(states_).first(has_outputs ? 0 : states_.size()), command_.top));
+    if (std::ranges::any_of(layers, &LossyLayer::rounds_input)) {
+      allowance_ += kSpreadOfRounding * losses.together;
+    }
   }
+
+  bool is_tf32() const { return report_.value("precision", "") == "tf32"; }
 
   std::string why_no_layers(std::span<const LossyLayer> layers) const {
     if (!layers.empty()) return has_optional_inputs_ ? "an optional input is given" : "";
     if (is_from_codes_) return "the library was compiled from a quantized model";
-    if (report_.value("precision", "") == "tf32") return "tf32 is not reproduced on the CPU";
+    if (is_tf32()) return "tf32 is not reproduced on the CPU";
     return "none of the model's is quantized or rounded to 16 bits in the library";
   }
 
-  void check_weights(double error, double limit) {
-    if (!is_worse(error, limit) || std::isnan(error)) return;
-    findings.warnings.push_back(
-        concat("rounding is unlikely to explain an error of ", describe_error(error),
-               "; was the library compiled from other weights than this model's?"));
+  // `predicted` comes from the model, with the library's lossy layers if they were measured.
+  void check_weights(const Results& results, const Results& predicted) {
+    for (size_t i = 0; i < predicted.size(); ++i) {
+      const Difference difference = compare(results[i].value.view(), predicted[i].value.view());
+      // A near tie changes an integer, however slight the rounding.
+      const double limit = difference.is_of_floats() ? allowance_ : kErrorOfRounding;
+      if (!(difference.error > limit)) continue;
+      findings.warnings.push_back(
+          concat("rounding is unlikely to explain the error of ", findings.results[i].describe(),
+                 "; was the library compiled from other weights than this model's?"));
+      return;
+    }
   }
 
   const VerifyCommand& command_;
@@ -199,6 +209,7 @@ class Verification {
   Graph lowered_;
   bool has_optional_inputs_ = false;
   bool is_from_codes_ = false;
+  double allowance_ = kErrorOfOrder;  // for the error that the measured layers do not reproduce
   std::vector<std::string> states_;
   Calls calls_;
 };

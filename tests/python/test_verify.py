@@ -160,6 +160,20 @@ def test_a_float_library_agrees_with_its_model_and_with_no_other(cli, make, veri
         assert message in against(build(inputs, body)).stderr
 
 
+def test_a_library_whose_report_has_no_options_still_serves(cli, make, verify, tmp_path):
+    matrices, library = weights(1), tmp_path / "m.so"
+    make(chain(matrices), "--shape", f"x=24x{WIDTH}")
+    library.write_bytes(library.read_bytes().replace(b'"options":', b'"ignored":'))
+    model = tensmith.load(library)
+    assert "options" not in model.report and list(model.entries) == ["main"]
+    cli("run", library, *GIVEN, "-o", ".")
+    for y in *model(X), np.load("y.npy"):
+        assert error(y, run_chain(matrices)[-1]) < 1e-6
+    assert f"f32[24, {WIDTH}]" in cli("inspect", library).stdout
+    assert json.loads(cli("bench", library, "--runs", 2, "--json").stdout)["runs"] == 2
+    assert verify("--tolerance", "1e-6")["warnings"] == []
+
+
 @pytest.mark.parametrize(
     ("precision", "dtype"), [("bf16", ml_dtypes.bfloat16), ("fp16", np.float16)]
 )

@@ -4,7 +4,6 @@
 
 #include "ir/error.h"
 #include "runtime/dtypes.h"
-#include "tools/verify/difference.h"
 
 namespace tensmith::tools {
 namespace {
@@ -77,15 +76,6 @@ Results Calls::make(Session& session, std::span<const std::string> states,
     results.push_back({name, Result::Role::state, read_state(session, name)});
   }
   return results;
-}
-
-double worst_error(std::span<const Result> results, std::span<const Result> reference) {
-  double worst = 0;
-  for (size_t i = 0; i < std::min(results.size(), reference.size()); ++i) {
-    const double error = compare(results[i].value.view(), reference[i].value.view()).error;
-    if (is_worse(error, worst)) worst = error;
-  }
-  return worst;
 }
 
 }  // namespace tensmith::tools

@@ -29,7 +29,4 @@ struct Calls {
                std::span<const TensmithTensor> more = {}) const;
 };
 
-// The greatest error among the results that both have.
-double worst_error(std::span<const Result> results, std::span<const Result> reference);
-
 }  // namespace tensmith::tools

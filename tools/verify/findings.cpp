@@ -103,7 +103,7 @@ void print_layers(const LayerLosses& losses, size_t top) {
               << describe_nodes(unmeasured) << ".\n";
   }
   if (losses.keep_float.empty()) return;
-  std::cout << "With this flag added, it would be " << describe_error(losses.error_without)
+  std::cout << "With this flag added, it would be about " << describe_error(losses.error_without)
             << ":\n  --keep-float " << for_a_shell(keep_float_value(losses)) << '\n';
 }
 

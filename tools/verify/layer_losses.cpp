@@ -37,7 +37,14 @@ class Trials {
   }
 
   Results with_lossy(const Layers& layers) { return call(layers, true); }
-  double error_of(const Results& results) const { return worst_error(results, exact_); }
+  double error_of(const Results& results) const {
+    double worst = 0;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const double error = compare(results[i].value.view(), exact_[i].value.view()).error;
+      if (is_worse(error, worst)) worst = error;
+    }
+    return worst;
+  }
   double effect_of(const Layers& layers) { return error_of(with_lossy(layers)); }
 
   Layers all;
@@ -116,10 +123,8 @@ void advise(std::span<const LossyLayer> layers, const Layers& order, size_t top,
 }  // namespace
 
 LayerLosses measure_layers(std::span<const LossyLayer> layers, Session& probe, const Calls& calls,
-                           std::span<const std::string> states, const Results& library,
-                           size_t top) {
-  const bool has_outputs = !library.empty() && library.front().role != Result::Role::state;
-  Trials trials(layers.size(), probe, calls, has_outputs ? states.first(0) : states);
+                           std::span<const std::string> states, size_t top) {
+  Trials trials(layers.size(), probe, calls, states);
   Layers order = trials.all;
   std::ranges::stable_sort(order, is_greater, [&](size_t layer) { return trials.own[layer]; });
   std::vector<std::optional<double>> effects(layers.size());
@@ -129,9 +134,8 @@ LayerLosses measure_layers(std::span<const LossyLayer> layers, Session& probe, c
   }
   std::ranges::stable_sort(order, is_greater, [&](size_t layer) { return effects[layer]; });
 
-  const Results lossy = trials.with_lossy(trials.all);
-  LayerLosses losses{.together = trials.error_of(lossy),
-                     .unexplained = worst_error(library, lossy)};
+  LayerLosses losses{.lossy = trials.with_lossy(trials.all)};
+  losses.together = trials.error_of(losses.lossy);
   for (const size_t i : order) {
     losses.layers.push_back({layers[i].name, layers[i].form, trials.own[i], effects[i]});
   }

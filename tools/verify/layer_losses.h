@@ -21,15 +21,15 @@ struct LayerLoss {
 
 struct LayerLosses {
   std::vector<LayerLoss> layers;        // the worst first
-  double together = 0;                  // the outputs' worst error when all are lossy
-  double unexplained = 0;               // the library's against those outputs
+  Results lossy;                        // the outputs when all are lossy
+  double together = 0;                  // the worst error of those
   std::vector<std::string> keep_float;  // the layers that are best left out
   double error_without = 0;             // `together`, with those in float
 };
 
-// Without outputs, the `states` stand in for them. `library` holds the library's own results. The
-// effects of the `top` worst layers are measured, and the advice is among them.
+// The outputs include updated inputs, and these `states`. The effects of at least the `top` worst
+// layers are measured, and the advice is among them.
 LayerLosses measure_layers(std::span<const LossyLayer> layers, Session& probe, const Calls& calls,
-                           std::span<const std::string> states, const Results& library, size_t top);
+                           std::span<const std::string> states, size_t top);
 
 }  // namespace tensmith::tools

@@ -106,4 +106,10 @@ bool comes_from_codes(const Json& library, const Json& reference) {
   return has_codes(library) && !has_codes(reference);
 }
 
+bool has_short_floats(const Json& report) {
+  return std::ranges::any_of(report.at("parameters"), [](const Json& tensor) {
+    return tensor.at("dtype") == "f16" || tensor.at("dtype") == "bf16";
+  });
+}
+
 }  // namespace tensmith::tools

@@ -14,4 +14,7 @@ std::vector<std::string> match_reports(const Json& library, int64_t entry, const
 // Whether the library's weights were codes in its model file, and the reference's are not.
 bool comes_from_codes(const Json& library, const Json& reference);
 
+// Whether the model itself computes in 16 bits, to judge by its weights.
+bool has_short_floats(const Json& report);
+
 }  // namespace tensmith::tools
