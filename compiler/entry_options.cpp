@@ -30,6 +30,7 @@ bool has_size(const captured::Model& model, const std::string& name) {
 
 std::string describe_inputs(const EntryGraph& entry) {
   std::vector<std::string> inputs;
+  inputs.reserve(entry.model->input_types.size());
   for (size_t i = 0; i < entry.model->input_types.size(); ++i) {
     inputs.push_back(
         concat(entry.model->body.arguments[i], ": ", to_string(entry.model->input_types[i])));

@@ -349,6 +349,25 @@ def test_declared_state_needs_only_one_side_in_an_entry(recurrent):
     assert read()[0].tolist() == [4, 8]
 
 
+def test_outputs_of_programs_become_state_only_where_they_are_meant():
+    class Cell(nn.Module):
+        def step(self, h):
+            return h + 1, h * 2
+
+        def start(self, x):
+            return (-x,)
+
+    x = torch.ones(2)
+    cells = {"step": Cell(), "start": Cell(), "unrelated": Cell()}
+    for name, cell in cells.items():
+        cell.forward = cell.step if name == "step" else cell.start
+    programs = {name: torch.export.export(cell, (x,)) for name, cell in cells.items()}
+    model = tensmith.compile(programs, state={"h": "output_0", "start:h": "output_0"})
+    assert model.entries["start"](3 * x) == ()
+    assert model.entries["unrelated"](x)[0].tolist() == [-1, -1]
+    assert [model()[0][0].item() for _ in range(2)] == [-6, -4]
+
+
 def test_optional_inputs_are_constants_among_several_entries():
     source = build("float[2] x, float[2] scale", "y = Mul(x, scale)", scale=normal(2))
     x = normal(1, 2)[0]

@@ -37,11 +37,10 @@ SETTINGS = {
 }
 
 
-def tiny(kind):
+def tiny(kind, **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        kind, **COMMON, **SETTINGS[kind], tie_word_embeddings=kind == "gpt2"
-    )
+    settings = COMMON | SETTINGS[kind] | {"tie_word_embeddings": kind == "gpt2"} | changes
+    config = transformers.AutoConfig.for_model(kind, **settings)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
@@ -175,3 +174,18 @@ def test_the_real_model_chats_and_its_saved_library_needs_no_torch(repository, t
     assert run("-m", "models.generate", "--capacity", 256, "--save", tmp_path) == expected
     assert run("-c", WITHOUT_TORCH, "--load", tmp_path) == expected
     assert "Paris" in run("-m", "models.generate", "--capacity", 256, "--quantize", "int4-weights")
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_all_its_parts(repository, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    tokenizer.save_pretrained(tmp_path)
+    sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": 1100}
+    tiny("llama", **sizes).save_pretrained(tmp_path)
+    flags = ["--model", tmp_path, "--tokens", "50", "--turns", "1", "--seconds", "0.01"]
+    command = [sys.executable, "-m", "models.benchmark.generation", *flags]
+    done = subprocess.run(command, cwd=repository, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    assert "are those of transformers" in done.stdout
+    assert done.stdout.count("| int4-weights, capacity 1100 |") == 1
+    assert done.stdout.count("| ONNX Runtime, 4 bits, level 4 |") == 2
