@@ -202,11 +202,8 @@ int64_t steps_between_pauses(const Stage& stage, const Target& target, const Pro
 int64_t most_unit_tiles(const Stage& stage, const Target& target, const ProductPlan& plan) {
   const int64_t row_bytes = bytes_of(product(extents_of(stage.serial)), plan.dtype).constant();
   const int64_t columns = typical(plan.columns);
-  const bool shares_rows =
-      typical(plan.rows) > columns && row_bytes * columns <= target.l2_bytes / 2;
-  const int64_t room = shares_rows ? target.l1_bytes / 2 : target.l2_bytes / 2;
-  return std::clamp<int64_t>(room / (row_bytes * kUnitTile), 1,
-                             shares_rows ? kMinBlockTiles : kMaxUnitTiles);
+  if (typical(plan.rows) > columns && row_bytes * columns <= target.l2_bytes / 2) return 1;
+  return std::clamp<int64_t>(target.l2_bytes / 2 / (row_bytes * kUnitTile), 1, kMaxUnitTiles);
 }
 
 // Each block of rows makes its own copy, so copied panels get the larger blocks.
