@@ -105,14 +105,17 @@ class LayerFinder {
     }
     const Sources& sources = sources_[weight.node->id];
     if (sources.largest == nullptr || count(*weight.node) > sources.elements * kMostGrowth) return;
-    std::string name = name_from(node);
-    if (const int number = ++uses_of_names_[name]; number > 1) name += concat("#", number);
-    layers_.push_back({.name = std::move(name),
+    layers_.push_back({.name = unused_name(name_from(node)),
                        .source = name_of_stored(*sources.largest),
                        .kind = kind,
                        .node = &node,
                        .weight_operand = weight_operand,
                        .is_nested = nested});
+  }
+
+  std::string unused_name(std::string name) {
+    while (const int earlier = uses_of_names_[name]++) name += concat("#", earlier + 1);
+    return name;
   }
 
   Preparable preparable_;

@@ -15,9 +15,11 @@ constexpr int64_t kInt8Group = 64;
 constexpr int64_t kInt4Group = 32;
 constexpr int64_t kLargestInt8 = 127;
 constexpr int64_t kLargestInt4 = 15;
-// The search for a 4-bit group's range draws each end in by 0, 1, 2 or 3 such shares.
-constexpr int64_t kClippings = 4;
-constexpr double kClippingShare = 0.05;
+// A vector's worth of 4-bit ranges is tried, from a little less than a group's own to a little
+// more.
+constexpr int64_t kCandidates = 8;
+constexpr double kLeastStretch = 0.94;
+constexpr double kStretchStep = 0.015;
 
 // Many processors multiply by a denormal a hundred times slower.
 Value rounded_scale(Value scale, DType dtype) {
@@ -38,25 +40,25 @@ Coded symmetric_codes(Value weight, const Ints& axes, DType scale_type) {
   return {prims::clone(to_codes(weight / divisor_of(scale), zero)), {scale, zero}};
 }
 
-// A bf16 scale, and its zero point as an f32.
+// A bf16 scale, and as an f32 the zero point that centres the codes.
 Scaling int4_scaling(Value low, Value high, Value candidate) {
-  const Value of_low = floor(candidate * (1.0 / kClippings));
-  low = low * (1 - of_low * kClippingShare);
-  high = high * (1 - (candidate - of_low * kClippings) * kClippingShare);
-  const double step = 1.0 / kLargestInt4;
-  const Value scale = rounded_scale(high * step - low * step, DType::bf16);
-  return {scale, minimum(round(-low / divisor_of(scale)), kLargestInt4)};
+  const Value share = (candidate * kStretchStep + kLeastStretch) * (1.0 / kLargestInt4);
+  const Value scale = rounded_scale(high * share - low * share, DType::bf16);
+  const Value centre = (low * 0.5 + high * 0.5) / divisor_of(scale);
+  return {scale, clamp(round(kLargestInt4 * 0.5 - centre), 0, kLargestInt4)};
 }
 
-// The number of the candidate range that gives each group the least squared error.
+// The candidate that gives each group the least squared error. Large weights count more: the plain
+// sum would rather clip them, which costs a language model more than it gains.
 Value best_candidate(Value groups, Value low, Value high) {
-  const Value candidates = to(prims::iota(groups.graph(), kClippings * kClippings), DType::f32);
+  const Value candidates = to(prims::iota(groups.graph(), kCandidates), DType::f32);
   const auto [scale, zero] = int4_scaling(unsqueeze(low, -1), unsqueeze(high, -1), candidates);
   const Value weights = unsqueeze(groups, -1);
   const Value steps = clamp(round(weights * (1 / divisor_of(scale))), -zero, kLargestInt4 - zero);
-  const Value errors =
-      reduce(Prim::sum, square(steps * to(scale, DType::f32) - weights), {-2}, true);
-  return to(argmin(errors, -1), DType::f32);
+  const Value errors = square(steps * to(scale, DType::f32) - weights);
+  const Value typical = unsqueeze(mean(square(groups), {-1}, true), -1);
+  const Value totals = reduce(Prim::sum, errors * (square(weights) + typical), {-2}, true);
+  return to(argmin(totals, -1), DType::f32);
 }
 
 Coded int4_codes(Value groups) {
