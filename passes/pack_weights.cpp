@@ -22,6 +22,8 @@ constexpr int64_t kFewWeights = 32 << 10;
 
 // So few rows wait for their weights, and gain nothing from rounding to 16 bits.
 constexpr int64_t kFewRows = 2;
+// Packing a weight takes about as long as multiplying it by this many rows in float32.
+constexpr int64_t kRowsWorthPacking = 96;
 // A row of codes is two vectors, whose sums leave registers to unpack them in.
 constexpr int64_t kCodeVectors = 2;
 
@@ -122,19 +124,40 @@ class Packer {
  private:
   int64_t code_panel() const { return kCodeVectors * vector_lanes(target_, DType::f32); }
 
-  // Integers are packed in each call if need be, since they have no other kind of tile.
+  // Integers are packed in each call if need be, since they have no other kind of tile. So are
+  // floats that a matrix unit then takes, except in the batches of attention, which is fused.
+  bool gains_from_words(const Node& node, Dot dot, bool is_dense) const {
+    const Type& result = node.types[0];
+    const Value weight = node.operands[1];
+    if (dot != Dot::bf16_pairs) return result.dtype == DType::i32;
+    if (result.dtype != DType::f32) return false;
+    if (is_dense) return !provably_less_equal(result.element_count(), weight.size(-1) * kFewRows);
+    int64_t least_rows = 1;
+    for (int64_t axis = 0; axis + 1 < result.rank() && least_rows < kRowsWorthPacking; ++axis) {
+      least_rows *= std::clamp<int64_t>(result.shape[axis].bounds().low, 1, kRowsWorthPacking);
+    }
+    return (node.prim == Prim::convolution || weight.rank() == 2) &&
+           !preparable_.is_fixed(weight) && least_rows >= kRowsWorthPacking &&
+           is_for_unit(node, dot);
+  }
+
+  bool is_for_unit(const Node& node, std::optional<Dot> dot) const {
+    const Value weight = node.operands[1];
+    Expr words = dot ? ceil_div(weight.size(-2), steps_of(*dot)) : 0;
+    for (int64_t tap = 1; node.prim == Prim::convolution && tap < weight.rank() - 2; ++tap) {
+      words = words * weight.size(tap);
+    }
+    return suits_matrix_unit(target_, dot, words, weight.size(-1));
+  }
+
   std::optional<Dot> dot_for(const Node& node, bool is_dense) const {
     const Value x = node.operands[0];
     const Value weight = node.operands[1];
-    const bool suits = is_float(x.dtype()) ? is_dense && node.types[0].dtype == DType::f32 &&
-                                                 !provably_less_equal(product(node.types[0].shape),
-                                                                      weight.size(-1) * kFewRows)
-                                           : node.types[0].dtype == DType::i32;
-    if (!suits || !fusion::fills_tile(node) || x.type().element_count() == 0 ||
-        weight.type().element_count() == 0) {
+    const std::optional<Dot> dot = dot_of(target_, x.dtype(), weight.dtype());
+    if (!dot || !fusion::fills_tile(node) || x.type().element_count() == 0 ||
+        weight.type().element_count() == 0 || !gains_from_words(node, *dot, is_dense)) {
       return std::nullopt;
     }
-    const std::optional<Dot> dot = dot_of(target_, x.dtype(), weight.dtype());
     const bool can_screen = weight.type().is_static() && mod(weight.size(-2), kScreenedSteps) == 0;
     return is_screened(dot) && !can_screen ? std::nullopt : dot;
   }
@@ -158,13 +181,11 @@ class Packer {
     pad_to_words(node, x, weight, steps);
     int64_t panel = 0;
     if (dot || is_dense) {
-      const auto depth = std::span(weight.shape()).first(weight.rank() - 1);
-      const Expr words = floor_div(product(depth.subspan(convolves ? 1 : depth.size() - 1)), steps);
-      panel = suits_matrix_unit(target_, dot, words, weight.size(-1))
+      panel = is_for_unit(node, dot)
                   ? kUnitTile
                   : panel_columns(target_, node.types[0].dtype, weight.size(-1), dot);
-      weight = store_in_panels(without_denormals(weight), convolves ? 1 : weight.rank() - 2, panel,
-                               steps);
+      weight = store_in_panels(is_dense ? without_denormals(weight) : weight,
+                               convolves ? 1 : weight.rank() - 2, panel, steps);
     }
     if (convolves && provably_less_equal(weight.size(-2), kFewChannels - 1)) {
       pad_explicitly(x, attributes);

@@ -184,6 +184,24 @@ def test_floats_times_packed_codes(target, tmp_path):
             assert_summed_in_float32(got, x @ weight)
 
 
+@pytest.mark.parametrize(("options", "bound"), [({}, 1e-6), ({"precision": "fp16"}, 1e-4)])
+def test_few_rows_meet_codes_as_integers(options, bound):
+    """Each group of terms has its own scale, so neither tiny nor huge ones lose their digits."""
+    weight, groups = codes(ml_dtypes.int4, 96, 40), scales(3, 40)
+    body = "w = DequantizeLinear <axis = 0, block_size = 32> (four, groups) y = MatMul (x, w)"
+    model = tensmith.compile(
+        build("float[m, 96] x", body, 21, four=weight, groups=groups), **options
+    )
+    weight = weight.astype(float) * groups.repeat(32, 0)
+    x = normal(4, 96) * np.float32([[1], [1e-25], [1e25], [0]])
+    for _ in range(2):  # the second call may not reuse the first one's terms
+        x = x[::-1].copy()
+        error = np.abs(model(x)[0] - x @ weight)
+        assert (error <= bound * (np.abs(x) @ np.abs(weight))).all()
+    x[1, 5], x[2, 70] = np.inf, np.nan
+    assert np.isfinite(model(x)[0]).all(axis=1).tolist() == [True, False, False, True]
+
+
 def rounded(x):
     return x.astype(ml_dtypes.bfloat16).astype(float)
 
@@ -230,6 +248,72 @@ def test_bf16_products(target, instruction, tmp_path):
         np.testing.assert_allclose(wide, rounded(a) @ rounded(w), rtol=2**-8, atol=1e-4)
 
 
+@pytest.mark.parametrize("emulated", [False, slow(True)])
+def test_the_matrix_unit_multiplies_bytes_exactly(emulated, tmp_path):
+    """Tiles and halves of tiles, several blocks of rows, and depths that end within a register."""
+    w, whole = extreme(i8, 1031, 67, axis=1), extreme(i8, 128, 32, axis=1)
+    f, stem = extreme(i8, 40, 18, 3, 3), extreme(i8, 9, 3, 5, 5)
+    model = build(
+        "uint8[m, 1031] a, uint8[49, 128] b, uint8[n, 18, 4, 5] x, uint8[1, 3, 9, 8] image",
+        """
+        ragged = MatMulInteger (a, w)
+        fixed = MatMulInteger (b, whole, z)
+        padded = ConvInteger <pads = [1, 1, 1, 1]> (x, f)
+        strided = ConvInteger <strides = [2, 2], pads = [2, 2, 2, 2]> (image, stem, z)
+        """,
+        w=w,
+        whole=whole,
+        f=f,
+        stem=stem,
+        z=u8(77),
+    )
+    library = Library(model, "x86-64-v4+amx", tmp_path)
+    assert library.report["features"] == ["amx-tile"]
+    assert sum("tdpbusd" in text for text in library.assembly()) == 4
+    b, image = extreme(u8, 49, 128), extreme(u8, 1, 3, 9, 8)
+    calls = [
+        [extreme(u8, rows, 1031), b, extreme(u8, count, 18, 4, 5), image]
+        for rows, count in [(1, 1), (17, 0), (48, 3), (300, 14)]
+    ]
+    for (a, _, x, _), outputs in zip(calls, library.run(calls, emulated), strict=True):
+        expected = [
+            offsets(a) @ offsets(w),
+            offsets(b, 77) @ offsets(whole),
+            convolve(offsets(x), offsets(f), 1),
+            convolve(offsets(image, 77), offsets(stem), 2, 2),
+        ]
+        for got, want in zip(outputs, expected, strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("emulated", [False, slow(True)])
+def test_the_matrix_unit_multiplies_bf16(emulated, tmp_path):
+    w, f = normal(131, 67), normal(64, 64, 3, 3)
+    w[:, 32] = np.nan  # starts the panel that lies after the first one's last words
+    model = build(
+        "float[m, 131] a, float[1, 64, 28, 28] x, float[100, 70] b, float[70, 40] changing",
+        """
+        y = MatMul (a, w)
+        direct = Conv <pads = [1, 1, 1, 1]> (x, f)
+        left = Cast <to = 16> (b)
+        right = Cast <to = 16> (changing)
+        halves = MatMul (left, right)
+        wide = Cast <to = 1> (halves)
+        """,
+        w=w,
+        f=f,
+    )
+    library = Library(model, "x86-64-v4+amx", tmp_path, precision="bf16")
+    assert sum("tdpbf16ps" in text for text in library.assembly()) == 3
+    x, b, changing = normal(1, 64, 28, 28), normal(100, 70), normal(70, 40)
+    calls = [[normal(rows, 131), x, b, changing] for rows in (1, 50)]
+    for (a, *_), (y, direct, wide) in zip(calls, library.run(calls, emulated), strict=True):
+        assert np.isnan(y[:, 32]).all()
+        assert_summed_in_float32(np.delete(y, 32, 1), np.delete(rounded(a) @ rounded(w), 32, 1))
+        assert_summed_in_float32(direct, convolve(rounded(x), rounded(f), 1))
+        np.testing.assert_allclose(wide, rounded(b) @ rounded(changing), rtol=2**-8, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("base", "bytes_", "feature"),
     [("x86-64-v4", "vnni", "avx512vnni"), ("aarch64", "dotprod", "dotprod")],
@@ -249,11 +333,26 @@ def test_native_takes_what_this_processor_has():
     assert has(base)
     feature = {"x86-64-v3": "avxvnni", "x86-64-v4": "avx512vnni", "aarch64": "dotprod"}.get(base)
     expected = [feature] if feature and has(feature) else []
-    assert tensmith.compile(layer()).report["features"] == expected
+    unit = ["amx-tile"] if has("amx-tile") else []
+    assert tensmith.compile(layer()).report["features"] == (unit or expected)
 
     is_fast = re.search(r"AuthenticAMD|implementer\s*: 0x41", Path("/proc/cpuinfo").read_text())
     expected = [each for each in ("avx512bf16", "bf16") if is_fast and has(each)]
-    assert tensmith.compile(float_layer(), precision="bf16").report["features"] == expected
+    report = tensmith.compile(float_layer(), precision="bf16").report
+    assert report["features"] == (unit or expected)
+
+
+def test_a_small_signal_stack_refuses_the_matrix_unit(tmp_path):
+    if not has("amx-tile"):
+        pytest.skip("needs AMX")
+    (tmp_path / "stack.c").write_text(
+        "#include <signal.h>\nstatic char memory[8192];\n"
+        "__attribute__((constructor)) static void set(void) {"
+        " sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = sizeof memory}, 0); }"
+    )
+    done = Library(layer(), "x86-64-v4+amx", tmp_path).start(compiler=["cc", "stack.c"])
+    assert done.returncode == UNSUPPORTED_MACHINE
+    assert b"small alternate signal stack" in done.stderr
 
 
 def test_an_x86_processor_names_what_it_lacks(tmp_path):
@@ -284,7 +383,7 @@ def test_an_arm_processor_names_what_it_lacks(cpu, make_model, lacking, tmp_path
     ("target", "message"),
     [
         ("x86-64-v3+bf16", "'+bf16' in the target 'x86-64-v3+bf16'; x86-64-v3 takes +vnni"),
-        ("aarch64+vnni", "aarch64 takes +dotprod and +bf16"),
+        ("aarch64+vnni", "aarch64 takes +dotprod, +bf16"),
         ("x86-64-v4+vnni+", "unknown extension '+'"),
         ("native+vnni", "native takes none"),
         ("cuda:sm_80+bf16", "cuda:sm_80 takes none"),

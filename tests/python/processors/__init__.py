@@ -1,7 +1,7 @@
 """Runs a library for any CPU target, as near to the real thing as this machine allows.
 
 In order of preference: as it is; under qemu, for AArch64; with AVX-VNNI's instructions carried out
-where they trap; or, for AVX-512, from its kernels' LLVM IR, compiled again for AVX2.
+where they trap; or, for AVX-512 and AMX, from its kernels' LLVM IR, compiled again for AVX2.
 """
 
 import io
@@ -30,6 +30,7 @@ FLAGS = {
     "avxvnni": "avx_vnni",
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
+    "amx-tile": "amx_tile",
     "aarch64": "asimd",
     "dotprod": "asimddp",
 }
@@ -88,6 +89,9 @@ def without_x86_intrinsics(text):
         assert re.search("vpdpbusd[.]|vpdpwssd[.]|dpbf16ps|pmadd", name), name
         return define_intrinsic(name, result, arguments.split(", "))
 
+    text = re.sub(r"(declare|call) void @llvm\.x86\.", r"\1 void @amx_", text).replace(
+        " immarg", ""
+    )
     text = re.sub(
         r"declare (<.*>) @llvm\.(x86[\w.]+)\((.*)\).*", define, text.replace("bfloat", "i16")
     )
@@ -113,16 +117,17 @@ class Library:
         command = [*runner, "./main"]
         return subprocess.run(command, cwd=self.folder, input=data, capture_output=True, timeout=60)
 
-    def run(self, calls):
+    def run(self, calls, emulated=False):
         """Gives the outputs of each call, which is a list of arrays."""
-        done = self.start(b"".join(encode(x) for call in calls for x in call), **self._means())
+        data = b"".join(encode(x) for call in calls for x in call)
+        done = self.start(data, **self._means(emulated))
         assert done.returncode == 0, (done.returncode, done.stderr)
         outputs = list(decode(done.stdout))
         count = len(outputs) // len(calls)
         return [outputs[at : at + count] for at in range(0, len(outputs), count)]
 
-    def _means(self):
-        if has(*self.needs):
+    def _means(self, emulated):
+        if has(*self.needs) and not emulated:
             return {}
         if self.needs[0] == "aarch64":
             return {"compiler": ARM_COMPILER, "runner": arm_emulator()}
@@ -138,6 +143,7 @@ class Library:
         if self.needs[0] == "x86-64-v3":
             sources.append(HERE / "avx_vnni.c")
         else:
+            sources.append(HERE / "amx.c")
             for name in (kernel["name"] for kernel in self.report["kernels"]):
                 (dumped,) = self.dump.rglob(f"{name}.ll")
                 sources.append(self.folder / dumped.name)
