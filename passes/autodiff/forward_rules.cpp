@@ -177,6 +177,9 @@ void require_derivative(Prim prim, const Application& at) {
     fail("a tensor whose size changes in control flow has no derivative\n  in ",
          to_string(at.operands[0].graph().origin()));
   }
+  if (prim == Prim::unpack) {
+    fail("packed codes have no derivative\n  in ", to_string(at.operands[0].graph().origin()));
+  }
   if (prim != Prim::routine && prim != Prim::scatter) return;
   const std::string& kind = at.attributes.text(prim == Prim::routine ? "name" : "combine");
   if (prim == Prim::scatter && (kind == "add" || kind == "replace")) return;

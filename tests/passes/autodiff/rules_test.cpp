@@ -10,6 +10,7 @@
 #include "ops/complex.h"
 #include "ops/ops.h"
 #include "passes/autodiff/dependence.h"
+#include "passes/autodiff/whole_graph.h"
 
 namespace tensmith::autodiff {
 namespace {
@@ -469,6 +470,16 @@ TEST(Convert, PassesDerivativesThrough) {
 }
 
 // One that can pass a derivative on must do so in some case. The others must occur in one.
+TEST(Unpack, RefusesToBeDifferentiated) {
+  Graph graph;
+  const Value words = graph.add_input({"words"}, {DType::i32, {2, 3}});
+  const Value scales = graph.add_input({"scales"}, {DType::f32, {1, 3}});
+  graph.add_output({"y"},
+                   graph.emit(Prim::unpack, {words, scales, scales}, {{"bits", Expr(4)}})[0]);
+  EXPECT_THAT(error_of([&] { with_gradients(graph, {"scales"}); }),
+              ::testing::HasSubstr("packed codes have no derivative"));
+}
+
 TEST(Cases, CoverEveryPrimitive) {
   absl::flat_hash_set<Prim> seen = {Prim::arguments};
   absl::flat_hash_set<Prim> differentiated = {Prim::convert};  // by the test above
@@ -481,7 +492,8 @@ TEST(Cases, CoverEveryPrimitive) {
     }
   }
   const auto expect_covered = [&](Prim prim, std::string_view type_rule) {
-    if (has_trait(prim, trait::opaque)) return;  // these refuse to be differentiated
+    // These refuse to be differentiated.
+    if (has_trait(prim, trait::opaque) || prim == Prim::unpack) return;
     const bool is_constant = has_trait(prim, trait::source) || has_trait(prim, trait::effect) ||
                              type_rule == "bitwise" || type_rule == "integral" ||
                              type_rule == "comparison" || type_rule == "bitcast";
