@@ -131,7 +131,7 @@ class KernelSimulator {
     return evaluate_with(terms, [&](const Values& x) {
       Value term = x[0];
       if (x.size() > 1) {
-        const DType dtype = compute_type(term.dtype());
+        const DType dtype = is_float(term.dtype()) ? compute_type(term.dtype()) : DType::i32;
         term = prims::apply(Prim::mul, {prims::convert(x[0], dtype), prims::convert(x[1], dtype)});
       }
       const absl::flat_hash_map<Prim, Prim> reductions = {{Prim::add, Prim::sum},

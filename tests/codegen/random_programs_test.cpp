@@ -1,9 +1,13 @@
 // Random graphs through the passes, fusion and the memory plan, but not through an emitter.
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "codegen/lowering.h"
 #include "codegen/simulator.h"
+#include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/interpreter.h"
 #include "ir/text.h"
 #include "seeds.h"
 
@@ -29,6 +33,49 @@ TEST(RandomPrograms, AgreeWithTheInterpreter) {
     EXPECT_TRUE(difference.empty())
         << "TENSMITH_SEED=" << seed << ": " << difference << "\n"
         << to_string(test.graph, {.weights = false}) << to_string(program);
+  }
+}
+
+// Small whole numbers, whose products and sums are exact.
+TensorData scrambled(DType dtype, const Ints& sizes, int64_t low, int64_t high) {
+  std::mt19937_64 random(high);
+  std::vector<Element> elements(TensorData::zeros(dtype, sizes).element_count());
+  for (Element& element : elements) {
+    const int64_t number = std::uniform_int_distribution(low, high)(random);
+    element = is_float(dtype) ? Element(static_cast<double>(number)) : Element(number);
+  }
+  return TensorData::of(dtype, sizes, elements);
+}
+
+void expect_same_product(const TensorData& rows, DType accumulator,
+                         absl::FunctionRef<Value(Graph&)> make_weights) {
+  Graph graph;
+  const Values operands = {graph.add_input({"x"}, rows.type()), make_weights(graph)};
+  graph.add_output({"y"}, graph.emit(Prim::matmul, operands,
+                                     {{"accumulator", accumulator}, {"panel", Expr(0)}})[0]);
+  for (const char* target : {"x86-64-v2", "x86-64-v3", "x86-64-v4+vnni"}) {
+    const Program program = lower(graph, find_target(target), true);
+    EXPECT_TRUE(simulate(program, {rows}) == interpret(graph, {rows})) << to_string(program);
+  }
+}
+
+TEST(QuantizedPrograms, SumIntegersOfTwoTypesInThirtyTwoBits) {
+  for (const DType dtype : {DType::u8, DType::i16}) {
+    expect_same_product(scrambled(dtype, {3, 37}, 0, 255), DType::i32, [](Graph& graph) {
+      return prims::parameter(graph, "w", scrambled(DType::i8, {37, 19}, -128, 127));
+    });
+  }
+}
+
+TEST(QuantizedPrograms, UnpackCodesWhereTheyAreRead) {
+  for (const int64_t bits : {4, 8}) {
+    expect_same_product(scrambled(DType::f32, {3, 32}, -4, 4), DType::f32, [&](Graph& graph) {
+      const Values parts = {
+          prims::parameter(graph, "words", scrambled(DType::i32, {bits, 19}, INT32_MIN, INT32_MAX)),
+          prims::parameter(graph, "scales", scrambled(DType::f32, {2, 19}, 1, 5)),
+          prims::parameter(graph, "zeros", scrambled(DType::u8, {2, 19}, 0, 15))};
+      return graph.emit(Prim::unpack, parts, {{"bits", Expr(bits)}})[0];
+    });
   }
 }
 
