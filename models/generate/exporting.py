@@ -60,7 +60,7 @@ def load(name: str) -> transformers.PreTrainedModel:
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def export(
     model: transformers.PreTrainedModel, capacity: int | None = None
 ) -> dict[str, torch.export.ExportedProgram]:
