@@ -46,7 +46,7 @@ Graph run_graph_passes(const Graph& source, const Target& target, StageLog& log)
     graph = run_pass(find_pass("round_attention"), source, log);
     current = &graph;
   }
-  if (holds_codes(*current)) {
+  if (can_use_codes(*current)) {
     log.start("use_codes");
     graph = use_codes(*current, target);
     finish_graph_stage(graph, log);

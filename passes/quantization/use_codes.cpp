@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
+#include "ops/stored_codes.h"
 #include "passes/fusion/view_index.h"
 #include "passes/preparable.h"
 #include "passes/quantization/integer_products.h"
@@ -15,10 +16,41 @@ namespace {
 
 using quantization::CodedOperand;
 
-bool holds_decoding(const Region& region) {
-  return std::ranges::any_of(region.nodes, [](const Node* node) {
-    return ops::is_decoding(*node) || std::ranges::any_of(node->regions, holds_decoding);
+// A smaller matrix stays in the cache as floats, and is as likely a mask as a layer's weight.
+constexpr int64_t kLeastPlainCodes = 16 << 10;
+
+bool holds(const Region& region, bool (*is_wanted)(const Node&)) {
+  return std::ranges::any_of(region.nodes, [&](const Node* node) {
+    return is_wanted(*node) || std::ranges::any_of(node->regions, [&](const Region& inner) {
+             return holds(inner, is_wanted);
+           });
   });
+}
+
+// Whether the value is a view of stored bytes that were only converted to floats.
+bool is_plain_codes(Value x) {
+  const Node& node = ops::node_behind_views(x);
+  if (node.prim != Prim::convert || !is_float(x.dtype()) || x.dtype() == DType::f64) return false;
+  const Value bytes = node.operands[0];
+  return (bytes.dtype() == DType::i8 || bytes.dtype() == DType::u8) &&
+         ops::is_stored_tensor(bytes) && bytes.type().is_static() &&
+         bytes.type().element_count().constant() >= kLeastPlainCodes;
+}
+
+bool multiplies_plain_codes(const Node& node) {
+  return node.prim == Prim::matmul && is_plain_codes(node.operands[1]);
+}
+
+Value with_unit_scale(Value plain_codes) {
+  const Node& node = *plain_codes.node;
+  const Value source = node.operands[0];
+  Graph& graph = source.graph();
+  if (node.prim != Prim::convert) {
+    return graph.emit(node.prim, {with_unit_scale(source)}, node.attributes)[0];
+  }
+  const ops::Scaling unit = {prims::constant(graph, DType::f32, 1.0),
+                             prims::constant(graph, source.dtype(), int64_t{0})};
+  return ops::dequantize(source, unit, plain_codes.dtype());
 }
 
 // A composite's region sees only its own arguments, and would hide that they are codes or weights.
@@ -68,9 +100,11 @@ class CodeUser {
   }
 
   std::optional<Value> multiply(const Node& node, Value x, Value weight) const {
-    const std::optional<CodedOperand> factor = CodedOperand::behind(weight);
-    // Scaled products of two activations are attention's, which runs faster fused, as floats.
-    if (!factor || (factor->has_scales() && !is_stored_codes(node.operands[1]))) {
+    if (node.prim == Prim::matmul && is_plain_codes(weight)) {
+      weight = with_unit_scale(weight);
+    } else if (const std::optional<CodedOperand> factor = CodedOperand::behind(weight);
+               !factor || (factor->has_scales() && !is_stored_codes(node.operands[1]))) {
+      // Scaled products of two activations are attention's, which runs faster fused, as floats.
       return std::nullopt;
     }
     if (node.prim == Prim::matmul && weight.rank() > 2 && repeats_one_matrix(weight)) {
@@ -129,7 +163,11 @@ class CodeUser {
 
 }  // namespace
 
-bool holds_codes(const Graph& graph) { return holds_decoding(graph.body()); }
+bool holds_codes(const Graph& graph) { return holds(graph.body(), ops::is_decoding); }
+
+bool can_use_codes(const Graph& graph) {
+  return holds_codes(graph) || holds(graph.body(), multiplies_plain_codes);
+}
 
 Graph use_codes(const Graph& graph, const Target& target) {
   const Graph expanded = expand_other_composites(graph);

@@ -216,11 +216,42 @@ def test_quantized_layers_keep_their_codes(layers):
 
 def test_replaced_values_that_do_not_fit_give_nan(layers):
     module, model, _ = layers
-    broken = model.with_parameters({"shifts": module.shifts + 300, "nibbles": module.nibbles * 2})
+    changes = {"shifts": module.shifts + 300, "nibbles": module.nibbles * 2}
+    # Some targets sum the filters less their zero points ahead of all calls.
+    broken = model.with_parameters(changes | {"filters": module.filters})
     results = broken(*layer_inputs(2))
     assert [i for i, y in enumerate(results) if y.isnan().any()] == [3, 6]
     assert results[3].isnan().all()
     assert results[6].isnan().all()
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)]
+)
+def test_bytes_that_are_only_converted_stay_packed(dtype):
+    """torchao's Int8WeightOnlyConfig scales the product, and not the weight."""
+
+    class Converted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.signed = nn.Buffer(integers(-128, 128, 256, 515, dtype=i8))
+            self.unsigned = nn.Buffer(integers(0, 256, 256, 515, dtype=u8))
+            self.scales = nn.Buffer((steps(256) / 99).to(dtype))
+
+        def forward(self, x):
+            return (
+                torch.mm(x, self.signed.t().to(dtype)) * self.scales,
+                F.linear(x.expand(2, -1, -1), self.unsigned.to(dtype)) * self.scales,
+            )
+
+    module = Converted()
+    model = tensmith.compile(export(module, randn(7, 515).to(dtype), dynamic=[{0: Dim("n")}]))
+    assert model.report["weight_bytes"] < 2.2 * module.signed.numel()
+    for count in 1, 4, 19:
+        assert_matches(model, module, randn(count, 515).to(dtype))
+    module.signed.bitwise_not_()
+    replaced = model.with_parameters({"signed": module.signed})
+    assert_matches(replaced, module, randn(2, 515).to(dtype))
 
 
 def test_stored_zero_points_beyond_the_codes():
