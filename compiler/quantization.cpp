@@ -33,6 +33,7 @@ Kind kind_asked_by(const CompileOptions& options) {
 
 // A pattern names a layer, with or without its number, or a module around it, or its weight.
 bool matches(const std::string& pattern, const Layer& layer) {
+  if (pattern.empty()) return false;  // it would be the module around all of ONNX's "/..." names
   const auto fits = [](const std::string& glob, const std::string& name) {
     return name == glob || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
   };

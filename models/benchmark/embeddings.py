@@ -56,7 +56,7 @@ def render() -> str:
     rows = []
     for title, calibration in [("dynamic", None), ("static", calibrating)]:
         model = tensmith.compile(program, quantize="int8", calibrate=calibration)
-        got = [embedding(model(*pair)) for pair in compared]
+        got = [embedding(model(*pair)[0]) for pair in compared]
         cosines = np.sum(np.multiply(got, expected), axis=1)
         rows.append([title, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])
     return (

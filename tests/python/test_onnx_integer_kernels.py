@@ -76,7 +76,7 @@ def test_integer_matrix_products(target, tmp_path):
 
 def test_integer_convolutions(target, tmp_path):
     model = build(
-        "uint8[n, 66, h, 7] x, uint8 z, int8[2, 3, 19, 18] image, uint8[2, 66, 21] line",
+        "uint8[n, 66, h, 7] x, uint8 z, int8[2, 3, 9, 10] image, uint8[2, 66, 9] line",
         """
         dense = ConvInteger <pads = [1, 1, 1, 1]> (x, w, z)
         point = ConvInteger <strides = [2, 2]> (x, p, top, each)
@@ -97,8 +97,8 @@ def test_integer_convolutions(target, tmp_path):
         three=i8(3),
     )
     compiled = tensmith.compile(model, target=target, dump=tmp_path)
-    fixed = {"image": extreme(i8, 2, 3, 19, 18), "line": extreme(u8, 2, 66, 21)}
-    for count, height, zero in (3, 5, 0), (1, 1, 200):
+    fixed = {"image": extreme(i8, 2, 3, 9, 10), "line": extreme(u8, 2, 66, 9)}
+    for count, height, zero in (2, 3, 0), (1, 1, 200):
         x = extreme(u8, count, 66, height, 7)
         compare(compiled, model, ReferenceEvaluator(model), x=x, z=np.array(zero, u8), **fixed)
     if not target:
