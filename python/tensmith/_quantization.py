@@ -6,7 +6,7 @@ import io
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def _samples(calibrate: Any) -> Iterable[Any]:
     if is_arguments or _is_tensor(calibrate) or isinstance(calibrate, str | os.PathLike | Mapping):
         return [calibrate]
     try:
-        return iter(calibrate)
+        return iter(cast("Iterable[Any]", calibrate))
     except TypeError as error:
         raise Error(
             "calibrate must be a path, a tensor, a tuple or a dict of tensors, or an iterable of "
