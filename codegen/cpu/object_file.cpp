@@ -4,9 +4,11 @@
 #include <llvm/ADT/SmallString.h>
 #include <llvm/Analysis/LoopInfo.h>
 #include <llvm/Analysis/ScalarEvolution.h>
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/DiagnosticHandler.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/ProfDataUtils.h>
@@ -132,6 +134,25 @@ void weigh_loops(const llvm::LoopInfo& loops, llvm::ScalarEvolution& evolution) 
   }
 }
 
+// With AVX-512, LLVM 22 merges a truncation into such a store, and then writes the wide element.
+void unmask_stores_of_one_lane(llvm::Module& module) {
+  for (llvm::Function& intrinsic : module) {
+    if (intrinsic.getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
+    for (llvm::User* user : llvm::make_early_inc_range(intrinsic.users())) {
+      auto* store = llvm::cast<llvm::CallInst>(user);
+      const llvm::APInt lanes = llvm::possiblyDemandedEltsInMask(store->getArgOperand(2));
+      if (!llvm::isa<llvm::Constant>(store->getArgOperand(2)) || !lanes.isPowerOf2()) continue;
+      llvm::IRBuilder<> b(store);
+      const unsigned lane = lanes.logBase2();
+      llvm::Value* element = b.CreateExtractElement(store->getArgOperand(0), lane);
+      b.CreateAlignedStore(element,
+                           b.CreateConstGEP1_64(element->getType(), store->getArgOperand(1), lane),
+                           llvm::Align(1));
+      store->eraseFromParent();
+    }
+  }
+}
+
 void optimize(llvm::Module& module, llvm::TargetMachine& machine, std::string& errors) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -210,6 +231,7 @@ std::string ObjectWriter::write(llvm::Module& module, Format format) const {
   catch_fatal_errors(
       [&] {
         if (effort_ == Effort::full) optimize(module, *machine_, errors);
+        unmask_stores_of_one_lane(module);
         llvm::raw_svector_ostream stream(output);
         llvm::legacy::PassManager passes;
         const auto kind = format == Format::object ? llvm::CodeGenFileType::ObjectFile
