@@ -35,8 +35,8 @@ bool gains_from_term(const Node& node, const Preparable& preparable, const Targe
   if (target.is_gpu()) {
     return node.prim != Prim::matmul || !provably_less_equal(node.operands[0].size(-2), kFewRows);
   }
-  return target.has_bf16_dot && target.mixed_type == DType::bf16 && preparable.is_dense(factor) &&
-         !provably_less_equal(product(node.types[0].shape), factor.size(-1) * kFewRows);
+  // Few rows gain nothing, but so all entry points read a weight in the same packing.
+  return target.has_bf16_dot && target.mixed_type == DType::bf16 && preparable.is_dense(factor);
 }
 
 }  // namespace

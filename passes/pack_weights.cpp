@@ -20,8 +20,6 @@ constexpr int64_t kFewChannels = 16;
 // So many are reordered in less time than a launch of the convolution takes.
 constexpr int64_t kFewWeights = 32 << 10;
 
-// So few rows wait for their weights, and gain nothing from rounding to 16 bits.
-constexpr int64_t kFewRows = 2;
 // Packing a weight takes about as long as multiplying it by this many rows in float32.
 constexpr int64_t kRowsWorthPacking = 96;
 // A row of codes is two vectors, whose sums leave registers to unpack them in.
@@ -131,7 +129,7 @@ class Packer {
     const Value weight = node.operands[1];
     if (dot != Dot::bf16_pairs) return result.dtype == DType::i32;
     if (result.dtype != DType::f32) return false;
-    if (is_dense) return !provably_less_equal(result.element_count(), weight.size(-1) * kFewRows);
+    if (is_dense) return true;
     int64_t least_rows = 1;
     for (int64_t axis = 0; axis + 1 < result.rank() && least_rows < kRowsWorthPacking; ++axis) {
       least_rows *= std::clamp<int64_t>(result.shape[axis].bounds().low, 1, kRowsWorthPacking);

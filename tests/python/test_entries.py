@@ -4,7 +4,6 @@ import copy
 import gc
 import json
 import pickle
-import platform
 import weakref
 from collections import OrderedDict
 
@@ -128,9 +127,7 @@ def test_weights_are_stored_once(model, programs, tmp_path):
 
 @pytest.mark.parametrize("options", [{"quantize": "int8-weights"}, {"precision": "bf16"}])
 def test_narrow_weights_are_stored_once(programs, options):
-    # With bf16 instructions, many rows and few each have their own packing.
-    target = "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
-    model = tensmith.compile(programs, target=target, **options)
+    model = tensmith.compile(programs, **options)
     bytes_per_weight = 1 if "quantize" in options else 2
     assert model.report["weight_bytes"] < 1.3 * bytes_per_weight * WIDTH * WIDTH
     assert ("quantization" in model.report) == ("quantize" in options)

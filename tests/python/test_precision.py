@@ -93,7 +93,7 @@ def test_integer_products_stay_exact(gpu, target):
 
 def test_winograd_weights_stay_in_float32():
     layer, image = nn.Conv2d(64, 64, 3, padding=1), randn(1, 64, 32, 32)
-    model = compile_program(layer, image, precision="bf16")
+    model = compile_program(layer, image, precision="fp16")
     assert model.report["entries"][0]["launches"] > 2
     assert_relative_error(model(image)[0], layer(image), 2e-5)
 

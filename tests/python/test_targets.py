@@ -242,7 +242,7 @@ def test_bf16_products(target, instruction, tmp_path):
     for (a, few, x, image), outputs in zip(calls, library.run(calls), strict=True):
         y, thin, padded, strided, wide = outputs
         assert_summed_in_float32(y, rounded(a) @ rounded(w))
-        assert_summed_in_float32(thin, few @ rounded(w))
+        assert_summed_in_float32(thin, rounded(few) @ rounded(w))
         assert_summed_in_float32(padded, convolve(rounded(x), rounded(f), 1))
         assert_summed_in_float32(strided, convolve(rounded(image), rounded(stem), 2, 2))
         np.testing.assert_allclose(wide, rounded(a) @ rounded(w), rtol=2**-8, atol=1e-4)
