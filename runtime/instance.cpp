@@ -5,6 +5,7 @@
 #include "runtime/cpu_features.h"
 #include "runtime/device.h"
 #include "runtime/status.h"
+#include "runtime/weights.h"
 
 namespace tensmith::runtime {
 namespace {
@@ -52,7 +53,7 @@ bool allocate_slots(Instance& instance) {
 void copy_initial_state(const Instance& instance) {
   for (int64_t state = 0; state < descriptor.state_count; ++state) {
     if (int64_t offset = descriptor.states[state].offset; offset >= 0) {
-      memcpy(instance.state_addresses[state], descriptor.weights + offset, state_bytes(state));
+      memcpy(instance.state_addresses[state], weights_at(offset), state_bytes(state));
     }
   }
 }

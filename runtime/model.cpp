@@ -8,6 +8,7 @@
 #include "runtime/device.h"
 #include "runtime/status.h"
 #include "runtime/tensor.h"
+#include "runtime/weights.h"
 
 namespace tensmith::runtime {
 
@@ -131,7 +132,7 @@ void settle_replacements(Model& model, const Model& base) {
 void* stored_address(const Model& model, int64_t stored) {
   if (model.replacements && model.replacements[stored]) return model.replacements[stored]->data;
   int64_t offset = descriptor.stored[stored].offset;
-  return offset < 0 ? nullptr : const_cast<char*>(descriptor.weights) + offset;
+  return offset < 0 ? nullptr : const_cast<char*>(weights_at(offset));
 }
 
 void retain_model(const Model& model) {

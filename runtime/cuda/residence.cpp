@@ -3,6 +3,7 @@
 #include "runtime/cuda/copies.h"
 #include "runtime/cuda/device_entry.h"
 #include "runtime/device.h"
+#include "runtime/weights.h"
 
 namespace tensmith::runtime::cuda {
 namespace {
@@ -33,7 +34,7 @@ bool restore_state(const Instance& instance, Queue& queue) {
     } else if (offset < 0) {
       queue.zero(address, state_bytes(state));
     } else {
-      queue.upload(address, descriptor.weights + offset, state_bytes(state));
+      queue.upload(address, weights_at(offset), state_bytes(state));
     }
   }
   return static_cast<bool>(queue.outcome());
