@@ -128,20 +128,21 @@ const LoadedModel::Entry& LoadedModel::entry_at(size_t number) const {
   return entries_[number];
 }
 
-LoadedModel::Instance LoadedModel::create_instance(int32_t gpu) const {
+LoadedModel::Instance LoadedModel::create_instance(const Model& model, int32_t gpu) {
   TensmithInstance* instance = nullptr;
   TensmithError error;
-  if (gpu == kAnywhere ? tensmith_instance_create(model_.get(), &instance, &error)
-                       : tensmith_instance_create_on(model_.get(), gpu, &instance, &error)) {
+  if (gpu == kAnywhere ? tensmith_instance_create(model.get(), &instance, &error)
+                       : tensmith_instance_create_on(model.get(), gpu, &instance, &error)) {
     fail(error.message);
   }
   return Instance(instance);
 }
 
 void LoadedModel::move_state_to(int32_t gpu) {
-  if (!has_state_on(model_.get(), stateful_->instance.get(), gpu)) {
-    Instance moved = create_instance(gpu);
-    for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model_.get(), i); ++i) {
+  const Model& model = stateful_->model;
+  if (!has_state_on(model.get(), stateful_->instance.get(), gpu)) {
+    Instance moved = create_instance(model, gpu);
+    for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model.get(), i); ++i) {
       TensmithTensor value = {nullptr, static_cast<int32_t>(info->dtype),
                               static_cast<int32_t>(info->rank), info->sizes};
       std::vector<std::byte> copy(std::max<int64_t>(runtime::dense_bytes(value), 1));
@@ -159,7 +160,7 @@ void LoadedModel::move_state_to(int32_t gpu) {
 
 template <class Action>
 TensmithStatus LoadedModel::in_turn(Use use, Action action, int32_t gpu, TensmithError& error) {
-  if (!stateful_) stateful_ = std::make_unique<Stateful>(create_instance(gpu), gpu);
+  if (!stateful_) stateful_ = std::make_unique<Stateful>(create_instance(model_, gpu), model_, gpu);
   if (turn_->fork_generation != fork_generation()) {
     // Its holder may be a thread that this process lacks, stopped where the instance is sound.
     turn_ = std::make_shared<Turn>();
@@ -195,7 +196,7 @@ void LoadedModel::with_instance(Use use, Action action, int32_t gpu) {
     status = in_turn(use, action, gpu, error);
   } else {
     std::vector<Instance>& idle = idle_[gpu];
-    if (idle.empty()) idle.push_back(create_instance(gpu));
+    if (idle.empty()) idle.push_back(create_instance(model_, gpu));
     Instance instance = std::move(idle.back());
     idle.pop_back();
     {
@@ -295,6 +296,20 @@ nb::object LoadedModel::run(const Entry& entry, const nb::tuple& arrays,
   }
 }
 
+template <class Derive>
+std::unique_ptr<LoadedModel> LoadedModel::derived_by(Derive derive) const {
+  const Model base = model_;
+  const TensmithModel* derived = nullptr;
+  {
+    const ReleasedGil released;
+    const TensmithContext context = shared_context();
+    TensmithError error;
+    if (derive(base.get(), &context, &derived, &error)) fail(error.message);
+  }
+  return std::unique_ptr<LoadedModel>(
+      new LoadedModel(library_, Model(derived, tensmith_model_release)));
+}
+
 std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>& names,
                                                  const nb::tuple& arrays) const {
   TensorViews values;
@@ -302,19 +317,61 @@ std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>&
   std::vector<const char*> texts;
   texts.reserve(names.size());
   for (const std::string& name : names) texts.push_back(name.c_str());
+  return derived_by([&](const TensmithModel* base, auto... rest) {
+    return tensmith_model_derive(base, texts.data(), values.data(), values.size(), rest...);
+  });
+}
 
-  const TensmithModel* derived = nullptr;
-  {
-    const ReleasedGil released;
-    TensmithContext context = shared_context();
-    TensmithError error;
-    if (tensmith_model_derive(model_.get(), texts.data(), values.data(), values.size(), &context,
-                              &derived, &error)) {
-      fail(error.message);
+std::unique_ptr<LoadedModel> LoadedModel::derive_from_files(
+    const std::vector<std::filesystem::path>& paths, const nb::list& renames, bool allow_missing,
+    bool allow_unknown) const {
+  std::vector<const char*> texts;
+  texts.reserve(paths.size());
+  for (const std::filesystem::path& path : paths) texts.push_back(path.c_str());
+  std::vector<TensmithRename> pairs;
+  for (const nb::handle pair : renames) {
+    pairs.push_back({nb::cast<const char*>(pair[0]),
+                     pair[1].is_none() ? nullptr : nb::cast<const char*>(pair[1])});
+  }
+  TensmithWeightFiles files = {sizeof files, texts.data(), std::ssize(texts), pairs.data(),
+                               std::ssize(pairs)};
+  if (allow_missing) files.flags |= TENSMITH_ALLOW_MISSING;
+  if (allow_unknown) files.flags |= TENSMITH_ALLOW_UNKNOWN;
+  return derived_by([&](const TensmithModel* base, auto... rest) {
+    return tensmith_model_derive_from_files(base, &files, rest...);
+  });
+}
+
+LoadedModel* LoadedModel::switch_to(LoadedModel& other) {
+  const Model model = other.model_;
+  if (turn_) {
+    if (stateful_) {
+      with_instance(Use::changes_state, [&](auto* instance, auto, auto* error) {
+        const TensmithStatus status = tensmith_instance_switch(instance, model.get(), error);
+        if (status == TENSMITH_OK) stateful_->model = model;
+        return status;
+      });
+    }
+    model_ = model;
+    return this;
+  }
+  // That keeps their memory, and shows now whether each GPU has room for the weights.
+  other.thread_limit = thread_limit;
+  for (auto& [gpu, idle] : idle_) {
+    for (size_t left = idle.size(); left > 0 && !idle.empty(); --left) {
+      Instance instance = std::move(idle.back());
+      idle.pop_back();
+      TensmithError error;
+      TensmithStatus status = TENSMITH_OK;
+      {
+        const ReleasedGil released;
+        status = tensmith_instance_switch(instance.get(), model.get(), &error);
+      }
+      (status == TENSMITH_OK ? other.idle_[gpu] : idle).push_back(std::move(instance));
+      if (status != TENSMITH_OK) fail(error.message);
     }
   }
-  return std::unique_ptr<LoadedModel>(
-      new LoadedModel(library_, Model(derived, tensmith_model_release)));
+  return &other;
 }
 
 std::unique_ptr<LoadedModel> LoadedModel::with_fresh_state() const {

@@ -36,6 +36,13 @@ class LoadedModel {
 
   std::unique_ptr<LoadedModel> derive(const std::vector<std::string>& names,
                                       const nanobind::tuple& arrays) const;
+  // A rename is a pair of a string and a string or None.
+  std::unique_ptr<LoadedModel> derive_from_files(const std::vector<std::filesystem::path>& paths,
+                                                 const nanobind::list& renames, bool allow_missing,
+                                                 bool allow_unknown) const;
+  // Moves the instances to the other's weights, and gives the one of the two that then serves
+  // calls. That is this if it has state. If not, copies may share it, so its weights stay.
+  LoadedModel* switch_to(LoadedModel& other);
   std::unique_ptr<LoadedModel> with_fresh_state() const;
   // Pairs of an offset in the library's file and the bytes that this model has there instead.
   nanobind::list replaced_weights() const;
@@ -60,6 +67,7 @@ class LoadedModel {
   static constexpr int32_t kAnywhere = -1;  // in place of the number of a GPU
   struct Stateful {
     Instance instance;
+    Model model;              // the instance's; `model_` needs the GIL
     int32_t gpu = kAnywhere;  // if it is known
   };
   struct Entry {
@@ -83,7 +91,10 @@ class LoadedModel {
   // Leaves the outputs pointing to copies of their sizes in `sizes`. `gpu` may be null.
   void invoke(const Entry& entry, std::span<const TensmithTensor> inputs,
               std::span<TensmithTensor> outputs, int64_t* sizes, GpuCall* gpu);
-  Instance create_instance(int32_t gpu) const;
+  static Instance create_instance(const Model& model, int32_t gpu);
+  // Runs `derive` without the GIL.
+  template <class Derive>
+  std::unique_ptr<LoadedModel> derived_by(Derive derive) const;
   void move_state_to(int32_t gpu);
   // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
   template <class Action>

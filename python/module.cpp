@@ -163,6 +163,8 @@ void define_runtime(nb::module_& module) {
       .def_rw("thread_limit", &LoadedModel::thread_limit)
       .def_prop_ro("has_used_state", &LoadedModel::has_used_state)
       .def("derive", &LoadedModel::derive)
+      .def("derive_from_files", &LoadedModel::derive_from_files)
+      .def("switch_to", &LoadedModel::switch_to, nb::rv_policy::none)
       .def("with_fresh_state", &LoadedModel::with_fresh_state)
       .def("replaced_weights", &LoadedModel::replaced_weights)
       .def("read_state", &LoadedModel::read_state)

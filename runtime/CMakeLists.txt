@@ -3,6 +3,8 @@ set(shared_sources memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
 set(artifact_sources ${shared_sources} api.cpp arguments.cpp call.cpp checkpoint.cpp
                      cpu_features.cpp entry.cpp instance.cpp model.cpp safetensors.cpp
                      undo_log.cpp weights.cpp)
+list(APPEND artifact_sources
+  binding.cpp float_conversion.cpp parameter_names.cpp tensor_file.cpp weight_files.cpp)
 # Only an artifact for a GPU refers to these.
 list(APPEND artifact_sources
   cuda/blas.cpp cuda/copies.cpp cuda/device_entry.cpp cuda/gpu.cpp cuda/graphs.cpp cuda/loader.cpp

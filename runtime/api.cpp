@@ -5,6 +5,7 @@
 #include "runtime/entry.h"
 #include "runtime/instance.h"
 #include "runtime/pool.h"
+#include "runtime/weight_files.h"
 
 namespace tensmith::runtime {
 namespace {
@@ -97,6 +98,8 @@ constexpr TensmithApi api = {
     .optional_input = optional_input_info,
     .device = [](const TensmithModel*) { return model_device(); },
     .instance_create_on = create_instance_on,
+    .model_derive_from_files = derive_from_files,
+    .instance_switch = switch_model,
 };
 
 constinit const Model compiled_model = {{&api}, nullptr, 0};

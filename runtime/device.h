@@ -7,6 +7,7 @@
 namespace tensmith::runtime {
 
 class Arguments;
+struct Binding;
 struct Call;
 struct Instance;
 
@@ -14,9 +15,14 @@ inline constexpr int32_t current_device = -1;
 inline constexpr int64_t device_alignment = 256;  // that of the driver's own allocations
 
 struct Device {
-  // Gives a new instance its weights and its initial state. `detach` follows even a failure.
+  // Gives a new instance its GPU and its initial state. `detach` follows even a failure.
   TensmithStatus (*attach)(Instance& instance, int32_t index, TensmithError* error);
   void (*detach)(Instance& instance);
+
+  // Points the binding at its model's weights on the GPU, and lets go of them once the instance's
+  // work so far is done. Another thread may be in a call.
+  TensmithStatus (*bind)(const Instance& instance, Binding& binding, TensmithError* error);
+  void (*unbind)(const Instance& instance, const Binding& binding);
 
   // Sets the call's status.
   void (*run)(const Arguments& arguments, Call& call);

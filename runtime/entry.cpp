@@ -131,7 +131,11 @@ TensmithStatus call_entry(TensmithInstance* handle, int64_t entry, const Tensmit
   if (input_count > 0 && !inputs) return Failure(error) << "the array of inputs is null";
   if (output_count > 0 && !outputs) return Failure(error) << "the array of outputs is null";
   const EntryDescriptor& form = input_count > least ? form_for(inputs, input_count) : descriptor;
-  return run({as_instance(handle), form, outputs, error}, inputs, input_count, context);
+  Instance& instance = as_instance(handle);
+  take_binding(instance);
+  const TensmithStatus status = run({instance, form, outputs, error}, inputs, input_count, context);
+  return_binding(instance);
+  return status;
 }
 
 }  // namespace tensmith::runtime

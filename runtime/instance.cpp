@@ -66,9 +66,6 @@ TensmithStatus attach_to_host(Instance& instance, TensmithError* error) {
   auto* block = static_cast<char*>(allocate(instance.state_bytes));
   if (!block) return out_of_memory(error, instance.state_bytes);
   place_state(instance, block);
-  for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
-    instance.stored[stored] = stored_address(*instance.model, stored);
-  }
   zero(block, instance.state_bytes);
   copy_initial_state(instance);
   return TENSMITH_OK;
@@ -131,21 +128,19 @@ TensmithStatus create_instance(const TensmithModel* model, int32_t device_index,
   auto* instance = zeroed<Instance>(1);
   if (!instance) return out_of_memory(error, sizeof(Instance));
   instance->api = model->api;
-  instance->model = &as_model(model);
-  retain_model(*instance->model);
-  instance->stored = zeroed<void*>(descriptor.stored_count);
   instance->state_addresses = zeroed<char*>(descriptor.state_count);
   for (int64_t state = 0; state < descriptor.state_count; ++state) {
     instance->state_bytes += state_room(state);
   }
   TensmithStatus status = TENSMITH_OK;
-  if (!instance->stored || !instance->state_addresses || !allocate_slots(*instance)) {
+  if (!instance->state_addresses || !allocate_slots(*instance)) {
     status = out_of_memory(error, sizeof(Instance));
   } else if (descriptor.device) {
     status = descriptor.device->attach(*instance, device_index, error);
   } else {
     status = attach_to_host(*instance, error);
   }
+  if (!status) status = switch_model(instance, model, error);
   if (status) {
     destroy_instance(instance);
   } else {
@@ -168,6 +163,7 @@ TensmithStatus create_instance_on(const TensmithModel* model, int32_t device_ind
 
 void destroy_instance(TensmithInstance* handle) {
   Instance& instance = as_instance(handle);
+  release_bindings(instance);
   if (descriptor.device) descriptor.device->detach(instance);
   for (int64_t i = 0; i < instance.input_capacity; ++i) instance.inputs[i].copy.clear();
   for (int64_t i = 0; i < instance.output_capacity; ++i) {
@@ -175,8 +171,7 @@ void destroy_instance(TensmithInstance* handle) {
   }
   instance.temporaries.clear();
   release(instance.state, instance.state_bytes);
-  release_model(instance.model);
-  free_all(instance.stored, instance.state_addresses, instance.inputs, instance.input_addresses,
+  free_all(instance.state_addresses, instance.inputs, instance.input_addresses,
            instance.input_sizes, instance.outputs, instance.sizes, &instance);
 }
 

@@ -1,8 +1,8 @@
 // An instance: a model's state, and the memory that its calls reuse.
 #pragma once
 
+#include "runtime/binding.h"
 #include "runtime/call.h"
-#include "runtime/model.h"
 #include "runtime/tensor.h"
 
 namespace tensmith::runtime {
@@ -29,8 +29,9 @@ struct OutputSlot {
 
 // The arrays are sized for the largest entry point.
 struct Instance : TensmithInstance {
-  const Model* model;
-  void** stored;
+  Binding* binding;  // atomic; null while a call has it
+  Binding* taken_binding;
+  void** stored;     // of that
   uint64_t* random;  // the state that holds the seed and the counter; null if nothing draws
   Temporaries temporaries;
   cuda::Residence* residence;  // null on the CPU

@@ -58,6 +58,8 @@ char* Block::grow(int64_t bytes) {
   if (wanted >= huge_page / 4) wanted = round_up(wanted, huge_page);
   clear();
   data = static_cast<char*>(allocate(wanted));
+  // The room to grow is not worth a failure.
+  if (!data && wanted > bytes) data = static_cast<char*>(allocate(wanted = bytes));
   if (data) capacity = wanted;
   return data;
 }

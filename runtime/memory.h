@@ -30,6 +30,21 @@ void free_all(Items*... tables) {
   (free(const_cast<void*>(static_cast<const void*>(tables))), ...);
 }
 
+// Frees what came from `zeroed` or from libc.
+template <class Item>
+class Owned {
+ public:
+  explicit Owned(Item* items) : items_(items) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() { free_all(items_); }
+
+  operator Item*() const { return items_; }
+
+ private:
+  Item* items_;
+};
+
 // Memory that is reused from call to call, and only grows. All zeros is an empty block.
 struct Block {
   char* data;

@@ -7,7 +7,8 @@
  * are marked as growing. A program built with this header works with every later library.
  *
  * Threads: a model never changes and any thread may use it. An instance serves one thread at a
- * time; instances on several threads share their model's weights.
+ * time, but for `tensmith_instance_switch`; instances on several threads share their model's
+ * weights.
  *
  * Errors: a function that can fail returns a status and, unless `error` is null, writes a message
  * there. Nothing aborts. No function keeps a pointer that it was given, unless its comment says so.
@@ -23,7 +24,7 @@
 extern "C" {
 #endif
 
-#define TENSMITH_ABI_VERSION 5
+#define TENSMITH_ABI_VERSION 6
 
 typedef int32_t TensmithStatus;
 enum {
@@ -185,6 +186,30 @@ typedef struct TensmithContext {
   const TensmithAllocator* device_allocator;
 } TensmithContext;
 
+/* A tensor of a file whose name starts with `from` has `to` in that place, or is passed over if
+ * `to` is null. Either may be empty. This struct never grows. */
+typedef struct TensmithRename {
+  const char* from;
+  const char* to;
+} TensmithRename;
+
+/* Flags of weight files. Without the flag, each case is an error. */
+enum {
+  TENSMITH_ALLOW_MISSING = 1, /* a parameter that no file holds keeps its value */
+  TENSMITH_ALLOW_UNKNOWN = 2  /* a tensor whose name matches no parameter is passed over */
+};
+
+/* Safetensors files with values for parameters. It may grow: zero it, and set `size` to its sizeof.
+ */
+typedef struct TensmithWeightFiles {
+  size_t size;
+  const char* const* paths; /* one file, or the shards of one checkpoint */
+  int64_t path_count;
+  const TensmithRename* renames; /* the first that fits a name applies */
+  int64_t rename_count;
+  uint64_t flags;
+} TensmithWeightFiles;
+
 typedef struct TensmithApi TensmithApi;
 
 /* The library makes both; only their first field is public. */
@@ -230,6 +255,11 @@ struct TensmithApi {
   int32_t (*device)(const TensmithModel*);
   TensmithStatus (*instance_create_on)(const TensmithModel*, int32_t, TensmithInstance**,
                                        TensmithError*);
+  /* From version 6 on: */
+  TensmithStatus (*model_derive_from_files)(const TensmithModel*, const TensmithWeightFiles*,
+                                            const TensmithContext*, const TensmithModel**,
+                                            TensmithError*);
+  TensmithStatus (*instance_switch)(TensmithInstance*, const TensmithModel*, TensmithError*);
 };
 
 /* The model as it was compiled. It lives for as long as the library is loaded. */
@@ -406,6 +436,31 @@ static inline TensmithStatus tensmith_state_load(TensmithInstance* instance, con
                                                  TensmithError* error) {
   if (instance->api->version < 2) return tensmith_detail_too_old(error);
   return instance->api->state_load(instance, path, error);
+}
+
+/* As `tensmith_model_derive`, with the values from files, which are closed on return. A tensor has
+ * its parameter's sizes and dtype, except that f16, bf16, f32 and f64 are converted to each other.
+ * Tensors for one parameter, such as tied weights, must be equal. Whatever the flags, it is an
+ * error if no tensor matches a parameter. */
+static inline TensmithStatus tensmith_model_derive_from_files(const TensmithModel* model,
+                                                              const TensmithWeightFiles* files,
+                                                              const TensmithContext* context,
+                                                              const TensmithModel** derived,
+                                                              TensmithError* error) {
+  if (model->api->version < 6) return tensmith_detail_too_old(error);
+  return model->api->model_derive_from_files(model, files, context, derived, error);
+}
+
+/* Gives an instance the weights of another model of its library, and keeps its state. Any thread
+ * may do so, even during a call: that call ends with the weights that it began with, and every
+ * later one has the new. The instance lets go of the old model now, or as that call returns. A CUDA
+ * model is uploaded here; an instance whose calls were captured into a graph is refused. After a
+ * failure nothing has changed. */
+static inline TensmithStatus tensmith_instance_switch(TensmithInstance* instance,
+                                                      const TensmithModel* model,
+                                                      TensmithError* error) {
+  if (instance->api->version < 6) return tensmith_detail_too_old(error);
+  return instance->api->instance_switch(instance, model, error);
 }
 
 #ifdef __cplusplus

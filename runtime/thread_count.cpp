@@ -44,7 +44,7 @@ Numbers read_numbers(const char* root, const char* controller, const char* group
                      const char* file) {
   char path[1024];
   char text[64];
-  snprintf(path, sizeof path, "%s%s%s/%s", root, controller, group, file);
+  snprintf(path, sizeof path, "%s/%s%s/%s", root, controller, group, file);
   read_text(path, text, sizeof text);
   const char* cursor = text;
   int64_t first = take_number(cursor);
@@ -52,11 +52,16 @@ Numbers read_numbers(const char* root, const char* controller, const char* group
 }
 
 // Every enclosing group's quota applies too. In a container only the root may be visible.
-int32_t apply_quotas(const char* root, char* group, bool unified, int32_t limit) {
+// Version 1 is mounted under the names of its controllers, and "cpu" is usually a link to that.
+int32_t apply_quotas(const char* root, const char* controllers, char* group, int32_t limit) {
+  const auto read_version_1 = [&](const char* mount) {
+    return Numbers{read_numbers(root, mount, group, "cpu.cfs_quota_us").first,
+                   read_numbers(root, mount, group, "cpu.cfs_period_us").first};
+  };
   while (true) {
-    Numbers quota = unified ? read_numbers(root, "", group, "cpu.max")
-                            : Numbers{read_numbers(root, "/cpu", group, "cpu.cfs_quota_us").first,
-                                      read_numbers(root, "/cpu", group, "cpu.cfs_period_us").first};
+    Numbers quota =
+        *controllers ? read_version_1(controllers) : read_numbers(root, "", group, "cpu.max");
+    if (*controllers && quota.second == 0) quota = read_version_1("cpu");
     if (quota.first > 0 && quota.second > 0) limit = clamp(quota.first / quota.second, limit);
     char* slash = strrchr(group, '/');
     if (!slash) return limit;
@@ -92,15 +97,15 @@ char* split(char* text, char separator) {
 }  // namespace
 
 int32_t cgroup_processors(const char* membership, const char* root) {
-  char text[4096];
+  char text[16384];  // a dozen lines, which are long in nested containers
   read_text(membership, text, sizeof text);
   int32_t limit = max_threads;
   for (char* line = text; line;) {  // each reads "id:controllers:group"
     char* next = split(line, '\n');
     char* controllers = split(line, ':');
     if (char* group = split(controllers, ':')) {
-      bool unified = *controllers == '\0';
-      if (unified || lists_cpu(controllers)) limit = apply_quotas(root, group, unified, limit);
+      if (!*controllers || lists_cpu(controllers))
+        limit = apply_quotas(root, controllers, group, limit);
     }
     line = next;
   }

@@ -15,12 +15,16 @@ import numpy as np
 from tensmith import _native
 from tensmith._entry import Entry
 from tensmith._library import Library, TensorInfo, unpickle
+from tensmith._lock import ProcessLock
 from tensmith._native import Error
 from tensmith._tensors import Array, is_torch, native_dtype, to_native, to_numpy
+from tensmith._weight_files import Paths, derive_from_files
 
 __all__ = ["Model", "TensorInfo", "from_memory"]
 
 _RANDOM_STATE = "tensmith.random"
+# Each replacement builds on the weights that the last one left.
+_replacing = ProcessLock()
 
 
 def _convert_named(
@@ -76,7 +80,7 @@ class Model(Entry):
 
     @property
     def parameters(self) -> tuple[TensorInfo, ...]:
-        """What `with_parameters` can replace."""
+        """What `with_parameters` and `load_weights` can replace."""
         return self._library.tensors("parameters")
 
     @property
@@ -113,6 +117,42 @@ class Model(Entry):
         arrays = _convert_named("parameter", self.parameters, values)
         derived = self._load().derive(list(values), arrays)
         return Model(self._library.artifact, derived)
+
+    def with_weights(
+        self,
+        paths: Paths,
+        *,
+        rename: Mapping[str, str | None] | None = None,
+        allow_missing: bool = False,
+        allow_unknown: bool = False,
+    ) -> Model:
+        """As `with_parameters`, from a safetensors file, a list of shards or a checkpoint's folder.
+
+        `rename` maps prefixes of the files' names to the model's, or to None to pass those tensors
+        over. A parameter that the files lack, or a tensor that the model lacks, is an error unless
+        it is allowed.
+        """
+        derived = derive_from_files(self._load(), paths, rename, allow_missing, allow_unknown)
+        return Model(self._library.artifact, derived)
+
+    def load_weights(
+        self,
+        paths: Paths,
+        *,
+        rename: Mapping[str, str | None] | None = None,
+        allow_missing: bool = False,
+        allow_unknown: bool = False,
+    ) -> None:
+        """As `with_weights`, but changes this model, and keeps its state.
+
+        Other threads may call the model meanwhile: each call has either the old weights or the new.
+        After an error, nothing has changed.
+        """
+        with _replacing.here():
+            loaded = self._load()
+            derived = derive_from_files(loaded, paths, rename, allow_missing, allow_unknown)
+            self._library.is_derived = True
+            self._library.loaded = loaded.switch_to(derived)
 
     def read_state(self) -> dict[str, Array]:
         """Returns NumPy copies of the state."""

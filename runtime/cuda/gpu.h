@@ -23,7 +23,7 @@ struct Gpu {
 struct Weights {
   Weights* next;
   int64_t users;
-  const Model* model;  // its instances keep it alive
+  const Model* model;  // its bindings keep it alive
   const Gpu* gpu;
   char* data;
   void** stored;  // as in a `Frame`

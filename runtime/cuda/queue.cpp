@@ -34,9 +34,11 @@ bool Queue::create(const Gpu& gpu, Outcome outcome) {
   return static_cast<bool>(outcome);
 }
 
+void Queue::await_closed_work() const { driver.cuEventSynchronize.call(finished_); }
+
 void Queue::destroy() {
   if (finished_) {
-    driver.cuEventSynchronize.call(finished_);
+    await_closed_work();
     driver.cuEventDestroy.call(finished_);
   }
   if (faults_arrived_) driver.cuEventDestroy.call(faults_arrived_);
@@ -62,8 +64,10 @@ bool Queue::open(CUstream stream, const Outcome& outcome) {
   int capture = CU_STREAM_CAPTURE_STATUS_NONE;
   if (!outcome(driver.cuStreamIsCapturing, stream, &capture)) return false;
   is_capturing_ = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-  was_captured_ |= is_capturing_;
-  if (is_capturing_) return true;
+  if (is_capturing_) {
+    __atomic_store_n(&was_captured_, true, __ATOMIC_RELAXED);
+    return true;
+  }
   if (!outcome(driver.cuStreamWaitEvent, stream, finished_, 0)) return false;
   if (are_faults_stale_) are_faults_stale_ = !zero(faults_, code().site_count * fault_bytes);
   return static_cast<bool>(outcome);

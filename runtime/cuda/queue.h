@@ -16,6 +16,10 @@ class Queue {
   void destroy();
   void release();
 
+  // Any thread may use these two at any time.
+  void await_closed_work() const;
+  bool was_captured() const { return __atomic_load_n(&was_captured_, __ATOMIC_RELAXED); }
+
   // The rest come between these two. The work follows that of the last opening, on whichever
   // stream. After a failure, `close` drops what is recorded, and waits for what is not.
   bool open(CUstream stream, const Outcome& outcome);

@@ -55,7 +55,6 @@ TensmithStatus attach(Instance& instance, int32_t index, TensmithError* error) {
   instance.device_index = residence.gpu->index;
   within(residence.gpu->context, outcome, [&] {
     if (!residence.queue.create(*residence.gpu, outcome)) return;
-    residence.weights = acquire_weights(*residence.gpu, *instance.model, outcome);
     if (descriptor.state_count == 0) return;
     // An empty state at the end still lies in the block.
     if (char* block = allocate_on_device(instance.state_bytes + 1, outcome)) {
@@ -63,12 +62,34 @@ TensmithStatus attach(Instance& instance, int32_t index, TensmithError* error) {
     }
   });
   if (status) return status;
-  for (int64_t i = 0; i < descriptor.stored_count; ++i) {
-    instance.stored[i] = residence.weights->stored[i];
-  }
   return at_once(instance, error, [&](Queue& queue) {
     return queue.zero(instance.state, instance.state_bytes) && restore_state(instance, queue);
   });
+}
+
+TensmithStatus bind(const Instance& instance, Binding& binding, TensmithError* error) {
+  TensmithStatus status = TENSMITH_OK;
+  const Outcome outcome(status, error);
+  if (refuse_if_forked(outcome)) return status;
+  const Residence& residence = *instance.residence;
+  if (residence.queue.was_captured()) {
+    return Failure(error)
+           << "a call of this instance was captured into a CUDA graph, whose replays "
+              "would keep the old weights; use a new instance";
+  }
+  within(residence.gpu->context, outcome,
+         [&] { binding.weights = acquire_weights(*residence.gpu, *binding.model, outcome); });
+  for (int64_t i = 0; outcome && i < descriptor.stored_count; ++i) {
+    binding.stored[i] = binding.weights->stored[i];
+  }
+  return status;
+}
+
+void unbind(const Instance& instance, const Binding& binding) {
+  if (is_forked()) return;
+  const Residence& residence = *instance.residence;
+  quietly_within(residence.gpu->context, [&] { residence.queue.await_closed_work(); });
+  release_weights(binding.weights);
 }
 
 template <class Visitor>
@@ -93,7 +114,6 @@ void leave_gpu(Instance& instance) {
       for_each_block(instance, [](const Block& block) { free_on_device(block.data); });
       free_on_device(instance.state);
     });
-    if (residence.weights) release_weights(residence.weights);
     release_gpu(residence.gpu);
   }
   for_each_block(instance, [](Block& block) { block = {}; });
@@ -174,6 +194,8 @@ bool settle_state(const Instance& instance) {
 constinit const Device tensmith_device_runtime = {
     .attach = attach,
     .detach = detach,
+    .bind = bind,
+    .unbind = unbind,
     .run = run_entry,
     .read_state = read_state,
     .write_state = write_state,

@@ -20,7 +20,6 @@ struct DeviceOutput {
 
 struct Residence {
   Gpu* gpu;
-  Weights* weights;
   Queue queue;
   Blas blas;
   DeviceInput* inputs;
