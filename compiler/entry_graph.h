@@ -20,6 +20,10 @@ struct Provenance {
   ConstantInputs constant_inputs;
   // The library's name for each parameter that the model names differently.
   std::map<std::string, std::string> renamed_parameters;
+  // Of a PyTorch model: each name of a parameter or buffer with the one that it is stored under,
+  // and the names that its state_dict lacks.
+  std::map<std::string, std::string> weight_names;
+  std::vector<std::string> unsaved_names;
 };
 
 struct EntryGraph {

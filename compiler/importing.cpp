@@ -45,6 +45,17 @@ void keep_as_parameters(captured::Model& model, const std::vector<std::string>& 
   }
 }
 
+void note_weight_names(const captured::Model& model, Provenance& provenance) {
+  std::map<std::string, std::string>& names = provenance.weight_names;
+  for (const captured::Stored& stored : model.body.stored) {
+    if (!stored.parameter_name.empty()) names[stored.parameter_name] = stored.parameter_name;
+  }
+  for (const auto& [name, first] : model.tied_names) {
+    if (names.contains(first)) names[name] = first;
+  }
+  provenance.unsaved_names = model.unsaved_names;
+}
+
 void share_tensors(std::vector<EntryGraph>& entries, const CompileOptions& options, StageLog& log) {
   log.start("share");
   for (EntryGraph& entry : entries) entry.graph = remove_dead_code(entry.graph);
@@ -95,6 +106,7 @@ std::vector<EntryGraph> import_entries(const std::vector<EntryReader>& readers,
     captured::Model& model = entry.model.emplace(readers[i].read());
     entry.provenance.format = model.dialect == captured::Dialect::onnx ? "onnx" : "pt2";
     keep_as_parameters(model, options.vjp);
+    if (model.dialect == captured::Dialect::aten) note_weight_names(model, entry.provenance);
   });
   apply_model_options(entries, options);
   if (!is_alone) align_state_names(entries);

@@ -115,6 +115,9 @@ struct Model {
   std::vector<std::string> unranked_inputs;
   // The sizes that the file names by a word for "unknown". An option with that name chooses all.
   std::multimap<std::string, Expr> unknown_sizes;
+  // The later names of tied weights, each with the first, and the buffers outside the state_dict.
+  std::map<std::string, std::string> tied_names;
+  std::vector<std::string> unsaved_names;
 };
 
 // The bytes of a model file, and where it lies.

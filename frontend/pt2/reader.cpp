@@ -95,8 +95,12 @@ class ProgramReader {
     model_.body.arguments = std::move(arguments_);
     model_.body.stored = std::move(weights.stored);
     make_literals_of_zero_points(model_.body);
+    absl::flat_hash_map<std::string, std::string> names;
+    for (const Weight& weight : weights_) names[weight.value_name] = weight.name;
     for (auto& [name, value_name] : value_names_) {
-      if (weights.tied.contains(value_name)) value_name = weights.tied.at(value_name);
+      if (!weights.tied.contains(value_name)) continue;
+      value_name = weights.tied.at(value_name);
+      model_.tied_names[name] = names.at(value_name);
     }
 
     const std::vector<captured::Argument> results = std::exchange(model_.body.results, {});
@@ -147,6 +151,7 @@ class ProgramReader {
     }
     weight.is_trainable = kind == "parameter" && meta.value("requires_grad", false);
     value_names_[weight.name] = weight.value_name;
+    if (!in_state_dict) model_.unsaved_names.push_back(weight.name);
     weights_.push_back(std::move(weight));
   }
 
