@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.cuh')
+C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
 # clang-tidy spends most of its time on the headers that these share, so it reads each list as one
 # file. The names that are private to each must therefore differ.
 MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
@@ -84,7 +84,7 @@ lint: setup-lint build demo-library
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
-	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO)
+	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO) -Iruntime -Iruntime/loader
 	@echo clang-tidy && { echo $(call AS_ONE_FILE,$(OPERATOR_FILES)); \
 	  echo $(call AS_ONE_FILE,$(ONNX_FILES)); echo $(call AS_ONE_FILE,$(MLIR_FILES)); \
 	  ls -S $(OTHER_CXX_FILES); } | xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)

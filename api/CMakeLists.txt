@@ -29,14 +29,7 @@ target_include_directories(tensmith_public INTERFACE ${PROJECT_SOURCE_DIR}/inclu
 target_link_libraries(tensmith_public INTERFACE $<LINK_ONLY:tensmith>)
 target_compile_features(tensmith_public INTERFACE cxx_std_20)
 
-include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tensmith)
-configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/tensmithConfig.cmake.in tensmithConfig.cmake
-  INSTALL_DESTINATION ${package_folder} PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
-write_basic_package_version_file(tensmithConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensmithConfig.cmake
-              ${CMAKE_CURRENT_BINARY_DIR}/tensmithConfigVersion.cmake
-        DESTINATION ${package_folder} COMPONENT cpp)
+tensmith_install_loader(cpp . ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
+                        ${CMAKE_CURRENT_BINARY_DIR}/staging)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ ${generated_include}/ TYPE INCLUDE COMPONENT cpp)
 install(TARGETS tensmith LIBRARY COMPONENT cpp)

@@ -1,25 +1,28 @@
 include(${PROJECT_SOURCE_DIR}/cmake/EmbeddedRuntime.cmake)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 tensmith_layer(compiler
   SOURCES
     verification/integer_inputs.cpp verification/lossy_layers.cpp verification/probe.cpp
     verification/reference.cpp
-    array.cpp calibration.cpp calibration_data.cpp npy.cpp observers.cpp
+    array.cpp calibration.cpp calibration_data.cpp npy.cpp npz.cpp observers.cpp
     quantization.cpp quantization_record.cpp
+    package_reader.cpp package_writer.cpp target_options.cpp zip_layout.cpp
     artifact.cpp c_header.cpp compile.cpp cpu_kernels.cpp device_program.cpp elf_image.cpp
     embedded.cpp file.cpp graph_stages.cpp importing.cpp
     entry_options.cpp shared_parameters.cpp shared_state.cpp library_output.cpp
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
-    stage_log.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
+    stage_log.cpp static_archive.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_quantization
            tensmith_frontend tensmith_runtime tensmith_cpu
            tensmith_cuda)
 target_link_libraries(tensmith_compiler
   PUBLIC ${layers}
-  PRIVATE tensmith_lld nlohmann_json::nlohmann_json PkgConfig::libzip ${CMAKE_DL_LIBS})
+  PRIVATE tensmith_lld tensmith_loader nlohmann_json::nlohmann_json PkgConfig::libzip ZLIB::ZLIB
+          ${CMAKE_DL_LIBS})
 
 # lld_driver.cpp has the replacement.
 set(remove_file_on_signal

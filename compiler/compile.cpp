@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
+#include <map>
 
 #include "codegen/cpu/host.h"
 #include "codegen/cpu/kernels.h"
@@ -16,9 +18,12 @@
 #include "compiler/merge_programs.h"
 #include "compiler/native_preparations.h"
 #include "compiler/optional_inputs.h"
+#include "compiler/package_writer.h"
 #include "compiler/quantization.h"
 #include "compiler/report.h"
 #include "compiler/stage_log.h"
+#include "compiler/static_archive.h"
+#include "compiler/target_options.h"
 #include "compiler/weights.h"
 #include "frontend/aten/lower.h"
 #include "frontend/import.h"
@@ -31,26 +36,8 @@
 namespace tensmith {
 namespace {
 
-Target target_of(const CompileOptions& options) {
-  check_quantization_options(options);
-  Target target = find_target(options.target);
-  if (options.precision == "bf16" || options.precision == "fp16") {
-    target.mixed_type = options.precision == "bf16" ? DType::bf16 : DType::f16;
-  } else if (options.precision != "fp32" && options.precision != "tf32") {
-    fail("unknown precision '", options.precision, "'; the choices are fp32, tf32, bf16 and fp16");
-  }
-  target.allows_short_terms = !options.quantize.empty() || target.mixed_type;
-  target.allows_tf32 = options.precision == "tf32";
-  if (target.allows_tf32 && !target.is_gpu()) {
-    fail("the precision tf32 needs a CUDA target, such as cuda:sm_80, but the target is ",
-         target.name);
-  }
-  if (target.is_gpu()) require_device_compiler(target);
-  return target;
-}
-
-void write_library(const Program& program, const Account& account, const Target& target,
-                   const File& file, StageLog& log) {
+ModelObjects write_library(const Program& program, const Account& account, const Target& target,
+                           const File& file, StageLog& log) {
   const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
   cpu::KernelOptions options{.progress = progress};
   if (log.is_dumping()) options.dump = std::bind_front(&StageLog::dump_file, &log);
@@ -75,7 +62,8 @@ void write_library(const Program& program, const Account& account, const Target&
       cpu::compile_host(program, interfaces, layout, report, host, options, on_device));
 
   log.start("link");
-  const std::string code = link_library(objects, layout.bytes, host);
+  const std::string code =
+      link_library(objects, layout.bytes, host, model_function(account.options.name));
 
   log.start("weights");
   const LibraryParts parts = make_room_for_weights(code, layout.bytes);
@@ -92,6 +80,7 @@ void write_library(const Program& program, const Account& account, const Target&
                     weights, progress);
   }
   mapping.finish();
+  return {std::move(objects), host};
 }
 
 QuantizationRecord quantize(std::vector<EntryGraph>& entries, const Target& target, StageLog& log) {
@@ -119,9 +108,11 @@ Program make_entry_program(EntryGraph& entry, const QuantizationRecord& quantiza
   return program;
 }
 
-void compile_entries(std::vector<EntryGraph> entries, const Target& target, const File& library,
-                     StageLog& log) {
-  Account account{.options = log.options(), .quantization = quantize(entries, target, log)};
+// The graphs are quantized as the record says.
+ModelObjects compile_quantized(std::vector<EntryGraph> entries,
+                               const QuantizationRecord& quantization, const Target& target,
+                               const File& library, StageLog& log) {
+  Account account{.options = log.options(), .quantization = quantization};
   Program program;
   for_each_entry(entries, [&](EntryGraph& entry, size_t position) {
     Program own = make_entry_program(entry, account.quantization, target, log);
@@ -133,22 +124,82 @@ void compile_entries(std::vector<EntryGraph> entries, const Target& target, cons
     account.entries.push_back(std::move(entry.provenance));
   });
   entries.clear();
-  write_library(program, account, target, library, log);
+  ModelObjects objects = write_library(program, account, target, library, log);
+  log.finish();
+  return objects;
+}
+
+ModelObjects compile_entries(std::vector<EntryGraph> entries, const Target& target,
+                             const File& library, StageLog& log) {
+  const QuantizationRecord quantization = quantize(entries, target, log);
+  return compile_quantized(std::move(entries), quantization, target, library, log);
+}
+
+std::vector<EntryGraph> copy_of(const std::vector<EntryGraph>& entries) {
+  std::vector<EntryGraph> copies;
+  copies.reserve(entries.size());
+  for (const EntryGraph& entry : entries) {
+    copies.push_back({entry.name, remove_dead_code(entry.graph), entry.provenance, entry.model});
+  }
+  return copies;
+}
+
+// The model is imported once. It is calibrated once for all CPUs, and once for all GPUs, whose
+// layers may differ. `new_file` gives room for a target's library.
+void compile_package(const std::vector<EntryReader>& readers, const std::vector<Target>& targets,
+                     const CompileOptions& options, absl::FunctionRef<const File&()> new_file,
+                     const File& package) {
+  StageLog log(options);
+  const std::vector<EntryGraph> imported = import_entries(readers, options, log);
+  log.finish();
+  std::map<bool, QuantizationRecord> records;
+  std::deque<ReadableMapping> mappings;
+  std::vector<LibraryImage> libraries;
+  for (const Target& target : targets) {
+    CompileOptions own = options;
+    if (log.is_dumping()) own.dump /= target.name;
+    StageLog own_log(own);
+    std::vector<EntryGraph> entries = copy_of(imported);
+    const auto [record, is_new] = records.try_emplace(target.is_gpu());
+    if (is_new) {
+      record->second = quantize(entries, target, own_log);
+    } else {
+      for (EntryGraph& entry : entries) {
+        quantize_as_recorded(entry.graph, record->second, target, own_log);
+      }
+    }
+    const File& library = new_file();
+    compile_quantized(std::move(entries), record->second, target, library, own_log);
+    libraries.push_back({mappings.emplace_back(library).bytes(), read_report(library)});
+  }
+  log.start("package");
+  write_package(libraries, package);
   log.finish();
 }
 
 Artifact compile_in_memory(std::vector<EntryGraph> entries, const Target& target, StageLog& log,
                            std::vector<std::filesystem::path> sources = {}) {
   File library = File::in_memory("the compiled model");
-  compile_entries(std::move(entries), target, library, log);
-  return Artifact(std::move(library), std::move(sources));
+  auto objects =
+      std::make_shared<ModelObjects>(compile_entries(std::move(entries), target, library, log));
+  return Artifact(std::move(library), std::move(sources), std::move(objects));
 }
 
 Artifact compile_models(const std::vector<EntryReader>& readers, const CompileOptions& options,
                         std::vector<std::filesystem::path> files = {}) {
-  const Target target = target_of(options);
-  StageLog log(options);
-  return compile_in_memory(import_entries(readers, options, log), target, log, std::move(files));
+  const std::vector<Target> targets = targets_of(options);
+  if (targets.size() == 1) {
+    StageLog log(options);
+    return compile_in_memory(import_entries(readers, options, log), targets.front(), log,
+                             std::move(files));
+  }
+  File package = File::in_memory("the compiled model");
+  std::deque<File> libraries;
+  const auto new_file = [&]() -> const File& {
+    return libraries.emplace_back(File::in_memory(package.name()));
+  };
+  compile_package(readers, targets, options, new_file, package);
+  return Artifact(std::move(package), std::move(files));
 }
 
 std::vector<std::filesystem::path> files_of(const std::vector<EntrySource>& entries) {
@@ -157,6 +208,20 @@ std::vector<std::filesystem::path> files_of(const std::vector<EntrySource>& entr
     if (const auto* path = std::get_if<std::filesystem::path>(&entry.model)) files.push_back(*path);
   }
   return files;
+}
+
+void compile_to_package(const std::vector<EntrySource>& entries, const std::filesystem::path& path,
+                        const CompileOptions& options) {
+  const std::vector<Target> targets = targets_of(options);
+  PackageOutput output(path, files_of(entries));
+  // The libraries may not fit in memory together, so they wait beside the output, without names.
+  std::deque<PendingFile> libraries;
+  const auto new_file = [&]() -> const File& {
+    return libraries.emplace_back(path, std::filesystem::perms::owner_all).file();
+  };
+  compile_package(readers_of(entries), targets, options, new_file, output.package());
+  libraries.clear();
+  output.commit();
 }
 
 // Model files of both formats have control characters near their start.
@@ -209,8 +274,10 @@ void compile_to_file(const std::filesystem::path& model, const std::filesystem::
 
 void compile_to_file(const std::vector<EntrySource>& entries, const std::filesystem::path& library,
                      const CompileOptions& options) {
+  if (names_package(library)) return compile_to_package(entries, library, options);
   const Target target = target_of(options);
   LibraryOutput output(library, files_of(entries));
+  if (names_archive(library)) return compile(entries, options).save(library);
   StageLog log(options);
   compile_entries(import_entries(readers_of(entries), options, log), target, output.library(), log);
   output.commit();

@@ -38,7 +38,8 @@ struct EntrySource {
 // Takes a name such as "aten.add.Tensor".
 bool supports_aten_operator(const std::string& target);
 
-// The artifact lives in memory, and refers to nothing of its source.
+// The artifact lives in memory, and refers to nothing of its source. With several targets, which a
+// graph cannot have, it is a package.
 Artifact compile(const std::filesystem::path& model, const CompileOptions& options = {});
 Artifact compile(const ModelBytes& model, const CompileOptions& options = {});
 Artifact compile(const std::vector<EntrySource>& entries, const CompileOptions& options = {});

@@ -1,29 +1,16 @@
 #include "compiler/elf_image.h"
 
-#include <elf.h>
-
 #include <cstring>
 #include <vector>
 
+#include "compiler/elf_records.h"
 #include "ir/error.h"
+#include "runtime/weights.h"
 
 namespace tensmith {
 namespace {
 
 constexpr int64_t kWeightPadding = 64;
-
-template <class Record>
-Record load(const std::string& bytes, uint64_t offset) {
-  if (offset + sizeof(Record) > bytes.size()) bug("an ELF header lies outside its file");
-  Record record;
-  std::memcpy(&record, bytes.data() + offset, sizeof record);
-  return record;
-}
-
-template <class Record>
-void store(std::string& bytes, uint64_t offset, const Record& record) {
-  std::memcpy(bytes.data() + offset, &record, sizeof record);
-}
 
 std::string read_whole(const File& file, uint64_t offset, uint64_t count) {
   std::string bytes = file.read(static_cast<int64_t>(offset), static_cast<int64_t>(count));
@@ -31,55 +18,98 @@ std::string read_whole(const File& file, uint64_t offset, uint64_t count) {
   return bytes;
 }
 
-}  // namespace
-
-LibraryParts make_room_for_weights(std::string library, int64_t bytes) {
-  auto header = load<Elf64_Ehdr>(library, 0);
-  uint64_t segment_at = 0;
+// Where the header of the last segment lies.
+uint64_t find_weights_header(std::string_view library) {
+  const auto header = load_record<Elf64_Ehdr>(library, 0);
+  uint64_t found = 0;
   for (uint64_t i = 0; i < header.e_phnum; ++i) {
     const uint64_t at = header.e_phoff + (i * sizeof(Elf64_Phdr));
-    if (load<Elf64_Phdr>(library, at).p_type == PT_LOAD) segment_at = at;
+    if (load_record<Elf64_Phdr>(library, at).p_type == PT_LOAD) found = at;
   }
-  auto segment = load<Elf64_Phdr>(library, segment_at);
-  if (segment.p_flags != PF_R) bug("the weights are not the library's last segment");
+  const auto segment = load_record<Elf64_Phdr>(library, found);
+  if (segment.p_flags != PF_R || found + sizeof segment > segment.p_offset ||
+      segment.p_offset > library.size() || segment.p_filesz > library.size() - segment.p_offset) {
+    fail_as_altered();
+  }
+  return found;
+}
 
-  // Growing by a multiple of the padding keeps what follows aligned.
-  const uint64_t start = segment.p_offset;
-  const uint64_t end = start + segment.p_filesz;
-  const auto growth = static_cast<uint64_t>((bytes / kWeightPadding) + 1) * kWeightPadding;
+// Changing the size by a multiple of the padding keeps what follows aligned.
+LibraryParts resize_weights(std::string_view library, int64_t growth) {
+  auto header = load_record<Elf64_Ehdr>(library, 0);
+  const uint64_t segment_at = find_weights_header(library);
+  auto segment = load_record<Elf64_Phdr>(library, segment_at);
+  const uint64_t end = segment.p_offset + segment.p_filesz;
+  LibraryParts parts{.head = std::string(library.substr(0, segment.p_offset)),
+                     .weight_bytes = static_cast<int64_t>(segment.p_filesz) + growth,
+                     .tail = std::string(library.substr(end))};
   segment.p_filesz += growth;
   segment.p_memsz += growth;
-  store(library, segment_at, segment);
+  store_record(parts.head, segment_at, segment);
   for (uint64_t i = 0; i < header.e_shnum; ++i) {
-    const uint64_t at = header.e_shoff + (i * sizeof(Elf64_Shdr));
-    auto section = load<Elf64_Shdr>(library, at);
+    const uint64_t at = header.e_shoff - end + (i * sizeof(Elf64_Shdr));
+    auto section = load_record<Elf64_Shdr>(parts.tail, at);
     if ((section.sh_flags & SHF_ALLOC) == 0) {
       if (section.sh_offset >= end) section.sh_offset += growth;
     } else if (section.sh_addr == segment.p_vaddr) {
       section.sh_size += growth;
     }
-    store(library, at, section);
+    store_record(parts.tail, at, section);
   }
   header.e_shoff += growth;
-  store(library, 0, header);
-  return {.head = library.substr(0, start),
-          .weight_bytes = static_cast<int64_t>(segment.p_filesz),
-          .tail = library.substr(end)};
+  store_record(parts.head, 0, header);
+  return parts;
 }
 
-std::optional<std::string> read_section(const File& file, std::string_view name) {
+}  // namespace
+
+LibraryParts make_room_for_weights(std::string_view library, int64_t bytes) {
+  return resize_weights(library, ((bytes / kWeightPadding) + 1) * kWeightPadding);
+}
+
+size_t find_weights(std::string_view library) {
+  return load_record<Elf64_Phdr>(library, find_weights_header(library)).p_offset;
+}
+
+std::string_view weights_of(std::string_view library) {
+  const auto segment = load_record<Elf64_Phdr>(library, find_weights_header(library));
+  return library.substr(segment.p_offset, segment.p_filesz);
+}
+
+SplitLibrary take_out_weights(std::string_view library, int64_t bytes) {
+  const std::string_view weights = library.substr(find_weights(library));
+  if (weights.starts_with(runtime::weights_mark)) {
+    fail("this library was taken out of a .tsm package and has no weights");
+  }
+  if (bytes < 0) fail_as_altered();
+  const LibraryParts parts = resize_weights(library, -bytes);
+  static_assert(sizeof runtime::weights_mark <= kWeightPadding);
+  if (parts.weight_bytes < kWeightPadding) fail_as_altered();
+  std::string mark = runtime::weights_mark;
+  mark.resize(parts.weight_bytes);
+  return {parts.head + mark + parts.tail, weights.substr(0, bytes)};
+}
+
+LibraryParts make_room_again(std::string_view code, int64_t bytes) {
+  return resize_weights(code, bytes);
+}
+
+std::optional<std::string> read_section(const File& file, std::string_view name, int64_t start) {
   if (file.size() == 0) fail("'", file.name(), "' is empty");
   const std::string identity = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB};
-  if (file.read(0, std::ssize(identity)) != identity) {
+  if (file.read(start, std::ssize(identity)) != identity) {
     fail("'", file.name(), "' is not a library compiled by tensmith");
   }
-  const auto header = load<Elf64_Ehdr>(read_whole(file, 0, sizeof(Elf64_Ehdr)), 0);
+  const auto header = load_record<Elf64_Ehdr>(read_whole(file, start, sizeof(Elf64_Ehdr)), 0);
   if (header.e_shstrndx >= header.e_shnum) return std::nullopt;
   // The table comes last, so reading it also shows that the file is whole.
-  const std::string table = read_whole(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-  const auto section = [&](uint64_t i) { return load<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr)); };
+  const std::string table =
+      read_whole(file, start + header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const auto section = [&](uint64_t i) {
+    return load_record<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
+  };
   const auto contents = [&](uint64_t i) {
-    return read_whole(file, section(i).sh_offset, section(i).sh_size);
+    return read_whole(file, start + section(i).sh_offset, section(i).sh_size);
   };
   const std::string names = contents(header.e_shstrndx);
   for (uint64_t i = 0; i < header.e_shnum; ++i) {

@@ -21,9 +21,24 @@ struct LibraryParts {
 
 // Grows the placeholder for the weights, which is a linked library's last segment, to at least
 // `bytes`. The result is an ordinary ELF file, which `strip` and linkers understand.
-LibraryParts make_room_for_weights(std::string library, int64_t bytes);
+LibraryParts make_room_for_weights(std::string_view library, int64_t bytes);
 
-// Nothing if there is no such section. An Error unless the file is a whole, 64-bit ELF file.
-std::optional<std::string> read_section(const File& file, std::string_view name);
+// Where the weights start in a library's file.
+size_t find_weights(std::string_view library);
+std::string_view weights_of(std::string_view library);  // with their padding
+
+// A library as a package holds it, and the weights that it had.
+struct SplitLibrary {
+  std::string code;
+  std::string_view weights;
+};
+
+// Each undoes the other. `bytes` is the size that the report gives.
+SplitLibrary take_out_weights(std::string_view library, int64_t bytes);
+LibraryParts make_room_again(std::string_view code, int64_t bytes);
+
+// Nothing if there is no such section. An Error unless the file is a whole, 64-bit ELF file from
+// `start` on.
+std::optional<std::string> read_section(const File& file, std::string_view name, int64_t start = 0);
 
 }  // namespace tensmith

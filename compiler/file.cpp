@@ -144,6 +144,11 @@ void File::reserve(int64_t bytes) const {
   if (code != 0) fail_to("write", name_, code);
 }
 
+void File::flush() const {
+  // EINVAL is from a file system that cannot.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to("write", name_);
+}
+
 ReadableMapping::ReadableMapping(const File& file) {
   const auto size = static_cast<size_t>(file.size());
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);

@@ -39,6 +39,8 @@ class File {
   // Extends the file with zeros and claims the space, so that a full disk is an error here rather
   // than a signal in a mapping.
   void reserve(int64_t bytes) const;
+  // Returns once the contents are on the disk.
+  void flush() const;
 
  private:
   int descriptor_;
@@ -53,7 +55,8 @@ class ReadableMapping {
   ReadableMapping& operator=(const ReadableMapping&) = delete;
   ~ReadableMapping();
 
-  // The pages are resident only meanwhile.
+  std::string_view bytes() const { return {bytes_.data(), bytes_.size()}; }
+  // For reading it all. The pages are resident only meanwhile.
   void lend(const std::function<void(std::string_view)>& use) const;
 
  private:

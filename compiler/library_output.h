@@ -1,4 +1,4 @@
-// The two files that a compilation leaves: a library and its header.
+// The files that a compilation leaves: a shared or static library and its header, or a package.
 #pragma once
 
 #include <filesystem>
@@ -25,6 +25,22 @@ class LibraryOutput {
   std::string stem_;
   PendingFile library_;
   PendingFile header_;
+};
+
+bool names_archive(const std::filesystem::path& output);
+bool names_package(const std::filesystem::path& output);
+
+class PackageOutput {
+ public:
+  PackageOutput(const std::filesystem::path& package,
+                std::span<const std::filesystem::path> sources);
+
+  const File& package() const { return package_.file(); }
+  // Unlike a library, a package is flushed first, so that it is whole after a power cut too.
+  void commit();
+
+ private:
+  PendingFile package_;
 };
 
 // An Error unless the file is a whole library made by tensmith.

@@ -23,7 +23,7 @@ struct CalibrationData {
 };
 
 struct CompileOptions {
-  std::string target = "native";
+  std::string target = "native";  // or for a package several, between commas
   // As the command line spells them. They apply to a model file, not to a core graph.
   std::vector<std::string> dims;    // "NAME=N" or "NAME=MIN..MAX"
   std::vector<std::string> shapes;  // "INPUT=1x3x224x224"
@@ -52,6 +52,9 @@ struct CompileOptions {
   std::vector<std::string> keep_float;       // layers that are not quantized, with * and ?
   // "INPUT=OUTPUT": the input becomes state, which starts as zeros and which the output replaces.
   std::vector<std::string> state;
+  // If not empty, the library has the function `tensmith_NAME_model`, so that several can be
+  // linked.
+  std::string name;
 };
 
 }  // namespace tensmith

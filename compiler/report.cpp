@@ -3,8 +3,10 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "compiler/identifier.h"
+#include "compiler/model_function.h"
 #include "ir/error.h"
 #include "ir/outer_type.h"
 
@@ -53,6 +55,19 @@ Json describe_options(const CompileOptions& options) {
           {"hyper", options.hyper},
           {"freeze", options.freeze},
           {"operators", operators}};
+}
+
+// The sizes of the tensors in the weights, with their padding. A package stores each once.
+Json describe_blocks(const cpu::WeightLayout& weights) {
+  std::set<int64_t> edges(weights.stored.begin(), weights.stored.end());
+  for (const cpu::WeightLayout::State& state : weights.states) edges.insert(state.offset);
+  edges.insert(weights.bytes);
+  Json sizes = Json::array();
+  int64_t start = 0;
+  for (const int64_t edge : edges) {
+    if (edge > 0) sizes.push_back(edge - std::exchange(start, edge));
+  }
+  return sizes;
 }
 
 Json describe_size(const Expr& size) {
@@ -123,6 +138,33 @@ Json describe_sharing(const Function& entry, const Provenance& provenance) {
           {"constant_inputs", provenance.constant_inputs},
           {"renamed_parameters", provenance.renamed_parameters},
           {"state", state}};
+}
+
+// How a checkpoint's names differ from the library's. runtime/parameter_names.cpp reads this.
+Json describe_weight_names(const Json& parameters, const Json& state, const Account& account) {
+  std::set<std::string> held, states, saved, unused;
+  for (const Json& tensor : parameters) held.insert(tensor.at("name").get<std::string>());
+  for (const Json& tensor : state) states.insert(tensor.at("name").get<std::string>());
+  std::set<std::string> unsaved;
+  std::map<std::string, std::string> aliases;
+  for (const Provenance& entry : account.entries) {
+    const std::set<std::string> lacking(entry.unsaved_names.begin(), entry.unsaved_names.end());
+    for (const auto& [name, first] : entry.weight_names) {
+      const auto renamed = entry.renamed_parameters.find(first);
+      const std::string& own = renamed == entry.renamed_parameters.end() ? first : renamed->second;
+      if (held.contains(own)) {
+        (lacking.contains(name) ? unsaved : saved).insert(own);
+        if (!held.contains(name)) aliases[name] = own;
+      } else if (!states.contains(own) && !held.contains(name)) {
+        unused.insert(name);
+      }
+    }
+  }
+  std::erase_if(unsaved, [&](const std::string& name) { return saved.contains(name); });
+  std::erase_if(unused, [&](const std::string& name) { return aliases.contains(name); });
+  return {{"parameter_aliases", aliases},
+          {"unsaved_parameters", unsaved},
+          {"unused_parameters", unused}};
 }
 
 Json describe_kernels(const Program& program, std::span<const std::string> names) {
@@ -260,12 +302,15 @@ std::string make_report(const Program& program, std::span<const std::string> ker
                  {"architecture", is_x86 ? "x86_64" : "aarch64"},
                  {"features", target.features},
                  {"weight_bytes", weights.bytes},
+                 {"weight_blocks", describe_blocks(weights)},
                  {"entries", entries},
                  {"optional_inputs", optional_inputs},
                  {"constant_inputs", first.constant_inputs},
                  {"state", state},
                  {"parameters", parameters},
                  {"kernels", kernels}};
+  report["function"] = model_function(account.options.name);
+  report.update(describe_weight_names(parameters, state, account));
   if (!account.quantization.mode.empty()) {
     report["quantization"] = Json::parse(to_json(account.quantization));
   }

@@ -33,16 +33,11 @@ file(WRITE ${metadata}/entry_points.txt
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/tools/tensmith ${package}/bin/tensmith SYMBOLIC)
 
 # For C and C++ programs. The build folder's package has links in place of copies.
-block()
-  set(CMAKE_INSTALL_LIBDIR lib)
-  set(CMAKE_INSTALL_INCLUDEDIR include)
-  configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/tensmithConfig.cmake.in
-    ${package}/lib/cmake/tensmith/tensmithConfig.cmake
-    INSTALL_DESTINATION lib/cmake/tensmith PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
-endblock()
-write_basic_package_version_file(${package}/lib/cmake/tensmith/tensmithConfigVersion.cmake
-                                 COMPATIBILITY AnyNewerVersion)
-install(DIRECTORY ${package}/lib/cmake DESTINATION tensmith/lib COMPONENT python)
+tensmith_install_loader(python tensmith lib include ${package}/lib)
+add_dependencies(tensmith_python tensmith_loader_shared)
+foreach(name libtensmith_loader.a libtensmith_loader.so)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/runtime/loader/${name} ${package}/lib/${name} SYMBOLIC)
+endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/compiler/libtensmith.so ${package}/lib/libtensmith.so SYMBOLIC)
 
 set(abi_header ${PROJECT_SOURCE_DIR}/runtime/tensmith_model.h)
@@ -50,11 +45,13 @@ file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/tensmith/*)
 get_directory_property(generated DIRECTORY ${PROJECT_SOURCE_DIR}/api DEFINITION generated_headers)
 file(MAKE_DIRECTORY ${package}/include/tensmith)
 file(CREATE_LINK ${abi_header} ${package}/include/tensmith_model.h SYMBOLIC)
+foreach(name tensmith_loader.h tensmith_loader.hpp)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/runtime/loader/${name} ${package}/include/${name} SYMBOLIC)
+endforeach()
 foreach(header IN LISTS headers generated)
   cmake_path(GET header FILENAME name)
   file(CREATE_LINK ${header} ${package}/include/tensmith/${name} SYMBOLIC)
 endforeach()
-install(FILES ${abi_header} DESTINATION tensmith/include COMPONENT python)
 install(FILES ${headers} ${generated} DESTINATION tensmith/include/tensmith COMPONENT python)
 
 # An installed package holds the command line, the compiler, and the libraries that they load.
@@ -72,5 +69,6 @@ install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
           [[$<TARGET_FILE:tensmith_cli>]]
   --inside [[${LLVM_DIR}/LLVMConfig.cmake]] [[${MLIR_DIR}/MLIRConfig.cmake]]
            [[${LLD_DIR}/LLDConfig.cmake]] [[${CLI11_DIR}/CLI11Config.cmake]]
-           [[${nlohmann_json_DIR}/nlohmann_jsonConfig.cmake]] [[${TENSMITH_EIGEN}/eigen3/Eigen/Core]])"
+           [[${nlohmann_json_DIR}/nlohmann_jsonConfig.cmake]] [[${TENSMITH_EIGEN}/eigen3/Eigen/Core]]
+           [[${TENSMITH_XXHASH}/xxhash.h]])"
   COMPONENT python)

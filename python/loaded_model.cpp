@@ -1,7 +1,6 @@
 #include "python/loaded_model.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <link.h>
 
 #include <algorithm>
 #include <chrono>
@@ -29,23 +28,6 @@ TensmithContext shared_context() {
 TensorViews& view(TensorViews& views, const nb::tuple& arrays) {
   if (!views.assign(arrays)) bug("an array reached the runtime without being converted");
   return views;
-}
-
-// Where a loaded library's file holds the bytes at `address`.
-uint64_t file_offset(const void* address) {
-  uint64_t value = reinterpret_cast<uintptr_t>(address);
-  auto translate = [](dl_phdr_info* library, size_t, void* context) {
-    uint64_t& place = *static_cast<uint64_t*>(context);
-    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
-      uint64_t within = place - library->dlpi_addr - segment.p_vaddr;
-      if (segment.p_type != PT_LOAD || within >= segment.p_filesz) continue;
-      place = segment.p_offset + within;
-      return 1;
-    }
-    return 0;
-  };
-  if (dl_iterate_phdr(translate, &value) == 0) bug("a model's weights lie outside its library");
-  return value;
 }
 
 // The tensors that Python describes for `LoadedModel::call_on_gpu`.
@@ -96,15 +78,10 @@ bool has_state_on(const TensmithModel* model, TensmithInstance* instance, int32_
 
 }  // namespace
 
-LoadedModel::LoadedModel(const std::string& path)
-    : library_(std::make_shared<runtime::Library>(path.c_str())),
-      model_(library_->model(), tensmith_model_release) {
-  if (!model_) fail("cannot load the model: ", library_->error());
-  inspect();
-}
+LoadedModel::LoadedModel(const Model& compiled) : LoadedModel(compiled, compiled) {}
 
-LoadedModel::LoadedModel(std::shared_ptr<runtime::Library> library, Model model)
-    : library_(std::move(library)), model_(std::move(model)) {
+LoadedModel::LoadedModel(Model compiled, Model model)
+    : compiled_(std::move(compiled)), model_(std::move(model)) {
   inspect();
 }
 
@@ -307,7 +284,7 @@ std::unique_ptr<LoadedModel> LoadedModel::derived_by(Derive derive) const {
     if (derive(base.get(), &context, &derived, &error)) fail(error.message);
   }
   return std::unique_ptr<LoadedModel>(
-      new LoadedModel(library_, Model(derived, tensmith_model_release)));
+      new LoadedModel(compiled_, Model(derived, tensmith_model_release)));
 }
 
 std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>& names,
@@ -375,23 +352,9 @@ LoadedModel* LoadedModel::switch_to(LoadedModel& other) {
 }
 
 std::unique_ptr<LoadedModel> LoadedModel::with_fresh_state() const {
-  std::unique_ptr<LoadedModel> fresh(new LoadedModel(library_, model_));
+  std::unique_ptr<LoadedModel> fresh(new LoadedModel(compiled_, model_));
   fresh->thread_limit = thread_limit;
   return fresh;
-}
-
-nb::list LoadedModel::replaced_weights() const {
-  nb::list replaced;
-  for (int64_t block = 0;; ++block) {
-    const void* own = nullptr;
-    const void* compiled = nullptr;
-    int64_t bytes = tensmith_weights(model_.get(), block, &own);
-    if (bytes < 0) return replaced;
-    tensmith_weights(library_->model(), block, &compiled);
-    if (bytes > 0 && own != compiled) {
-      replaced.append(nb::make_tuple(file_offset(compiled), nb::bytes(own, bytes)));
-    }
-  }
 }
 
 template <class Copy>

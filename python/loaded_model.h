@@ -14,14 +14,17 @@
 #include <vector>
 
 #include "python/gpu_call.h"
-#include "runtime/library.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith::python {
 
 // Call the methods with the GIL held. Arrays are those that `TensorViews` takes.
 class LoadedModel {
  public:
-  explicit LoadedModel(const std::string& path);
+  using Model = std::shared_ptr<const TensmithModel>;
+
+  // The pointer keeps the model's code loaded.
+  explicit LoadedModel(const Model& compiled);
 
   // Gives a tuple of arrays, or None, without running, if an input has to be converted first.
   nanobind::object call(size_t entry, const nanobind::tuple& arrays);
@@ -44,8 +47,8 @@ class LoadedModel {
   // calls. That is this if it has state. If not, copies may share it, so its weights stay.
   LoadedModel* switch_to(LoadedModel& other);
   std::unique_ptr<LoadedModel> with_fresh_state() const;
-  // Pairs of an offset in the library's file and the bytes that this model has there instead.
-  nanobind::list replaced_weights() const;
+  const Model& model() const { return model_; }
+  const Model& compiled() const { return compiled_; }
 
   // Until this is true, the state has its initial values.
   bool has_used_state() const { return stateful_ != nullptr; }
@@ -62,7 +65,6 @@ class LoadedModel {
   struct Release {
     void operator()(TensmithInstance* instance) const { tensmith_instance_destroy(instance); }
   };
-  using Model = std::shared_ptr<const TensmithModel>;
   using Instance = std::unique_ptr<TensmithInstance, Release>;
   static constexpr int32_t kAnywhere = -1;  // in place of the number of a GPU
   struct Stateful {
@@ -83,7 +85,7 @@ class LoadedModel {
     std::atomic<std::thread::id> holder;
   };
 
-  LoadedModel(std::shared_ptr<runtime::Library> library, Model model);
+  LoadedModel(Model compiled, Model model);
   void inspect();
   const Entry& entry_at(size_t number) const;
   nanobind::object run(const Entry& entry, const nanobind::tuple& arrays,
@@ -105,7 +107,7 @@ class LoadedModel {
   void copy_state(Use use, const std::vector<std::string>& names, const nanobind::tuple& arrays,
                   Copy copy);
 
-  std::shared_ptr<runtime::Library> library_;
+  Model compiled_;
   Model model_;
   std::vector<Entry> entries_;
   // A model with state has one instance, which follows its inputs from GPU to GPU, and calls take

@@ -103,10 +103,31 @@ nb::object contents_of(const Artifact& artifact) {
   return copy;
 }
 
+std::vector<std::string> package_targets(const Artifact& artifact) {
+  std::vector<std::string> names;
+  if (const PackageSummary* package = artifact.package()) {
+    for (const PackageSummary::Target& target : package->targets) names.push_back(target.name);
+  }
+  return names;
+}
+
+nb::tuple load(const Artifact& artifact) {
+  const auto [model, target] = artifact.load();
+  return nb::make_tuple(std::make_unique<LoadedModel>(model), target);
+}
+
+Artifact with_weights(const Artifact& artifact, const LoadedModel& loaded) {
+  const LoadedModel::Model model = loaded.model();  // another thread may replace it
+  const ReleasedGil released;
+  const ForkGuard guard;
+  return artifact.with_weights(model.get(), loaded.compiled().get());
+}
+
 void define_compiler(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(nb::init<>())
       .def_rw("target", &CompileOptions::target)
+      .def_rw("name", &CompileOptions::name)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("quantize", &CompileOptions::quantize)
       .def_rw("observer", &CompileOptions::observer)
@@ -133,6 +154,12 @@ void define_compiler(nb::module_& module) {
       .def_static("open", &Artifact::open)
       .def_static("from_bytes", artifact_from)
       .def("contents", contents_of)
+      .def("load", load)
+      .def("with_target", &Artifact::with_target)
+      .def("with_weights", with_weights)
+      .def("check_weights", &Artifact::check_weights, nb::call_guard<ReleasedGil>())
+      .def_prop_ro("chosen_target", &Artifact::chosen_target)
+      .def_prop_ro("package_targets", package_targets)
       .def("without_descriptor", &Artifact::without_descriptor)
       .def("save", &Artifact::save, nb::call_guard<ReleasedGil, ForkGuard>())
       .def_prop_ro("path", &Artifact::path)
@@ -156,7 +183,6 @@ void define_runtime(nb::module_& module) {
   }
   module.attr("dtype_names") = names;
   nb::class_<LoadedModel>(module, "LoadedModel")
-      .def(nb::init<const std::string&>())
       .def("call", &LoadedModel::call)
       .def("call_with_optional", &LoadedModel::call_with_optional)
       .def("call_on_gpu", &LoadedModel::call_on_gpu)
@@ -166,7 +192,6 @@ void define_runtime(nb::module_& module) {
       .def("derive_from_files", &LoadedModel::derive_from_files)
       .def("switch_to", &LoadedModel::switch_to, nb::rv_policy::none)
       .def("with_fresh_state", &LoadedModel::with_fresh_state)
-      .def("replaced_weights", &LoadedModel::replaced_weights)
       .def("read_state", &LoadedModel::read_state)
       .def("write_state", &LoadedModel::write_state)
       .def("save_state", &LoadedModel::save_state)

@@ -2,7 +2,7 @@
 set(shared_sources memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
 set(artifact_sources ${shared_sources} api.cpp arguments.cpp call.cpp checkpoint.cpp
                      cpu_features.cpp entry.cpp instance.cpp model.cpp safetensors.cpp
-                     undo_log.cpp weights.cpp)
+                     undo_log.cpp json.cpp weights.cpp)
 list(APPEND artifact_sources
   binding.cpp float_conversion.cpp parameter_names.cpp tensor_file.cpp weight_files.cpp)
 # Only an artifact for a GPU refers to these.
@@ -32,3 +32,5 @@ set(TENSMITH_MATRIX_SOURCES ${wide_matrix_sources}
 add_library(tensmith_runtime STATIC ${shared_sources})
 tensmith_expose_folder(tensmith_runtime)
 target_link_libraries(tensmith_runtime PUBLIC Threads::Threads)
+
+add_subdirectory(loader)

@@ -6,6 +6,7 @@
 #include "runtime/instance.h"
 #include "runtime/pool.h"
 #include "runtime/weight_files.h"
+#include "runtime/weights.h"
 
 namespace tensmith::runtime {
 namespace {
@@ -62,7 +63,7 @@ const TensmithTensorInfo* parameter_info(const TensmithModel* /*model*/, int64_t
 int64_t weights(const TensmithModel* model, int64_t index, const void** data) {
   int64_t position = nth(descriptor.stored, descriptor.stored_count, index,
                          [](const StoredDescriptor& stored) { return stored.offset >= 0; });
-  if (position < 0) return -1;
+  if (position < 0 || check_weights(nullptr)) return -1;
   if (data) *data = stored_address(as_model(model), position);
   return descriptor.stored[position].bytes;
 }

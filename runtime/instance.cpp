@@ -125,6 +125,7 @@ TensmithStatus create_instance(const TensmithModel* model, int32_t device_index,
   if (!created) return Failure(error) << "the pointer for the new instance is null";
   *created = nullptr;
   if (TensmithStatus status = check_cpu_features(descriptor.features, error)) return status;
+  if (TensmithStatus status = check_weights(error)) return status;
   auto* instance = zeroed<Instance>(1);
   if (!instance) return out_of_memory(error, sizeof(Instance));
   instance->api = model->api;

@@ -183,6 +183,7 @@ void release_model(const TensmithModel* handle) {
 TensmithStatus begin_deriving(const TensmithModel** derived, TensmithError* error) {
   if (!derived) return Failure(error) << "the pointer for the derived model is null";
   *derived = nullptr;
+  if (TensmithStatus status = check_weights(error)) return status;
   return check_cpu_features(descriptor.features, error);
 }
 

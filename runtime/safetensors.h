@@ -2,6 +2,7 @@
 // the range of its bytes in the data after the header.
 #pragma once
 
+#include "runtime/json.h"
 #include "runtime/tensmith_model.h"
 
 namespace tensmith::runtime::safetensors {
@@ -37,22 +38,17 @@ class HeaderWriter {
 class HeaderReader {
  public:
   // The text ends in a zero byte. Names are decoded in place, and entries point into it.
-  HeaderReader(char* text, int64_t length) : at_(text), end_(text + length) {}
+  HeaderReader(char* text, int64_t length) : json_(text, length) {}
 
   bool next(Entry& entry);  // false at the end, or if the header is malformed
   bool is_complete() const { return complete_; }
 
  private:
-  bool take(char wanted);
-  bool read_escape(char*& out);
-  int32_t read_hex();
-  const char* read_string();
   bool read_list(int64_t* numbers, int32_t capacity, int32_t& count);
   bool read_tensor(Entry& entry);
   bool skip_metadata();
 
-  char* at_;
-  char* end_;
+  JsonReader json_;
   bool started_ = false;
   bool complete_ = false;
 };

@@ -16,7 +16,7 @@ constexpr size_t kMostSamples = 1 << 20;
 }  // namespace
 
 void BenchCommand::run() const {
-  Session session(library, inputs, entry);
+  Session session(open(), inputs, entry);
   Timer timer(session, *this);
   const double first_call = timer.call().milliseconds();
   Samples times(kMostSamples);

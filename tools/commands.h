@@ -3,12 +3,18 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "compiler/compile.h"
 
 namespace tensmith::tools {
+
+// A mistake in the flags that shows only once a file has been read.
+struct UsageError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 struct CompileCommand {
   std::string model;
@@ -36,17 +42,25 @@ struct OpsCommand {
   void run() const;
 };
 
-struct InspectCommand {
+// A library or a package.
+struct ArtifactOptions {
   std::string library;
+  std::string target;  // one of a package's, or empty for the best
+
+  Artifact open() const;
+};
+
+struct InspectCommand : ArtifactOptions {
   bool json = false;
 
   void run() const;
 };
 
-struct RunCommand {
-  std::string library;
+struct RunCommand : ArtifactOptions {
   std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
+  std::vector<std::string> weights;
+  bool are_weights_partial = false;
   std::string folder;
   uint64_t seed = 0;
   bool json = false;
@@ -55,8 +69,7 @@ struct RunCommand {
 };
 
 // Of the commands that make up the inputs that have no file.
-struct CallOptions {
-  std::string library;
+struct CallOptions : ArtifactOptions {
   std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
   std::vector<std::string> dims;    // "NAME=N"
@@ -80,7 +93,7 @@ struct ProfileCommand : MeasureOptions {
 };
 
 struct VerifyCommand : CallOptions {
-  std::string model;
+  std::string model;                   // if empty, only the checksums of a package are compared
   std::vector<std::string> operators;  // as for `compile`
   uint64_t seed = 0;
   int calls = 1;

@@ -15,7 +15,7 @@ void CompileCommand::run() const {
     sources.push_back({entry.substr(0, equals), entry.substr(equals + 1)});
   }
   compile_to_file(sources, library, ProgressLine(options).options());
-  if (json) InspectCommand{.library = library, .json = true}.run();
+  if (json) InspectCommand{{.library = library}, /*json=*/true}.run();
 }
 
 void OptCommand::run() const {

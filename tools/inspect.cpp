@@ -160,14 +160,45 @@ void print_summary(const Json& report) {
   print_section("kernels", kernels);
 }
 
+Json describe_package(const PackageSummary& package) {
+  Json targets = Json::array();
+  for (const PackageSummary::Target& target : package.targets) {
+    targets.push_back({{"name", target.name},
+                       {"code_bytes", target.code_bytes},
+                       {"weight_bytes", target.weight_bytes}});
+  }
+  return {{"bytes", package.bytes}, {"weight_bytes", package.weight_bytes}, {"targets", targets}};
+}
+
+void print_package(const PackageSummary& package) {
+  std::cout << "package of " << describe_bytes(package.bytes) << ", with "
+            << describe_bytes(package.weight_bytes) << " of weights; the best target is first\n";
+  Table rows;
+  for (const PackageSummary::Target& target : package.targets) {
+    rows.push_back({target.name, "code " + describe_bytes(target.code_bytes),
+                    "weights " + describe_bytes(target.weight_bytes)});
+  }
+  print(rows, "  ");
+  std::cout << '\n';
+}
+
 }  // namespace
+
+Artifact ArtifactOptions::open() const {
+  const Artifact artifact = Artifact::open(library);
+  return target.empty() ? artifact : artifact.with_target(target);
+}
 
 void InspectCommand::run() const {
   try {
-    const Json report = Json::parse(Artifact::open(library).report());
+    const Artifact artifact = open();
+    const PackageSummary* package = artifact.package();
+    Json report = Json::parse(artifact.report());
     if (json) {
+      if (package != nullptr) report["package"] = describe_package(*package);
       print(report);
     } else {
+      if (package != nullptr) print_package(*package);
       print_summary(report);
     }
   } catch (const Json::exception& error) {

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "compiler/target_options.h"
 #include "ir/error.h"
-#include "ir/target.h"
 #include "ops/optimizers.h"
 #include "passes/registry.h"
 #include "runtime/thread_count.h"
@@ -113,13 +113,21 @@ void add_entry(CLI::App& app, std::string& entry) {
       ->type_name("NAME");
 }
 
-void add_library(CLI::App& app, std::string& library) {
-  app.add_option("LIBRARY", library, "Made by `tensmith compile`")->type_name("")->required();
+void add_library(CLI::App& app, ArtifactOptions& command) {
+  app.add_option("LIBRARY", command.library, "A library or package made by `tensmith compile`")
+      ->type_name("")
+      ->required();
+  app.add_option("--target", command.target, "One of a package's targets; default: the best")
+      ->type_name("NAME");
 }
 
 void add_call_options(CLI::App& app, std::vector<std::string>& inputs) {
-  add_assignments(app, "-i,--input", inputs, "NAME=FILE.npy", "", "Read an input from a file")
-      ->allow_extra_args();
+  app.add_option("-i,--input", inputs, "Read an input from a file, or all that an .npz file holds")
+      ->type_name("NAME=FILE.npy|FILE.npz")
+      ->check([](const std::string& text) {
+        const bool fits = text.find('=') != std::string::npos || text.ends_with(".npz");
+        return fits ? "" : concat("expected NAME=FILE.npy or FILE.npz, got '", text, "'");
+      });
   app.add_option_function<int>(
          "--threads",
          [](int count) { setenv("TENSMITH_NUM_THREADS", std::to_string(count).c_str(), 1); },
@@ -148,19 +156,24 @@ std::pair<CLI::App&, Command&> add_command(CLI::App& parent, const std::string& 
 
 void add_compile(CLI::App& parent) {
   auto [app, command] = add_command<CompileCommand>(
-      parent, "compile", "Compile a model to a shared library and its C header",
+      parent, "compile", "Compile a model to a shared library and its C header, or to a package",
       "Sizes that no flag fixes stay dynamic. Example:\n"
       "  tensmith compile model.onnx -o model.so --dim batch=1 --dim length=1..256");
   app.add_option("MODEL", command.model, "An ONNX or .pt2 file")->type_name("")->required();
-  app.add_option("-o,--output", command.library, "The library; the header is put beside it")
-      ->type_name("FILE.so")
+  app.add_option("-o,--output", command.library,
+                 "The library, whose header is put beside it, or the package")
+      ->type_name("FILE.so|FILE.a|FILE.tsm")
       ->required();
+  app.add_option("--name", command.options.name,
+                 "Give the model as tensmith_NAME_model, so that several can be linked together")
+      ->type_name("NAME");
   app.add_option(
          "--target", command.options.target,
          "native (default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90. "
-         "Extensions may follow: x86-64-v3+vnni, x86-64-v4+vnni+bf16, aarch64+dotprod+bf16")
-      ->type_name("NAME")
-      ->check(known_to(find_target));
+         "Extensions may follow: x86-64-v3+vnni, x86-64-v4+vnni+bf16, aarch64+dotprod+bf16. "
+         "A package takes several")
+      ->type_name("NAME[,NAME...]")
+      ->check(known_to(find_targets));
   app.add_option("--precision", command.options.precision,
                  "fp32 (default), or for faster and coarser products bf16, fp16, or on a GPU tf32")
       ->type_name("NAME");
@@ -177,12 +190,18 @@ void add_run(CLI::App& parent) {
   auto [app, command] = add_command<RunCommand>(
       parent, "run", "Call a compiled model on .npy files",
       "Example:\n  tensmith run model.so --input ids=ids.npy mask=mask.npy --output results");
-  add_library(app, command.library);
+  add_library(app, command);
   app.add_option("-o,--output", command.folder, "Receives <output name>.npy for each output")
       ->type_name("DIR")
       ->required();
   add_entry(app, command.entry);
   add_call_options(app, command.inputs);
+  app.add_option("--weights", command.weights,
+                 "Replace the weights from a safetensors file, or from the shards of one")
+      ->type_name("FILE");
+  app.add_flag("--partial-weights", command.are_weights_partial,
+               "Keep the parameters that those files lack")
+      ->needs("--weights");
   add_seed(app, command.seed, "Of the random numbers, such as dropout's (0)");
   app.add_flag("--json", command.json, "List the files as JSON");
 }
@@ -191,12 +210,12 @@ void add_inspect(CLI::App& parent) {
   auto [app, command] = add_command<InspectCommand>(
       parent, "inspect", "Show a library's inputs, outputs, kernels, workspace and target",
       "None of the library's code runs, so it may be for another machine.");
-  add_library(app, command.library);
+  add_library(app, command);
   app.add_flag("--json", command.json, "Print the whole report as JSON");
 }
 
 void add_library_and_inputs(CLI::App& app, CallOptions& command) {
-  add_library(app, command.library);
+  add_library(app, command);
   add_entry(app, command.entry);
   add_call_options(app, command.inputs);
   add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
@@ -240,12 +259,12 @@ void add_verify(CLI::App& parent) {
   auto [app, command] = add_command<VerifyCommand>(
       parent, "verify",
       "Compare a compiled model with its float form, and name the layers that lose the most",
+      "A package's checksums are compared first, which is all that happens without --model.\n"
       "An input without a file gets random values, which say less than real ones. Example:\n"
       "  tensmith verify int8.so --model model.onnx --input ids=ids.npy --tolerance 0.05");
   add_library_and_inputs(app, command);
   app.add_option("--model", command.model, "The float ONNX or .pt2 file of this entry point")
-      ->type_name("FILE")
-      ->required();
+      ->type_name("FILE");
   add_operators(app, command.operators);
   add_seed(app, command.seed, "Of the random inputs, and of the model's random numbers (0)");
   constexpr int kMostCalls = 10000;
@@ -254,6 +273,7 @@ void add_verify(CLI::App& parent) {
       ->type_name("N")
       ->check(CLI::Range(1, kMostCalls).description(""));
   app.add_option("--tolerance", command.tolerance, "Fail if a relative error is greater, or NaN")
+      ->needs("--model")
       ->type_name("X")
       ->check([](const std::string& text) {
         double number = 0;
@@ -295,6 +315,13 @@ void add_ops(CLI::App& parent) {
   app.add_flag("--markdown", command.markdown, "Print the manual's coverage page")->excludes(json);
 }
 
+int report_bad_usage(const CLI::App& app, const char* message) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  std::cerr << "error: " << message << "\nSee `tensmith "
+            << (chosen.empty() ? "" : chosen.front()->get_name() + " ") << "--help`.\n";
+  return kBadUsage;
+}
+
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles PyTorch and ONNX models to fast, self-contained shared libraries.",
                "tensmith");
@@ -312,10 +339,9 @@ int run_command_line(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
-    std::cerr << "error: " << error.what() << "\nSee `tensmith "
-              << (chosen.empty() ? "" : chosen.front()->get_name() + " ") << "--help`.\n";
-    return kBadUsage;
+    return report_bad_usage(app, error.what());
+  } catch (const UsageError& error) {
+    return report_bad_usage(app, error.what());
   }
   if (!app.get_subcommands().empty()) return EXIT_SUCCESS;
   std::cerr << app.help();

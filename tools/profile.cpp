@@ -215,7 +215,7 @@ void print_table(const Profile& profile, const Timer& timer, const Session& sess
 }  // namespace
 
 void ProfileCommand::run() const {
-  Session session(library, inputs, entry);
+  Session session(open(), inputs, entry);
   Timer timer(session, *this);
   OutputFiles files;
   if (trace) check_trace_spares_inputs(*this, *trace);

@@ -97,7 +97,8 @@ void print_results(const std::vector<Result>& results, bool json) {
 }  // namespace
 
 void RunCommand::run() const {
-  Session session(library, inputs, entry);
+  Session session(open(), inputs, entry);
+  if (!weights.empty()) session.replace_weights(weights, are_weights_partial);
   tensmith_seed(session.instance(), seed, 0);
   const std::vector<std::optional<Array>> arrays = session.read_inputs(inputs);
   std::vector<TensmithTensor> views;

@@ -1,35 +1,17 @@
 #include "tools/session.h"
 
 #include <absl/strings/str_join.h>
-#include <sys/utsname.h>
 
 #include <nlohmann/json.hpp>
 
-#include "compiler/artifact.h"
-#include "compiler/npy.h"
+#include "compiler/npz.h"
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "runtime/dtypes.h"
 #include "tools/printing.h"
 
 namespace tensmith::tools {
 namespace {
-
-// The loader would call a library of another architecture missing.
-Artifact open_for_this_machine(const std::string& library) {
-  Artifact artifact = Artifact::open(library);
-  utsname machine{};
-  uname(&machine);
-  try {
-    const Json report = Json::parse(artifact.report());
-    if (report.at("architecture").get<std::string>() != machine.machine) {
-      fail("'", library, "' was compiled for ", report.at("target").get<std::string>(),
-           " and cannot run on this ", machine.machine, " machine");
-    }
-  } catch (const Json::exception& error) {
-    fail("the report of '", library, "' is damaged: ", error.what());
-  }
-  return artifact;
-}
 
 // The forms that take optional inputs are entry points too, but only the runtime chooses them.
 int64_t find_entry(const TensmithModel* model, const std::string& name) {
@@ -45,11 +27,10 @@ int64_t find_entry(const TensmithModel* model, const std::string& name) {
 
 }  // namespace
 
-Session::Session(const std::string& library, const std::vector<std::string>& assignments,
+Session::Session(const Artifact& artifact, const std::vector<std::string>& assignments,
                  const std::string& entry)
-    : library_(open_for_this_machine(library).path().c_str()) {
-  const TensmithModel* model = library_.model();
-  if (model == nullptr) fail("cannot load '", library, "': ", library_.error());
+    : loaded_(artifact.load()) {
+  const TensmithModel* model = loaded_.model.get();
   entry_ = find_entry(model, entry);
   TensmithInstance* instance = nullptr;
   TensmithError error;
@@ -63,22 +44,19 @@ Session::Session(const std::string& library, const std::vector<std::string>& ass
   }
   outputs_.resize(tensmith_entry(model, entry_)->output_count);
 
-  for (const std::string& assignment : assignments) {
+  for (const std::string& assignment :
+       expand_archives(assignments, joined(inputs_, optional_inputs_))) {
     const auto [position, path] = match(assignment);
     if (position < inputs_.size()) continue;
     const size_t index = position - inputs_.size();
     if (index >= optional_values_.size()) optional_values_.resize(index + 1);
     if (optional_values_[index]) fail("input '", optional_inputs_[index]->name, "' is given twice");
-    optional_values_[index] = read_npy(path, optional_inputs_[index]->dtype);
+    optional_values_[index] = read_input(path, *optional_inputs_[index], position);
   }
 }
 
 const TensmithTensorInfo& Session::output(size_t position) const {
-  return *tensmith_output(library_.model(), entry_, static_cast<int64_t>(position));
-}
-
-std::string Session::target() const {
-  return Json::parse(tensmith_report(library_.model())).at("target");
+  return *tensmith_output(model(), entry_, static_cast<int64_t>(position));
 }
 
 std::string Session::describe_inputs() const {
@@ -105,7 +83,7 @@ std::pair<size_t, std::string> Session::match(const std::string& assignment) con
   if (path_start > 0) return {position, assignment.substr(path_start)};
 
   const std::string name = assignment.substr(0, assignment.find('='));
-  const Json report = Json::parse(tensmith_report(library_.model()));
+  const Json report = Json::parse(tensmith_report(model()));
   const Json constants = (entry_ == 0 ? report : report.at("entries").at(entry_))
                              .value("constant_inputs", Json::object());
   if (constants.contains(name)) {
@@ -117,13 +95,29 @@ std::pair<size_t, std::string> Session::match(const std::string& assignment) con
 std::vector<std::optional<Array>> Session::read_inputs(
     const std::vector<std::string>& assignments) const {
   std::vector<std::optional<Array>> arrays(inputs_.size());
-  for (const std::string& assignment : assignments) {
+  for (const std::string& assignment :
+       expand_archives(assignments, joined(inputs_, optional_inputs_))) {
     const auto [position, path] = match(assignment);
     if (position >= inputs_.size()) continue;
     if (arrays[position]) fail("input '", inputs_[position]->name, "' is given twice");
-    arrays[position] = read_npy(path, inputs_[position]->dtype);
+    arrays[position] = read_input(path, *inputs_[position], position);
   }
   return arrays;
+}
+
+void Session::replace_weights(const std::vector<std::string>& paths, bool are_partial) {
+  std::vector<const char*> texts;
+  texts.reserve(paths.size());
+  for (const std::string& path : paths) texts.push_back(path.c_str());
+  TensmithWeightFiles files = {sizeof files, texts.data(), std::ssize(texts)};
+  if (are_partial) files.flags = TENSMITH_ALLOW_MISSING;
+  const TensmithModel* derived = nullptr;
+  TensmithError error;
+  TensmithStatus status =
+      tensmith_model_derive_from_files(model(), &files, nullptr, &derived, &error);
+  if (status == TENSMITH_OK) status = tensmith_instance_switch(instance(), derived, &error);
+  tensmith_model_release(derived);
+  if (status != TENSMITH_OK) fail(error.message);
 }
 
 std::span<const TensmithTensor> Session::call(std::span<const TensmithTensor> inputs,

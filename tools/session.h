@@ -1,4 +1,4 @@
-// A library that is loaded to be called, with one instance of its model.
+// A library or package that is loaded to be called, with one instance of its model.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "compiler/array.h"
-#include "runtime/library.h"
+#include "compiler/artifact.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith::tools {
 
@@ -17,16 +18,16 @@ class Session {
  public:
   // Reads the files of those "NAME=FILE" that name optional inputs, which every call then passes.
   // `entry` names the entry point that is described and called, or is empty for the first.
-  Session(const std::string& library, const std::vector<std::string>& assignments,
+  Session(const Artifact& artifact, const std::vector<std::string>& assignments,
           const std::string& entry = "");
 
-  const TensmithModel* model() const { return library_.model(); }
+  const TensmithModel* model() const { return loaded_.model.get(); }
   int64_t entry() const { return entry_; }
   const std::vector<const TensmithTensorInfo*>& inputs() const { return inputs_; }
   const TensmithTensorInfo& output(size_t position) const;
-  std::string target() const;
-  bool is_on_gpu() const { return tensmith_device(library_.model()) == TENSMITH_DEVICE_CUDA; }
-  const TensmithPool& pool() const { return *tensmith_pool(library_.model()); }
+  const std::string& target() const { return loaded_.target; }
+  bool is_on_gpu() const { return tensmith_device(model()) == TENSMITH_DEVICE_CUDA; }
+  const TensmithPool& pool() const { return *tensmith_pool(model()); }
   int threads() const { return pool().threads; }
   TensmithInstance* instance() const { return instance_.get(); }
 
@@ -35,6 +36,9 @@ class Session {
 
   // Reads the file of each "NAME=FILE" into that input's position, the optional ones aside.
   std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;
+
+  // From safetensors files. Unless they are partial, they must hold every parameter.
+  void replace_weights(const std::vector<std::string>& paths, bool are_partial);
 
   void leave_outputs_on_gpu() {
     for (TensmithTensor& output : outputs_) output.device = TENSMITH_DEVICE_CUDA;
@@ -52,7 +56,7 @@ class Session {
   // The position among the inputs and then the optional ones, and the path.
   std::pair<size_t, std::string> match(const std::string& assignment) const;
 
-  runtime::Library library_;
+  Artifact::Loaded loaded_;
   int64_t entry_ = 0;
   std::unique_ptr<TensmithInstance, Destroy> instance_;
   std::vector<const TensmithTensorInfo*> inputs_;

@@ -1,5 +1,7 @@
-// `tensmith verify`: a library against the float form of its model.
+// `tensmith verify`: a library against the float form of its model, and a package against its
+// checksums.
 #include <algorithm>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "compiler/graph_stages.h"
@@ -54,11 +56,11 @@ Findings::Tensor describe_array(const std::string& name, const Array& array) {
 
 class Verification {
  public:
-  explicit Verification(const VerifyCommand& command)
+  Verification(const VerifyCommand& command, const Artifact& artifact)
       : command_(command),
-        library_(Artifact::open(command.library)),
+        session_(artifact, command.inputs, command.entry),
+        library_(artifact.with_target(session_.target())),
         report_(Json::parse(library_.report())),
-        session_(command.library, command.inputs, command.entry),
         progress_({}),
         reference_(import_reference(command.model, library_, session_.entry(), command.operators)) {
     StageLog log(progress_.options());
@@ -93,7 +95,7 @@ class Verification {
     for (const Json& state : report.at("state")) {
       if (state.at("name") != kRandomState) states_.push_back(state["name"]);
     }
-    Session reference(artifact.path(),
+    Session reference(artifact,
                       has_optional_inputs_ ? command_.inputs : std::vector<std::string>());
     return choose_inputs(reference);
   }
@@ -165,7 +167,7 @@ class Verification {
     }
 
     const CompileOptions& options = progress_.options();
-    Session probe(compile(make_probe(lowered_, layers), options).path(), {});
+    Session probe(compile(make_probe(lowered_, layers), options), {});
     if (options.progress) options.progress({"measure layers"});
     // Copying a cache for each trial would take longer than the call.
     const bool has_outputs = results.size() > states_.size();
@@ -201,9 +203,9 @@ class Verification {
   }
 
   const VerifyCommand& command_;
+  Session session_;
   Artifact library_;
   Json report_;
-  Session session_;
   ProgressLine progress_;
   Reference reference_;
   Graph lowered_;
@@ -217,7 +219,18 @@ class Verification {
 }  // namespace
 
 void VerifyCommand::run() const {
-  const Findings findings = std::move(Verification(*this).findings);
+  const Artifact artifact = open();
+  if (artifact.package() != nullptr) {
+    artifact.check_weights();
+  } else if (model.empty()) {
+    throw UsageError("--model is required, since a library has no checksums");
+  }
+  if (model.empty()) {
+    if (json) return print(Json{{"checksums", "match"}});
+    std::cout << "the manifest, the code and the weights match their checksums\n";
+    return;
+  }
+  const Findings findings = std::move(Verification(*this, artifact).findings);
   if (json) {
     print_json(findings);
   } else {

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def compile(
     source: Source | Mapping[str, Source],
     *,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     precision: str = "fp32",
     quantize: str | None = None,
     calibrate: Any = None,
@@ -40,6 +40,7 @@ def compile(
     freeze: Sequence[str] | str | None = None,
     operators: Mapping[Any, str | Callable[..., Any]] | None = None,
     constant_defaults: bool = False,
+    name: str = "",
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles an ONNX or .pt2 file or its bytes, an `onnx.ModelProto` or an `ExportedProgram`.
@@ -50,7 +51,8 @@ def compile(
     Args:
         target: "native", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80" or
             "cuda:sm_90". The default is "native", or the GPU that an `ExportedProgram` is on.
-            Extensions may follow, as in "x86-64-v4+vnni+bf16" or "aarch64+dotprod".
+            Extensions may follow, as in "x86-64-v4+vnni+bf16" or "aarch64+dotprod". Several, in
+            a list or between commas, give a package, of which the best runs.
         precision: "fp32", or what the float32 operands of products may be rounded to: "bf16",
             "fp16", or on a GPU "tf32".
         quantize: "int8", "int8-weights" or "int4-weights".
@@ -70,17 +72,25 @@ def compile(
         operators: for each custom PyTorch operator, such as "mylib::scale", a Python function that
             decomposes it, or the C function that computes it, as "LIBRARY:FUNCTION".
         constant_defaults: makes constants of an ONNX model's optional inputs.
+        name: a saved library then gives its model as `tensmith_NAME_model`, so several can be linked.
         dump: a folder that receives each stage's IR and time.
     """
     sources = _as_entries(source)
     programs = {name: each for name, each in sources.items() if _is_program(each)}
     if target is None:
         target = _default_target(programs.values())
+    if isinstance(target, list | tuple) and all(isinstance(name, str) for name in target):
+        target = ",".join(target)
     if not isinstance(target, str):
-        raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
+        raise Error(
+            f"target must be a string such as 'x86-64-v3', or a list of them, not {target!r}"
+        )
     if not isinstance(precision, str):
         raise Error(f"precision must be 'fp32', 'tf32', 'bf16' or 'fp16', not {precision!r}")
+    if not isinstance(name, str):
+        raise Error(f"name must be a string such as 'encoder', not {name!r}")
     options = _native.CompileOptions()
+    options.name = name
     options.target = target
     options.precision = precision
     choose_quantization(options, quantize, calibrate, observer)
@@ -106,7 +116,7 @@ def compile(
         sources |= {name: _decompose(each, decompositions) for name, each in programs.items()}
     if dump is not None:
         options.dump = dump
-    if target.startswith("cuda"):
+    if "cuda" in target:
         _nvidia.preload_nvrtc()
     archives = save_programs({name: sources[name] for name in programs})
     models = {name: archives.get(name) or _as_model(each) for name, each in sources.items()}
@@ -116,9 +126,21 @@ def compile(
     return model
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Opens a library that tensmith made. It is native code: load only what you trust."""
-    return Model(_native.Artifact.open(path))
+def load(
+    path: str | os.PathLike[str], *, target: str | None = None, check_weights: bool = False
+) -> Model:
+    """Opens a library or a package that tensmith made. It is native code: load only what you trust.
+
+    Args:
+        target: one of a package's targets. The default is the best that this machine runs.
+        check_weights: reads all of a package's weights, and compares their checksums.
+    """
+    if not isinstance(target, str | None):
+        raise Error(f"target must be a string such as 'x86-64-v3', not {target!r}")
+    artifact = _native.Artifact.open(path)
+    if check_weights:
+        artifact.check_weights()
+    return Model(artifact if target is None else artifact.with_target(target))
 
 
 def _as_entries(source: Any) -> dict[str, Any]:

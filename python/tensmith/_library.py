@@ -57,19 +57,26 @@ class Library:
     """A pickle or a deep copy has its parameters and its present state."""
 
     def __init__(self, artifact: _native.Artifact, derived: _native.LoadedModel | None = None):
-        self.artifact = artifact
         self.is_derived = derived is not None
         # Loading can wait for the first call, so that a model for another machine can be saved.
         self.loaded = derived
         self._loading = ProcessLock()
         self._listed: dict[str, tuple[TensorInfo, ...]] = {}
+        self._asked_target = artifact.chosen_target
+        self._describe(artifact)
+        if artifact.package_targets:
+            self.load_if_possible()  # which tells whose report is the model's
+
+    def _describe(self, artifact: _native.Artifact) -> None:
+        self.artifact = artifact
         with reading_report():
             self.report = json.loads(artifact.report)
             self.is_cuda = self.report["target"].startswith("cuda")
 
     def __reduce__(self) -> tuple[Any, ...]:
         thread_limit = self.loaded.thread_limit if self.loaded else 0
-        return unpickle, (self.contents(), self._used_state(), thread_limit)
+        contents = self.present_artifact().contents()
+        return unpickle, (contents, self._used_state(), thread_limit, self._asked_target)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Library:
         # Code and weights never change, so only the state is copied.
@@ -86,17 +93,9 @@ class Library:
             self._listed[section] = infos_of(self.report[section])
         return self._listed[section]
 
-    def contents(self) -> bytes:
-        """The library's file, with this model's parameters."""
-        contents = self.artifact.contents()
-        if not self.is_derived:
-            return contents
-        pieces: list[bytes | memoryview] = []
-        end = 0
-        for offset, weights in sorted(self.load().replaced_weights()):
-            pieces += [memoryview(contents)[end:offset], weights]
-            end = offset + len(weights)
-        return b"".join([*pieces, memoryview(contents)[end:]])
+    def present_artifact(self) -> _native.Artifact:
+        """With this model's parameters. New ones were prepared for one target alone."""
+        return self.artifact.with_weights(self.load()) if self.is_derived else self.artifact
 
     def native_state(self) -> dict[str, Array]:
         arrays = {
@@ -124,15 +123,19 @@ class Library:
     def load(self) -> _native.LoadedModel:
         with self._loading.here():
             if self.loaded is None:
-                if self.report["architecture"] != platform.machine():
+                is_package = bool(self.artifact.package_targets)
+                if not is_package and self.report["architecture"] != platform.machine():
                     raise Error(
                         f"the model was compiled for {self.report['target']} and cannot run on "
                         f"this {platform.machine()} machine"
                     )
+                loaded, target = self.artifact.load()
+                if is_package:
+                    self._describe(self.artifact.with_target(target))
                 if self.is_cuda:
                     _nvidia.preload_for(self.artifact.report)
-                self.loaded = _native.LoadedModel(self.artifact.path)
                 self.artifact = self.artifact.without_descriptor()
+                self.loaded = loaded
             return self.loaded
 
     def load_if_possible(self) -> None:
@@ -142,8 +145,9 @@ class Library:
 
 
 # Pickles hold this function's name and arguments.
-def unpickle(contents: bytes, state: list[bytes], thread_limit: int) -> Library:
-    library = Library(_native.Artifact.from_bytes(contents))
+def unpickle(contents: bytes, state: list[bytes], thread_limit: int, target: str = "") -> Library:
+    artifact = _native.Artifact.from_bytes(contents)
+    library = Library(artifact.with_target(target) if target else artifact)
     library.load_if_possible()
     library._restore(state)
     if library.loaded:

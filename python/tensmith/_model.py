@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from numbers import Integral
@@ -89,6 +90,13 @@ class Model(Entry):
         return self._library.tensors("state")
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        """What the model has code and weights for, the best first. `report` names the one in use."""
+        library = self._library
+        packaged = () if library.is_derived else library.artifact.package_targets
+        return tuple(packaged or [library.report["target"]])
+
+    @property
     def report(self) -> dict[str, Any]:
         """Target, signature, kernels and memory, as `tensmith inspect --json` gives them."""
         report: dict[str, Any] = json.loads(self._library.artifact.report)
@@ -101,11 +109,18 @@ class Model(Entry):
         return f"<tensmith.Model {'; '.join(entries)}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the library, and its C header beside it. State is saved as it was compiled."""
-        if self._library.is_derived:
-            _native.Artifact.from_bytes(self._library.contents()).save(path)
-        else:
-            self._library.artifact.save(path)
+        """Writes a package (.tsm), or a library (.so or .a) and its C header beside it.
+
+        State is saved as it was compiled. With replaced weights, only the running target is saved.
+        """
+        artifact = self._library.present_artifact()
+        artifact.save(path)
+        if self._library.is_derived and len(self._library.artifact.package_targets) > 1:
+            warnings.warn(
+                f"'{path}' holds only the target {self.targets[0]}, for which the new weights were "
+                "prepared; for all targets, compile the model again",
+                stacklevel=2,
+            )
 
     def with_parameters(self, values: Mapping[str, Any]) -> Model:
         """Returns a model with copies of these parameters, without compiling again.

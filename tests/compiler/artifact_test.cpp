@@ -108,7 +108,8 @@ TEST_P(EachTarget, ExportsOnlyTheAbi) {
   for (const Elf64_Sym& symbol : symbols) {
     if (symbol.st_shndx != SHN_UNDEF) exported.emplace_back(&names[symbol.st_name]);
   }
-  EXPECT_THAT(exported, UnorderedElementsAre("tensmith_model", "tensmith_run_preparation"));
+  EXPECT_THAT(exported, UnorderedElementsAre("tensmith_model", "tensmith_attach_weights",
+                                             "tensmith_run_preparation"));
 }
 
 TEST_P(EachTarget, SameInputGivesSameBytes) {
