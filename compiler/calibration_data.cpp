@@ -1,15 +1,14 @@
 #include "compiler/calibration_data.h"
 
 #include <absl/strings/str_join.h>
-#include <zip.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <filesystem>
 #include <optional>
 
 #include "compiler/npy.h"
+#include "compiler/npz.h"
 #include "ir/error.h"
 #include "ir/mapped_file.h"
 #include "runtime/dtypes.h"
@@ -18,47 +17,6 @@ namespace tensmith {
 namespace {
 
 namespace fs = std::filesystem;
-
-// What numpy.savez and numpy.savez_compressed write: a zip archive of .npy files.
-class NpzFile {
- public:
-  explicit NpzFile(std::string_view bytes) {
-    zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
-    if (source != nullptr) zip_.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
-    if (zip_) return;
-    zip_source_free(source);
-    fail("it is a truncated or damaged .npz file");
-  }
-
-  std::vector<std::string> names() const {
-    std::vector<std::string> names;
-    for (zip_int64_t i = 0; i < zip_get_num_entries(zip_.get(), 0); ++i) {
-      const char* name = zip_get_name(zip_.get(), i, 0);
-      const std::string_view entry = name != nullptr ? name : "";
-      if (entry.ends_with(kSuffix))
-        names.emplace_back(entry.substr(0, entry.size() - kSuffix.size()));
-    }
-    return names;
-  }
-
-  std::string read(const std::string& name) const {
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-        zip_fopen(zip_.get(), concat(name, kSuffix).c_str(), 0), zip_fclose);
-    if (!file) fail("cannot read '", name, "': ", zip_strerror(zip_.get()));
-    std::string contents;
-    std::array<char, size_t{1} << 16> block;
-    while (const zip_int64_t count = zip_fread(file.get(), block.data(), block.size())) {
-      if (count < 0) fail("cannot read '", name, "': ", zip_file_strerror(file.get()));
-      contents.append(block.data(), count);
-    }
-    return contents;
-  }
-
- private:
-  static constexpr std::string_view kSuffix = ".npy";
-
-  std::unique_ptr<zip_t, void (*)(zip_t*)> zip_{nullptr, zip_discard};
-};
 
 // The bits that are all set in a NaN or an infinity; 0 for a type without those.
 uint64_t exponent_bits(int32_t dtype) {
@@ -90,35 +48,23 @@ bool is_finite(const Array& array) {
   return true;
 }
 
-Array read_input(std::string_view npy, const TensmithTensorInfo& input) {
-  Array array = parse_npy(npy, input.name, input.dtype);
-  if (array.view().dtype != input.dtype) {
-    fail("input '", input.name, "' must be ", runtime::dtype_name(input.dtype), ", but is ",
-         runtime::dtype_name(array.view().dtype));
-  }
+Array checked(Array array, const TensmithTensorInfo& input) {
+  require_dtype(array, input);
   if (!is_finite(array)) fail("input '", input.name, "' holds a NaN or an infinity");
   return array;
 }
 
-// numpy.savez names the arrays that it gets without a keyword so.
-std::string positional_name(size_t position) { return concat("arr_", position); }
-
-std::vector<Array> read_npz(std::string_view bytes,
+std::vector<Array> read_npz(const NpzFile& file,
                             std::span<const TensmithTensorInfo* const> inputs) {
-  const NpzFile file(bytes);
-  const std::vector<std::string> names = file.names();
-  const auto holds = [&](const std::string& name) { return std::ranges::count(names, name) != 0; };
-  if (holds(positional_name(inputs.size()))) {
-    fail("it has more arrays than the model has inputs, which is ", inputs.size());
-  }
+  file.require_at_most(inputs.size());
   std::vector<Array> arrays;
   for (const TensmithTensorInfo* input : inputs) {
-    const std::string name = holds(input->name) ? input->name : positional_name(arrays.size());
-    if (!holds(name)) {
+    const std::optional<std::string> name = file.find(input->name, arrays.size());
+    if (!name) {
       fail("input '", input->name, "' is missing; the arrays there are ",
-           names.empty() ? "none" : absl::StrJoin(names, ", "));
+           file.names().empty() ? "none" : absl::StrJoin(file.names(), ", "));
     }
-    arrays.push_back(read_input(file.read(name), *input));
+    arrays.push_back(checked(file.read(*name, input->dtype), *input));
   }
   return arrays;
 }
@@ -162,17 +108,19 @@ std::vector<Sample> list_samples(const std::vector<CalibrationData>& data) {
 
 std::vector<Array> read_sample(const Sample& sample,
                                std::span<const TensmithTensorInfo* const> inputs) {
-  if (sample.contents != nullptr) return read_npz(*sample.contents, inputs);
+  if (sample.contents != nullptr) return read_npz({*sample.contents, sample.name}, inputs);
   const MappedFile file = MappedFile::open(sample.name);
   const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()),
                                file.bytes().size());
-  if (bytes.starts_with("PK")) return read_npz(bytes, inputs);
+  if (is_npz(bytes)) return read_npz({bytes, sample.name}, inputs);
   if (!is_npy(bytes)) fail("it is no .npz or .npy file; numpy.savez writes one");
   if (inputs.size() > 1) {
     fail("input '", inputs[1]->name, "' is missing: a .npy file holds one array, so use an .npz");
   }
   std::vector<Array> arrays;
-  if (!inputs.empty()) arrays.push_back(read_input(bytes, *inputs[0]));
+  for (const TensmithTensorInfo* input : inputs) {
+    arrays.push_back(checked(parse_npy(bytes, input->name, input->dtype), *input));
+  }
   return arrays;
 }
 

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "ir/error.h"
-#include "ir/mapped_file.h"
+#include "ir/limits.h"
 #include "runtime/dtypes.h"
 
 namespace tensmith {
@@ -22,6 +22,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
+constexpr size_t kLongestHeader = size_t{1} << 20;
 
 struct Header {
   std::string descr;
@@ -96,6 +97,10 @@ class HeaderParser {
       if (error != std::errc() || size < 0) refuse();
       rest_.remove_prefix(end - rest_.data());
       sizes.push_back(size);
+      if (std::ssize(sizes) > limits::kRank) {
+        fail("'", file_, "' has more than ", limits::kRank, " axes");
+      }
+      accept("L");  // as Python 2 wrote
       accept(",");
     }
     return sizes;
@@ -125,17 +130,24 @@ std::string_view as_text(const void* data, size_t bytes) {
   return {static_cast<const char*>(data), bytes};
 }
 
-// Leaves the elements in `rest`.
-Header take_header(std::string_view& rest, const std::string& file) {
+// Leaves the number of the elements' bytes in `left`.
+Header take_header(uint64_t& left, const std::string& file,
+                   absl::FunctionRef<void(std::span<std::byte>)> fill) {
   const auto take = [&](size_t count) {
-    if (rest.size() < count) fail("'", file, "' is truncated");
-    return std::exchange(rest, rest.substr(count)).substr(0, count);
+    if (left < count) fail("'", file, "' is truncated");
+    if (count > kLongestHeader) fail("the header of '", file, "' is damaged");
+    std::string bytes(count, '\0');
+    fill(std::as_writable_bytes(std::span(bytes)));
+    left -= count;
+    return bytes;
   };
-  if (rest.empty()) fail("'", file, "' is empty");
-  if (!is_npy(rest)) fail("'", file, "' is not a .npy file; numpy.save writes one");
-  const int version = static_cast<uint8_t>(take(kMagic.size() + 2)[kMagic.size()]);
+  if (left == 0) fail("'", file, "' is empty");
+  if (!is_npy(take(std::min<uint64_t>(left, kMagic.size())))) {
+    fail("'", file, "' is not a .npy file; numpy.save writes one");
+  }
+  const int version = static_cast<uint8_t>(take(2).front());
   if (version < 1 || version > 3) fail("'", file, "' has the unknown .npy version ", version);
-  const std::string_view field = take(version == 1 ? 2 : 4);
+  const std::string field = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, field.data(), field.size());
   return HeaderParser(take(length), file).parse();
@@ -143,28 +155,29 @@ Header take_header(std::string_view& rest, const std::string& file) {
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path, int64_t expected) {
-  const MappedFile file = MappedFile::open(path);
-  return parse_npy(as_text(file.bytes().data(), file.bytes().size()), path.string(), expected);
-}
-
 bool is_npy(std::string_view contents) { return contents.starts_with(kMagic); }
 
 Array parse_npy(std::string_view contents, const std::string& name, int64_t expected) {
-  std::string_view rest = contents;
-  const Header header = take_header(rest, name);
+  return read_npy(contents.size(), name, expected, [&](std::span<std::byte> bytes) {
+    contents.remove_prefix(contents.copy(reinterpret_cast<char*>(bytes.data()), bytes.size()));
+  });
+}
+
+Array read_npy(uint64_t size, const std::string& name, int64_t expected,
+               absl::FunctionRef<void(std::span<std::byte>)> fill) {
+  const Header header = take_header(size, name, fill);
   const int32_t dtype = dtype_of(header.descr, name, expected);
   const int64_t bytes = count_bytes(dtype, header.shape);
   const std::string type = describe_type(dtype, header.shape);
   if (bytes < 0) fail("'", name, "' has impossible sizes: ", type);
-  if (bytes != std::ssize(rest)) {
-    fail("'", name, "' is ", bytes > std::ssize(rest) ? "truncated" : "too long", ": ", type,
-         " takes ", bytes, " bytes, but ", rest.size(), " follow the header");
+  if (std::cmp_not_equal(bytes, size)) {
+    fail("'", name, "' is ", std::cmp_greater(bytes, size) ? "truncated" : "too long", ": ", type,
+         " takes ", bytes, " bytes, but ", size, " follow the header");
   }
 
   Array array(dtype, header.shape, header.fortran_order);
   const std::span<std::byte> elements = array.bytes();
-  std::memcpy(elements.data(), rest.data(), rest.size());
+  fill(elements);
   const int64_t width = runtime::part_bytes(dtype);
   for (int64_t at = 0; header.descr.front() == '>' && at < bytes; at += width) {
     std::ranges::reverse(elements.subspan(at, width));

@@ -227,14 +227,14 @@ BAD_FILES = {
     "nan": (npz(gain=column(1, np.nan)), "input 'gain' holds a NaN or an infinity"),
     "rank": (npz(gain=even(2)), "input 'gain'.*rank"),
     "unequal": (npz(gain=even(3, 1)), "input 'gain'.*3"),
-    "double": (npz(gain=np.ones((2, 1))), "input 'gain' must be f32, but is f64"),
+    "double": (npz(gain=np.ones((2, 1))), r"'gain' has the wrong dtype.*numpy.float32"),
     "infinite": (npz(gain=column(-np.inf, 1)), "input 'gain' holds a NaN or an infinity"),
     "overflowing": (npz(gain=column(3e38, 1)), "an infinity of it, in the input of layer 'y'"),
-    "pickled": (npz(gain=np.array([None])), "'gain' holds pickled objects"),
+    "pickled": (npz(gain=np.array([None])), "gain.npy' holds pickled objects"),
     "single": (npy(even(2, DEPTH)), "input 'gain' is missing: a .npy file holds one array"),
     "excess": (npz(arr_2=even(2)), "more arrays than the model has inputs"),
     "truncated": (npz()[:-40], "truncated or damaged .npz file"),
-    "corrupt": (npz()[:250] + b"other" + npz()[255:], "cannot read 'x'"),
+    "corrupt": (npz()[:250] + b"other" + npz()[255:], "cannot read '.*x.npy'"),
     "empty": (b"", "no .npz or .npy file"),
 }
 
