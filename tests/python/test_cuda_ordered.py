@@ -211,9 +211,11 @@ def test_a_scatter_costs_no_more_than_its_updates():
     model, eager = tensmith.compile(program, target="cuda:sm_80"), Cache()
     for inputs in calls:
         exactly(model(*inputs)[0], eager(*inputs), "the cache")
-    # Every call copies the state, so that a failure leaves it as it was.
+    # An update is read and written, and so is what it overwrites, which a failure would put back.
     *some, none = (cost_of(model, *inputs).global_bytes for inputs in calls)
-    assert none < min(some) and max(some) < none + eager.keys.nbytes / 32
+    assert none < eager.keys.nbytes / 32
+    for cost, (_, keys) in zip(some, calls, strict=False):
+        assert none < cost < none + 5 * keys.nbytes
 
 
 @pytest.mark.parametrize(
