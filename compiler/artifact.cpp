@@ -169,6 +169,7 @@ Artifact Artifact::without_descriptor() const {
   Artifact mapped = *this;
   mapped.contents_ = std::make_shared<const Contents>(Contents{.name = contents_->name,
                                                                .sources = contents_->sources,
+                                                               .objects = contents_->objects,
                                                                .report = contents_->report,
                                                                .package = contents_->package,
                                                                .mapping = contents_->map()});

@@ -7,6 +7,7 @@
 
 #include "compiler/embedded.h"
 #include "compiler/identifier.h"
+#include "compiler/model_function.h"
 #include "ir/error.h"
 
 namespace tensmith {
@@ -54,6 +55,14 @@ std::string describe_sizes(const Json& entry) {
   return text;
 }
 
+std::string declare_function(const Json& report) {
+  const std::string function = report.value("function", std::string(kModelFunction));
+  if (function == kModelFunction) return "";
+  return concat("/* Gives this model, in place of `tensmith_model`. */\n",
+                "#ifdef __cplusplus\nextern \"C\"\n#endif\n", "const TensmithModel* ", function,
+                "(void);\n\n");
+}
+
 // Writes the model's part of the header, in which no two constants have one name.
 class ModelConstants {
  public:
@@ -62,7 +71,8 @@ class ModelConstants {
   std::string describe_model(const Json& report) {
     const Json& entries = report.at("entries");
     const Json optional = report.value("optional_inputs", Json::array());
-    std::string text = "/* Positions in the arrays that `tensmith_call` takes. */\n";
+    std::string text = declare_function(report);
+    text += "/* Positions in the arrays that `tensmith_call` takes. */\n";
     text += describe_arrays(entries.at(0), prefix_);
     if (!optional.empty()) {
       text += "/* These may follow the inputs. One whose dtype is 0 has its default. */\n";

@@ -51,6 +51,10 @@ class TemporaryFolder {
 
 }  // namespace
 
+std::string archive_member_header(std::string_view name, int64_t bytes) {
+  return absl::StrFormat("%-16s%-12d%-6d%-6d%-8d%-10d`\n", name, 0, 0, 0, 644, bytes);
+}
+
 void LinkCommand::add(std::initializer_list<std::string> arguments) {
   arguments_.insert(arguments_.end(), arguments);
 }
@@ -61,20 +65,21 @@ std::string LinkCommand::hold(std::string_view contents) {
 
 // One archive takes one descriptor, however many objects there are.
 void LinkCommand::add_objects(std::span<const std::string> objects) {
-  std::string archive = "!<arch>\n";
+  std::string archive(kArchiveStart);
   for (size_t i = 0; i < objects.size(); ++i) {
-    archive += absl::StrFormat("%-16s%-12d%-6d%-6d%-8d%-10d`\n", concat(i, ".o/"), 0, 0, 0, 644,
-                               objects[i].size());
+    archive += archive_member_header(concat(i, ".o/"), std::ssize(objects[i]));
     archive += objects[i];
     if (archive.size() % 2 != 0) archive += '\n';
   }
   add({"--whole-archive", hold(archive), "--no-whole-archive"});
 }
 
-std::string LinkCommand::run() const {
+std::string LinkCommand::run(Output kind) const {
   const TemporaryFolder folder;
   const std::string output = folder.path() / "model.so";
-  std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "-o", output.c_str()};
+  std::vector<const char*> arguments = {"ld.lld",
+                                        kind == Output::object ? "--relocatable" : "-shared",
+                                        "--threads=1", "-o", output.c_str()};
   for (const std::string& argument : arguments_) arguments.push_back(argument.c_str());
   std::string errors;
   llvm::raw_string_ostream error_stream(errors);

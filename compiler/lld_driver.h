@@ -10,6 +10,9 @@
 
 namespace tensmith {
 
+inline constexpr std::string_view kArchiveStart = "!<arch>\n";
+std::string archive_member_header(std::string_view name, int64_t bytes);
+
 // One run of the linker. Its inputs are files in memory, and it leaves nothing behind.
 class LinkCommand {
  public:
@@ -18,8 +21,8 @@ class LinkCommand {
   std::string hold(std::string_view contents);
   void add_objects(std::span<const std::string> objects);
 
-  // Gives the shared library.
-  std::string run() const;
+  enum class Output : uint8_t { shared_library, object };
+  std::string run(Output kind = Output::shared_library) const;
 
  private:
   std::vector<std::string> arguments_;
