@@ -89,7 +89,9 @@ TensmithStatus check_tensor(const TensmithTensor& tensor, const TensmithTensorIn
   auto mismatch = [&](const char* what) {
     return refuse() << "has the wrong " << what << ": expected " << info << ", got " << tensor;
   };
-  if (tensor.dtype != info.dtype) return mismatch("dtype");
+  if (tensor.dtype != info.dtype) {
+    return mismatch("dtype") << "; convert it to " << facts_of(info.dtype).numpy_name;
+  }
   if (tensor.rank != info.rank) return mismatch("rank");
   for (int32_t axis = 0; axis < tensor.rank; ++axis) {
     if (info.sizes[axis] >= 0 && tensor.sizes[axis] != info.sizes[axis]) return mismatch("size");

@@ -15,6 +15,7 @@ const ModelDescriptor& descriptor = tensmith_descriptor;
 
 constexpr int64_t piece_elements = 1 << 15;  // converted while they are in the cache
 constexpr int64_t most_names_shown = 5;
+constexpr int64_t most_names_tried = 100;
 
 // Of the two names, the part before the other if that is the rest of it, or else 0.
 size_t extra_prefix(const char* longer, const char* shorter) {
@@ -24,21 +25,28 @@ size_t extra_prefix(const char* longer, const char* shorter) {
   return longer[length - rest - 1] == '.' ? length - rest : 0;
 }
 
-void suggest_prefix(Failure& failure, const char* name) {
+// A parameter whose name differs from this one by a prefix, or null.
+const char* similar_name(const char* name) {
   for (int64_t stored = 0; stored < descriptor.stored_count; ++stored) {
     const char* known = descriptor.stored[stored].info.name;
-    if (!known) continue;
-    const size_t lacking = extra_prefix(known, name);
-    const size_t surplus = extra_prefix(name, known);
-    if (lacking == 0 && surplus == 0) continue;
-    failure << "; it has '" << known << "', so rename the prefix '";
-    for (size_t i = 0; i < surplus; ++i) failure << name[i];
-    failure << "' to '";
-    for (size_t i = 0; i < lacking; ++i) failure << known[i];
-    failure << "'";
-    return;
+    if (known && extra_prefix(known, name) + extra_prefix(name, known) > 0) return known;
   }
-  failure << "; rename it, or allow unknown tensors";
+  return nullptr;
+}
+
+void describe_unknown(Failure& failure, const char* name) {
+  failure << "the model has no parameter named '" << name << "'; ";
+  if (state_named(name) >= 0) {
+    failure << "that is state, which new weights leave alone";
+  } else if (const char* known = similar_name(name)) {
+    failure << "it has '" << known << "', so rename the prefix '";
+    for (size_t i = 0; i < extra_prefix(name, known); ++i) failure << name[i];
+    failure << "' to '";
+    for (size_t i = 0; i < extra_prefix(known, name); ++i) failure << known[i];
+    failure << "'";
+  } else {
+    failure << "rename it, or allow unknown tensors";
+  }
 }
 
 class WeightReader {
@@ -64,17 +72,18 @@ class WeightReader {
     const auto visit = [](void* self, TensorFile& file, const safetensors::Entry& entry) {
       return static_cast<WeightReader*>(self)->match(file, entry);
     };
+    const bool allows_unknown = (given_.flags & TENSMITH_ALLOW_UNKNOWN) != 0;
     bool has_match = false;
     for (int64_t i = 0; i < given_.path_count; ++i) {
       TensorFile& file = files_[i];
-      has_unused_ = false;
-      first_unknown_ = nullptr;
+      rest_ = {};
       if (TensmithStatus status = file.open(given_.paths[i], visit, this, error_)) return status;
       has_match |= file.taken().count > 0;
-      // A shard may hold just what the model does not need, but then each tensor is accounted for.
-      if (file.taken().count == 0 && !has_unused_) return refuse_unmatched(file);
+      // A shard may hold just what the model is known not to need.
+      const bool is_useless = file.taken().count == 0 && (rest_.unknown || !rest_.has_unused);
+      if (is_useless || (rest_.unknown && !allows_unknown)) return refuse_names(file);
     }
-    if (!has_match) return refuse_unmatched(files_[given_.path_count - 1]);
+    if (!has_match) return refuse_names(files_[given_.path_count - 1]);
     return (given_.flags & TENSMITH_ALLOW_MISSING) != 0 ? TENSMITH_OK : require_all();
   }
 
@@ -115,30 +124,22 @@ class WeightReader {
                        is_convertible(entry.dtype) && is_convertible(info.dtype));
     }
     if (!name || names_.is_unused(name)) {
-      has_unused_ = true;
-      return TENSMITH_OK;
+      rest_.has_unused = true;
+    } else if (!rest_.unknown || (rest_.count < most_names_tried && similar_name(name))) {
+      rest_.unknown = entry.name;
     }
-    if (!first_unknown_) first_unknown_ = entry.name;
-    if ((given_.flags & TENSMITH_ALLOW_UNKNOWN) != 0) return TENSMITH_OK;
-    Failure failure = file.refuse();
-    describe_unknown(failure, name);
-    return failure;
+    ++rest_.count;
+    return TENSMITH_OK;
   }
 
-  static void describe_unknown(Failure& failure, const char* name) {
-    failure << "the model has no parameter named '" << name << "'";
-    if (state_named(name) >= 0) {
-      failure << "; that is state, which new weights leave alone";
-    } else {
-      suggest_prefix(failure, name);
-    }
-  }
-
-  TensmithStatus refuse_unmatched(const TensorFile& file) {
-    const char* name = first_unknown_;
+  TensmithStatus refuse_names(const TensorFile& file) {
+    const char* name = rest_.unknown;
     if (TensmithStatus status = name ? rename(name) : TENSMITH_OK) return status;
-    Failure failure = file.refuse() << "it holds none of the model's parameters";
-    if (name) describe_unknown(failure << ": ", name);
+    Failure failure = file.refuse();
+    if (file.taken().count == 0) {
+      failure << "it holds none of the model's parameters" << (name ? ": " : "");
+    }
+    if (name) describe_unknown(failure, name);
     return failure;
   }
 
@@ -218,9 +219,12 @@ class WeightReader {
   Owned<bool> is_given_;  // by stored tensor
   Owned<double> piece_;
   List<char> renamed_ = {};
-  // Of the file that was opened last:
-  bool has_unused_ = false;
-  const char* first_unknown_ = nullptr;
+  // The tensors that are not taken, of the file that was opened last.
+  struct {
+    int64_t count;
+    bool has_unused;
+    const char* unknown;  // if possible, one whose name suggests a remedy
+  } rest_ = {};
 };
 
 TensmithStatus check_request(const TensmithWeightFiles* files, TensmithError* error) {

@@ -105,7 +105,10 @@ def _describe(value: Any, info: TensorInfo, memory: GpuMemory, held: list[object
         return array.ctypes.data, False, _DTYPE_CODES[dtype_name(array)], array.shape, strides
     if not description[2]:
         got = getattr(value, "dtype", "another")
-        raise Error(f"{label} has the wrong dtype: expected {info.dtype}, got {got}")
+        raise Error(
+            f"{label} has the wrong dtype: expected {info.dtype}, got {got}; "
+            f"convert it to {info.dtype}"
+        )
     return description
 
 

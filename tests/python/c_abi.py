@@ -17,6 +17,7 @@ FUNCTIONS = (
     *("model_derive", "model_release", "instance_create", "instance_destroy", "call"),
     *("workspace_needed", "state_read", "state_write", "state_reset", "seed", "state_save"),
     *("state_load", "optional_input", "device", "instance_create_on"),
+    *("model_derive_from_files", "instance_switch"),
 )
 
 
@@ -100,6 +101,27 @@ class Context(ctypes.Structure):
     )
 
 
+class Pool(ctypes.Structure):
+    WORK = CFUNCTYPE(None, pointer, c_int64, c_int64, c_int32)
+    RUN = CFUNCTYPE(None, pointer, WORK, pointer, c_int64, c_int64)
+    _fields_ = (("size", c_size_t), ("self", pointer), ("threads", c_int32), ("run", RUN))
+
+
+class WeightFiles(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("paths", POINTER(c_char_p)),
+        ("path_count", c_int64),
+        ("renames", pointer),
+        ("rename_count", c_int64),
+        ("flags", c_uint64),
+    )
+
+
+def pool_of_one(run):
+    return Pool(ctypes.sizeof(Pool), None, 1, Pool.RUN(lambda _, *arguments: run(*arguments)))
+
+
 def callbacks(kind, *functions):
     """A pointer to an `Allocator`, an `Observer` or a `Poll`. The functions do not get `self`."""
     wrapped = [
@@ -163,6 +185,13 @@ class Model(Handle):
         )
         return Model(made.value)
 
+    def derive_from_files(self, path, flags=0, pool=None):
+        made, paths = pointer(), (c_char_p * 1)(bytes(path))
+        files = WeightFiles(ctypes.sizeof(WeightFiles), paths, 1, flags=flags)
+        context = Context(ctypes.sizeof(Context), pool and ctypes.addressof(pool))
+        self.attempt("model_derive_from_files", byref(files), byref(context), byref(made))
+        return Model(made.value)
+
     def close(self):
         self.invoke("model_release")
 
@@ -192,6 +221,9 @@ class Instance(Handle):
 
     def __call__(self, *inputs, **context):
         return [output.copy() for output in self.call(*inputs, **context)]
+
+    def switch(self, model):
+        self.attempt("instance_switch", pointer(model.address))
 
     def read_state(self, name, into=None):
         value = tensors([Tensor() if into is None else into])

@@ -185,7 +185,7 @@ TEST_F(Abi, RefusesBadTensors) {
     return refusal();
   };
   EXPECT_EQ(with([](auto& t) { t.dtype = TENSMITH_F64; }),
-            "input 'x' has the wrong dtype: expected f32[n], got f64[3]");
+            "input 'x' has the wrong dtype: expected f32[n], got f64[3]; convert it to float32");
   EXPECT_THAT(with([](auto& t) { t.rank = 0; }), HasSubstr("wrong rank"));
   EXPECT_THAT(with([](auto& t) { t.sizes = &dynamic; }), HasSubstr("impossible sizes"));
   EXPECT_THAT(with([](auto& t) { t.sizes = nullptr; }), HasSubstr("null pointer"));
@@ -281,6 +281,40 @@ TEST_F(Abi, DerivesModels) {
     ASSERT_EQ(call(), TENSMITH_OK);
     EXPECT_THAT(values(out[1]), ElementsAre(scale));
   }
+}
+
+TEST_F(Abi, ASwitchLeavesTheCallInFlightAndTheStateAlone) {
+  const char* name = "b";
+  const TensmithTensor value = {&x[4], TENSMITH_F32};
+  const TensmithModel* derived = nullptr;
+  ASSERT_EQ(tensmith_model_derive(tensmith_model(), &name, &value, 1, nullptr, &derived, &error),
+            TENSMITH_OK);
+  n = 1;
+  ASSERT_EQ(tensmith_instance_switch(instance, derived, &error), TENSMITH_OK);
+  tensmith_model_release(derived);
+
+  // The poll comes before the call reads its weight.
+  const TensmithPoll poll = {sizeof poll, instance, [](void* self) {
+                               return tensmith_instance_switch(static_cast<TensmithInstance*>(self),
+                                                               tensmith_model(), nullptr);
+                             }};
+  context.poll = &poll;
+  for (const int scale : {10, 6}) {
+    ASSERT_EQ(call(), TENSMITH_OK);
+    EXPECT_THAT(values(out[1]), ElementsAre(scale));
+  }
+  EXPECT_EQ(total(), 2);
+  EXPECT_EQ(tensmith_instance_switch(instance, nullptr, &error), TENSMITH_INVALID_ARGUMENT);
+}
+
+TEST_F(Abi, ALibraryFromBeforeSwitchingSaysSo) {
+  const TensmithApi old = {.version = 5};
+  const TensmithModel model = {&old};
+  TensmithInstance old_instance = {&old};
+  EXPECT_EQ(tensmith_instance_switch(&old_instance, &model, nullptr), TENSMITH_INVALID_ARGUMENT);
+  ASSERT_EQ(tensmith_model_derive_from_files(&model, nullptr, nullptr, nullptr, &error),
+            TENSMITH_INVALID_ARGUMENT);
+  EXPECT_THAT(error.message, HasSubstr("compile the model again"));
 }
 
 #ifdef __x86_64__

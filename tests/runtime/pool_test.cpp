@@ -145,5 +145,15 @@ TEST(ThreadCount, FollowsTheTightestQuota) {
   EXPECT_EQ(processors_under({}), max_threads);
 }
 
+TEST(ThreadCount, FindsTheQuotaOfANestedContainer) {
+  const std::string deep = "/" + std::string(200, 'a') + "/" + std::string(200, 'b');
+  std::string membership;
+  for (int line = 0; line < 12; ++line) membership += "5:other:" + deep + "\n";
+  EXPECT_EQ(processors_under({{"membership", membership + "2:cpuacct,cpu:" + deep + "\n"},
+                              {"cpuacct,cpu" + deep + "/cpu.cfs_quota_us", "200000\n"},
+                              {"cpuacct,cpu" + deep + "/cpu.cfs_period_us", "100000\n"}}),
+            2);
+}
+
 }  // namespace
 }  // namespace tensmith::runtime
