@@ -26,6 +26,7 @@ void BenchCommand::run() const {
 
   if (json) {
     print(Json{{"inputs", timer.inputs_as_json()},
+               {"target", session.target()},
                {"threads", session.threads()},
                {"workspace_bytes", workspace},
                {"runs", calls},
@@ -36,7 +37,8 @@ void BenchCommand::run() const {
     return;
   }
   Table rows = timer.inputs_as_rows();
-  rows.insert(rows.end(), {describe_machine(session),
+  rows.insert(rows.end(), {{"target", session.target()},
+                           describe_machine(session),
                            {"workspace", describe_bytes(workspace)},
                            {"runs", concat(calls)},
                            {"first call", describe_time(first_call)},

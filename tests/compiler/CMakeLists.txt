@@ -1,2 +1,5 @@
 find_package(nlohmann_json REQUIRED)
-tensmith_test(compiler SOURCES artifact_test.cpp calls_test.cpp USES tensmith nlohmann_json::nlohmann_json)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+tensmith_test(compiler SOURCES artifact_test.cpp calls_test.cpp package_test.cpp
+              USES tensmith tensmith_loader nlohmann_json::nlohmann_json PkgConfig::libzip)

@@ -77,6 +77,22 @@ def cli(cli_path):
 
 
 @pytest.fixture(scope="session")
+def packaged_source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("packaged") / "model.pt2"
+    program = importlib.import_module("packaged_model").program()
+    importlib.import_module("torch").export.save(program, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tsm(cli, packaged_source):
+    """A package of that model for four targets."""
+    path = packaged_source.with_suffix(".tsm")
+    cli("compile", packaged_source, "-o", path, "--target", "x86-64-v3,aarch64,x86-64-v4,x86-64-v2")
+    return path
+
+
+@pytest.fixture(scope="session")
 def run_c():
     """Builds a C file against a library and its header, runs it, and gives what it printed."""
 

@@ -42,6 +42,9 @@ def check_files(package):
     assert not [path for path in package.rglob("*") if path.is_symlink()]
     for name in ("py.typed", "_native.pyi", "include/tensmith_model.h", "_torch/__init__.py"):
         assert (package / name).is_file()
+    for name in ("libtensmith_loader.a", "libtensmith_loader.so", "pkgconfig/tensmith-loader.pc"):
+        assert (package / "lib" / name).is_file()
+    assert (package / "include" / "tensmith_loader.hpp").is_file()
     binaries = [*package.glob("*.so"), *package.glob("lib/*.so*"), package / "bin" / "tensmith"]
     assert len(binaries) > 3
     for binary in binaries:
@@ -85,7 +88,7 @@ def test_the_package_needs_only_the_runtimes_of_c_and_cxx(package, repository, t
 @pytest.mark.skipif(not shutil.which("dpkg-query"), reason="notices come from Debian's packages")
 def test_the_package_has_the_notices_of_what_it_holds(package):
     owners = " ".join(path.parent.name for path in package.glob("licenses/*/*"))
-    expected = "absl protobuf zip zlib zstd llvm mlir lld eigen cli11 json nanobind onnx"
+    expected = "absl protobuf zip zlib zstd llvm mlir lld eigen cli11 json nanobind onnx xxhash"
     assert [name for name in expected.split() if name not in owners] == []
 
 
