@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tensmith {
 namespace {
@@ -59,9 +60,13 @@ Bounds bounds_of_polynomial(const ExprNode& node) {
   }
   if (node.key.kind != Kind::add || bounds.low >= 0 || bounds.high < 0) return bounds;
   // Intervals miss that n - 1 - j is not negative, for a counter j of extent n.
-  symbolic::Polynomial sum;
-  for (const Expr& operand : node.key.operands) sum = sum.plus(operand);
-  if (symbolic::prove_not_negative(sum, node.positives)) bounds.low = 0;
+  std::vector<symbolic::Term> terms;
+  terms.reserve(node.key.operands.size());
+  for (const Expr& operand : node.key.operands) {
+    terms.push_back(symbolic::Polynomial(operand).terms().front());
+  }
+  if (symbolic::prove_not_negative(symbolic::Polynomial(std::move(terms)), node.positives))
+    bounds.low = 0;
   return bounds;
 }
 
@@ -81,8 +86,10 @@ ExprNode::ExprNode(Key identity, uint64_t identity_hash)
     if (operand.is_constant()) continue;
     symbol_mask |= of(operand).symbol_mask;
     depth = std::max(depth, of(operand).depth + 1);
+    parts = std::min(parts + of(operand).parts, limits::kExprParts + 1);
     symbolic::add_positives(positives, operand);
   }
+  if (depth > limits::kExprDepth) fail("a size nests more than ", limits::kExprDepth, " deep");
   if (key.kind == Kind::add || key.kind == Kind::mul) {
     bounds = bounds_of_polynomial(*this);
     return;

@@ -36,6 +36,7 @@ struct ExprNode : std::enable_shared_from_this<ExprNode> {
   uint64_t hash;
   uint64_t symbol_mask = 0;  // one bit for each symbol inside, chosen by its hash
   int depth = 0;             // exceeds that of the operands, and of a symbolic extent
+  int64_t parts = 1;         // when it is written out; counting stops past the limit
   Bounds bounds;
   Exprs positives;  // what is at least 1 whenever the counters inside have a value
   Expr quotient;    // of a remainder x % d: x // d

@@ -3,6 +3,7 @@
 
 #include "ir/error.h"
 #include "ir/expr_node.h"
+#include "ir/limits.h"
 
 namespace tensmith::symbolic {
 namespace {
@@ -52,6 +53,10 @@ std::optional<Term> divide_term(const Term& term, const Term& divisor) {
   return quotient;
 }
 
+void require_few_terms(size_t count) {
+  if (count > limits::kExprTerms) fail("a size has more than ", limits::kExprTerms, " terms");
+}
+
 }  // namespace
 
 int64_t checked_add(int64_t a, int64_t b) {
@@ -95,6 +100,7 @@ Polynomial::Polynomial(std::vector<Term> terms) : terms_(std::move(terms)) {
     terms_[i - 1].coefficient = 0;
   }
   std::erase_if(terms_, [](const Term& term) { return term.coefficient == 0; });
+  require_few_terms(terms_.size());
 }
 
 bool Polynomial::contains(const Expr& atom) const {
@@ -137,6 +143,7 @@ Polynomial::Split Polynomial::split(const Polynomial& factor) const {
       continue;
     }
     parts.quotient.terms_.push_back(*step);
+    require_few_terms(parts.quotient.terms_.size());
     if (factor.terms_.size() == 1) {
       ++next;
     } else {
@@ -160,6 +167,11 @@ Polynomial Polynomial::minus(const Polynomial& other) const {
 }
 
 Polynomial Polynomial::times(const Polynomial& other) const {
+  if (is_zero() || other.is_zero()) return {};
+  require_few_terms(terms_.size() * other.terms_.size());
+  if (terms_.front().atoms.size() + other.terms_.front().atoms.size() > limits::kExprDegree) {
+    fail("a size is a product of more than ", limits::kExprDegree, " factors");
+  }
   std::vector<Term> terms;
   terms.reserve(terms_.size() * other.terms_.size());
   for (const Term& a : terms_) {

@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "ir/expr.h"
+#include "ir/expr_node.h"
+#include "ir/limits.h"
 
 namespace tensmith {
 namespace {
@@ -58,6 +59,9 @@ std::string print_term(const Expr& term, bool first) {
 }  // namespace
 
 std::string to_string(const Expr& expr) {
+  if (!expr.is_constant() && ExprNode::of(expr).parts > limits::kExprParts) {
+    fail("a size has more than ", limits::kExprParts, " parts; fix dynamic sizes with --dim");
+  }
   std::span<const Expr> operands = expr.operands();
   switch (expr.kind()) {
     case Kind::constant:

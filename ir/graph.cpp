@@ -11,6 +11,7 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "ir/symbolic_fold.h"
 #include "ir/type_rules.h"
 
@@ -212,6 +213,9 @@ struct Graph::State {
   int64_t draws = 0;
 
   Node& store(Node node, Graph* graph) {
+    if (std::ssize(nodes) >= limits::kGraphNodes) {
+      fail("the model needs more than ", limits::kGraphNodes, " primitive operations");
+    }
     node.origin = origin;
     node.graph = graph;
     node.id = static_cast<int>(nodes.size());

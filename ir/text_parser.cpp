@@ -7,6 +7,7 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "ir/outer_type.h"
 #include "ir/text.h"
 #include "ir/text_scanner.h"
@@ -15,15 +16,6 @@
 
 namespace tensmith {
 namespace {
-
-// These keep any text from exhausting the stack, or from multiplying out without end.
-constexpr size_t kMaxRegionDepth = 64;
-constexpr int kMaxExprDepth = 256;
-constexpr size_t kMaxProductTerms = 4096;
-
-size_t term_count(const Expr& expr) {
-  return expr.kind() == Expr::Kind::add ? expr.operands().size() : 1;
-}
 
 // Calls `item` for each entry of a list with commas, up to and including its closing mark.
 template <class Item>
@@ -144,11 +136,7 @@ class TermParser {
       } else if (in_.accept("%")) {
         result = mod(result, factor(++depth));
       } else if (in_.accept("*")) {
-        Expr other = factor(++depth);
-        if (term_count(result) * term_count(other) > kMaxProductTerms) {
-          fail("a product has more than ", kMaxProductTerms, " terms");
-        }
-        result = result * other;
+        result = result * factor(++depth);
       } else {
         return result;
       }
@@ -156,7 +144,9 @@ class TermParser {
   }
 
   Expr factor(int depth) {
-    if (depth > kMaxExprDepth) fail("an expression nests more than ", kMaxExprDepth, " deep");
+    if (depth > limits::kExprTextDepth) {
+      fail("an expression nests more than ", limits::kExprTextDepth, " deep");
+    }
     if (in_.sees_integer()) return in_.integer();
     if (in_.accept("-")) return -factor(depth + 1);
     if (in_.accept("(")) return closed_by(")", depth);
@@ -332,7 +322,9 @@ class GraphParser {
   }
 
   Region region(Prim owner) {
-    if (scopes_.size() > kMaxRegionDepth) fail("regions nest more than ", kMaxRegionDepth, " deep");
+    if (std::ssize(scopes_) > limits::kRegionDepth) {
+      fail("regions nest more than ", limits::kRegionDepth, " deep");
+    }
     std::vector<std::string> names;
     std::vector<Type> types;
     in_.expect("(");

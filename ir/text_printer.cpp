@@ -5,6 +5,7 @@
 
 #include <array>
 #include <charconv>
+#include <cstring>
 
 #include "ir/element.h"
 #include "ir/error.h"
@@ -121,7 +122,11 @@ class Printer {
   }
 
   bool shows(const TensorData& data) const {
-    return options_.weights || data.element_count() <= kMaxSymbolicElements;
+    if (data.element_count() <= kMaxSymbolicElements) return true;
+    // Zeros need no list, and a short text can stand for gigabytes of them.
+    const std::byte* bytes = data.bytes.get();
+    return options_.weights &&
+           (bytes[0] != std::byte{0} || std::memcmp(bytes, bytes + 1, data.byte_size() - 1) != 0);
   }
 
   void print_input(const Input& input, Value value) {
@@ -152,7 +157,7 @@ class Printer {
       return Scanner(text).sees_float() ? text : text + ".0";
     }
     const auto& data = std::get<TensorData>(attribute);
-    bool shown = node.prim == Prim::parameter ? options_.weights : shows(data);
+    bool shown = (options_.weights || node.prim != Prim::parameter) && shows(data);
     return concat(to_string(data.type()), shown ? " " + print_elements(data) : "");
   }
 

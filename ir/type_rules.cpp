@@ -7,6 +7,7 @@
 
 #include "ir/element.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "ir/operand_checks.h"
 #include "ir/pairs.h"
 #include "ir/routine.h"
@@ -558,6 +559,9 @@ constexpr std::array kRules = {
 }  // namespace
 
 void require_valid(const Type& type) {
+  if (type.rank() > limits::kRank) {
+    fail("a tensor has ", type.rank(), " axes; the limit is ", limits::kRank);
+  }
   // Zero sizes are left out, so that strides cannot overflow either.
   int64_t bits = bit_width(type.dtype);
   for (const Expr& size : type.shape) {

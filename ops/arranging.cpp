@@ -3,8 +3,10 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "ops/complex.h"
 #include "ops/ops.h"
+#include "ops/parts.h"
 #include "ops/registration.h"
 
 namespace tensmith::ops {
@@ -70,6 +72,7 @@ ATEN_OP(chunk_cat, "_chunk_cat(Tensor[] tensors, int dim, int num_chunks)");
 Values split_in_sections(Value x, int64_t sections, int64_t dim) {
   require_positive({sections}, "number of sections");
   const int64_t axis = existing_axis(x, dim);
+  require_few_parts(sections);
   Values parts;
   Expr start = 0;
   for (int64_t i = 0; i < sections; ++i) {
@@ -218,7 +221,7 @@ ATEN_OP(
 
 Value combinations(Value x, int64_t count, bool with_replacement) {
   if (x.rank() != 1) fail("expected a vector, but got ", to_string(x.type()));
-  if (count < 0) fail("cannot choose ", count, " elements");
+  if (count < 0 || count > limits::kRank) fail("cannot choose ", count, " elements");
   if (count == 0) return zeros(x.graph(), {0}, x.dtype());
   const Value choices = all_choices(Values(count, prims::iota(x.graph(), x.size(0))));
   const Value steps = slice(choices, 1, 1, {}) - slice(choices, 1, 0, -1);

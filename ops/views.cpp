@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/derivatives.h"
+#include "ops/parts.h"
 #include "ops/registration.h"
 #include "ops/shapes.h"
 
@@ -95,6 +96,7 @@ ATEN_OP(broadcast_tensors, "broadcast_tensors(Tensor[] tensors) -> Tensor[]");
 
 // `count` pieces of the size, the last of which takes what is left.
 Values pieces(Value x, int64_t axis, const Expr& size, int64_t count) {
+  require_few_parts(count);
   Exprs sizes(count, size);
   sizes.back() = x.size(axis) - size * (count - 1);
   return split_with_sizes(x, sizes, axis);
@@ -381,6 +383,7 @@ Values unbind(Value x, int64_t dim) {
     fail("cannot unbind axis ", dim, " of ", to_string(x.type()),
          ": its size must be known when compiling");
   }
+  require_few_parts(count.constant());
   Values parts;
   for (int64_t i = 0; i < count.constant(); ++i) parts.push_back(select(x, dim, i));
   return parts;

@@ -11,7 +11,7 @@ tensmith_layer(passes
     fusion/scheduler.cpp fusion/storage_plan.cpp fusion/unrolled_tile.cpp fusion/view_index.cpp
     gpu_products.cpp thin_products.cpp
     fusion/partial_updates.cpp lift_updates.cpp tensor_window.cpp
-    batch_launches.cpp lifetimes.cpp memory_plan.cpp
+    batch_launches.cpp check_products.cpp lifetimes.cpp memory_plan.cpp
   USES tensmith_ir)
 
 add_subdirectory(autodiff)

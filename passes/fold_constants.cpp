@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "ir/interpreter.h"
 #include "ir/known_values.h"
+#include "ir/limits.h"
 #include "ir/rewrite.h"
 
 namespace tensmith {
@@ -86,13 +87,14 @@ bool has_symbols(const Attributes& attributes) {
   });
 }
 
+std::optional<Value> fold_literal(Graph& graph, const TensorData& data) {
+  if (is_complex(data.dtype) || !is_uniform(data)) return std::nullopt;
+  return prims::full(graph, data.type(), data.at(0));
+}
+
 std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
-                          const Attributes& attributes) {
-  if (prim == Prim::literal) {
-    const TensorData& data = attributes.data("data");
-    if (!is_complex(data.dtype) && is_uniform(data))
-      return prims::full(graph, data.type(), data.at(0));
-  }
+                          const Attributes& attributes, int64_t& folded) {
+  if (prim == Prim::literal) return fold_literal(graph, attributes.data("data"));
   if (operands.empty() || prim == Prim::broadcast || prim == Prim::unpack ||
       has_trait(prim, trait::opaque) || has_trait(prim, trait::effect)) {
     return std::nullopt;
@@ -115,7 +117,11 @@ std::optional<Value> fold(Graph& graph, Prim prim, const Values& operands,
   if (!is_small(result.type())) return std::nullopt;
   // A result that would grow may still be a splat, which is worth finding out where it is cheap.
   const bool grows = result.type().byte_size().constant() > source_bytes;
-  if (grows && result.type().element_count().constant() > kMaxSymbolicElements) return std::nullopt;
+  const int64_t elements = result.type().element_count().constant();
+  if (elements > kMaxSymbolicElements) {
+    if (grows || folded > limits::kFoldedElements) return std::nullopt;
+    folded += elements;
+  }
 
   const auto data = compute(scratch, result);
   if (!data) return std::nullopt;
@@ -133,11 +139,12 @@ std::optional<Values> fold_control(Graph& graph, const Node& node, const Values&
 }
 
 Graph fold_constants(const Graph& graph) {
+  int64_t elements = 0;
   return rewrite(graph,
-                 [](Graph& target, const Node& node, const Values& operands,
-                    const std::vector<Region>& regions) -> std::optional<Values> {
+                 [&](Graph& target, const Node& node, const Values& operands,
+                     const std::vector<Region>& regions) -> std::optional<Values> {
                    if (!regions.empty()) return fold_control(target, node, operands, regions);
-                   const auto folded = fold(target, node.prim, operands, node.attributes);
+                   const auto folded = fold(target, node.prim, operands, node.attributes, elements);
                    if (!folded) return std::nullopt;
                    return Values{*folded};
                  });

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "passes/batch_launches.h"
+#include "passes/check_products.h"
 #include "passes/fusion/anonymous_kernel.h"
 #include "passes/fusion/scheduler.h"
 
@@ -25,13 +27,49 @@ Region slice_for(Value value) {
   return region;
 }
 
+double count_of(const Shape& shape) { return static_cast<double>(product(shape).constant()); }
+
+// About how many scalar operations a node of fixed sizes takes.
+double steps_of(const Node& node) {
+  if (has_trait(node.prim, trait::view) || has_trait(node.prim, trait::source)) return 0;
+  double steps = count_of(node.types[0].shape);
+  if (node.prim == Prim::matmul) steps *= count_of({node.operands[0].size(-1)});
+  if (node.prim == Prim::convolution) {
+    steps *= count_of(node.operands[1].shape()) / std::max(count_of({node.result().size(-1)}), 1.0);
+  }
+  for (const Value operand : node.operands) steps = std::max(steps, count_of(operand.shape()));
+  return steps;
+}
+
 class ProgramBuilder final : public fusion::Catalog {
  public:
-  Program build(const Graph& graph, const FusionOptions& options) {
-    const Preparable preparable(graph);
+  // False if the preparations would make far more of the stored tensors than a real model does.
+  bool schedule_entry(const Graph& graph, const Preparable* preparable,
+                      const FusionOptions& options) {
     program_.entries.push_back(
-        fusion::schedule(graph.body(), graph.signature(), &preparable, *this, options));
+        fusion::schedule(graph.body(), graph.signature(), preparable, *this, options));
     program_.entries.back().name = "main";
+
+    absl::flat_hash_set<const Node*> sources;
+    int64_t stored = 0;
+    double made = 0;
+    double largest = 0;
+    double steps = 0;
+    for (const auto& [slot, value] : prepared_) {
+      made += count_of({value.type().byte_size()});
+      for (const Node* node : slice_for(value).nodes) {
+        const int64_t bytes = node->types[0].byte_size().constant();
+        const bool is_stored = node->attributes.find("data") != nullptr;
+        if (is_stored && sources.insert(node).second) stored += bytes;
+        if (steps_of(*node) > 0) largest = std::max(largest, static_cast<double>(bytes));
+        steps += steps_of(*node);
+      }
+    }
+    return std::max(made, largest) <= static_cast<double>(limits::expanded_bytes(stored)) &&
+           steps <= limits::preparation_steps(stored);
+  }
+
+  Program finish() {
     for (const auto& [slot, value] : prepared_) {
       const std::string name = concat("stored", slot);
       Function function =
@@ -95,8 +133,17 @@ class ProgramBuilder final : public fusion::Catalog {
 }  // namespace
 
 Program fuse(const Graph& graph, const FusionOptions& options) {
-  Program program = ProgramBuilder().build(graph, options);
-  for (Function& entry : program.entries) batch_launches(entry, program.kernels);
+  const Preparable preparable(graph);
+  ProgramBuilder builder;
+  if (!builder.schedule_entry(graph, &preparable, options)) {
+    builder = {};
+    builder.schedule_entry(graph, nullptr, options);
+  }
+  Program program = builder.finish();
+  for (Function& entry : program.entries) {
+    check_products(entry.steps, program.kernels);
+    batch_launches(entry, program.kernels);
+  }
   return program;
 }
 

@@ -26,7 +26,7 @@ bool is_empty(const Shape& shape) { return std::ranges::count(shape, Expr(0)) !=
 
 Value emit(Context& context, Prim prim, const Values& operands, const Attributes& attributes) {
   Graph& graph = operands[0].graph();
-  if (const auto folded = fold(graph, prim, operands, attributes)) return *folded;
+  if (const auto folded = fold(graph, prim, operands, attributes, context.folded)) return *folded;
   Simpler simpler;
   if (has_trait(prim, trait::elementwise)) {
     simpler = algebra(context, prim, operands, attributes);

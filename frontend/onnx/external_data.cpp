@@ -52,7 +52,13 @@ std::shared_ptr<const std::byte> ExternalData::find(const std::string& location,
                                                     uint64_t length) {
   auto entry = files_.find(location);
   if (entry == files_.end()) {
-    entry = files_.emplace(location, MappedFile::open(resolve(*source_, location))).first;
+    const fs::path path = resolve(*source_, location);
+    const auto [file, is_new] = resolved_.try_emplace(path.string());
+    if (is_new) {
+      file->second = MappedFile::open(path);
+      mapped_bytes_ += std::ssize(file->second.bytes());
+    }
+    entry = files_.emplace(location, file->second).first;
   }
   const size_t size = entry->second.bytes().size();
   if (offset > size || length > size - offset) {

@@ -20,10 +20,13 @@ class ExternalData {
 
   std::shared_ptr<const std::byte> find(const std::string& location, uint64_t offset,
                                         uint64_t length);
+  int64_t mapped_bytes() const { return mapped_bytes_; }
 
  private:
   const captured::Source* source_;
-  absl::flat_hash_map<std::string, MappedFile> files_;
+  absl::flat_hash_map<std::string, MappedFile> files_;  // by location
+  absl::flat_hash_map<std::string, MappedFile> resolved_;
+  int64_t mapped_bytes_ = 0;
 };
 
 }  // namespace tensmith::onnx

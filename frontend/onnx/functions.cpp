@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tensmith::onnx {
 namespace {
@@ -63,12 +64,12 @@ const ::onnx::FunctionProto* FunctionTable::find(const ::onnx::NodeProto& node) 
 
 int64_t FunctionTable::inlined_nodes(const ::onnx::FunctionProto& function, int depth) {
   const auto [entry, is_new] = sizes_.try_emplace(&function, 0);
-  if (!is_new || depth > kMaxCallDepth) return entry->second;
+  if (!is_new || depth > limits::kOnnxCallDepth) return entry->second;
   int64_t count = function.node_size();
   for (const auto& node : function.node()) {
     if (const auto* callee = find(node)) count += inlined_nodes(*callee, depth + 1);
   }
-  return sizes_[&function] = std::min(count, kMaxInlinedNodes + 1);
+  return sizes_[&function] = std::min(count, limits::kInlinedNodes + 1);
 }
 
 const std::string* Context::find(const std::string& name) const {

@@ -13,10 +13,6 @@
 
 namespace tensmith::onnx {
 
-// Calls can multiply, so that a file of a kilobyte stands for a billion nodes.
-inline constexpr int64_t kMaxInlinedNodes = 250'000;
-inline constexpr int kMaxCallDepth = 100;  // of functions and subgraphs together
-
 // "" for both spellings of the default domain.
 std::string domain_of(const std::string& domain);
 
@@ -42,7 +38,7 @@ class FunctionTable {
   const ::onnx::FunctionProto* find(const ::onnx::NodeProto& node) const;
 
   // The nodes that the function stands for, the subgraphs of its nodes aside. Counting stops past
-  // the limits above.
+  // the limits: calls can multiply, so that a file of a kilobyte stands for a billion nodes.
   int64_t inlined_nodes(const ::onnx::FunctionProto& function, int depth = 0);
 
  private:

@@ -9,6 +9,7 @@
 #include "frontend/onnx/node_order.h"
 #include "frontend/onnx/sparse.h"
 #include "ir/known_values.h"
+#include "ir/limits.h"
 #include "ops/stored_codes.h"
 
 namespace tensmith::onnx {
@@ -24,7 +25,7 @@ constexpr int64_t kMaxTableElements = int64_t{1} << 16;
 constexpr size_t kBytesPerNode = 1024;
 
 [[noreturn]] void refuse_expansion() {
-  fail("the model's functions expand to more than ", kMaxInlinedNodes, " nodes");
+  fail("the model's functions expand to more than ", limits::kInlinedNodes, " nodes");
 }
 
 bool is_literal(const TensorData& data) {
@@ -116,8 +117,8 @@ class GraphReader {
   }
 
   void descend() {
-    if (++depth_ > kMaxCallDepth)
-      fail("functions and subgraphs are nested over ", kMaxCallDepth, " deep");
+    if (++depth_ > limits::kOnnxCallDepth)
+      fail("functions and subgraphs are nested over ", limits::kOnnxCallDepth, " deep");
   }
 
   static void define(const std::string& name, const std::string& value, Context& context) {
@@ -147,7 +148,7 @@ class GraphReader {
 
   void spend(size_t bytes) {
     if (open_calls_ > 0) inlined_bytes_ += bytes;
-    if (inlined_bytes_ > kMaxInlinedNodes * kBytesPerNode) refuse_expansion();
+    if (inlined_bytes_ > limits::kInlinedNodes * kBytesPerNode) refuse_expansion();
   }
 
   // Of several with one name the last counts, as in ONNX Runtime.
@@ -182,10 +183,13 @@ class GraphReader {
             .is_trainable = is_float(data.dtype) && !data.sizes.empty()};
   }
 
-  // All calls of a function share its tensors.
+  // All calls of a function share its tensors, but each subgraph compiles to a copy.
   template <class Tensor>
   TensorData contents_of(const Tensor& tensor) {
-    if (const auto entry = contents_.find(&tensor); entry != contents_.end()) return entry->second;
+    if (const auto entry = contents_.find(&tensor); entry != contents_.end()) {
+      if (depth_ - open_calls_ > 1) tensors_.count_copy(entry->second);
+      return entry->second;
+    }
     if constexpr (std::is_same_v<Tensor, ::onnx::SparseTensorProto>) {
       return contents_.emplace(&tensor, sparse_.read(tensor)).first->second;
     } else {
@@ -211,7 +215,7 @@ class GraphReader {
   void inline_call(const ::onnx::NodeProto& call, const ::onnx::FunctionProto& function,
                    Context& caller, captured::Block& block) {
     check_call(call, function, caller);
-    if (functions_.inlined_nodes(function) > kMaxInlinedNodes) refuse_expansion();
+    if (functions_.inlined_nodes(function) > limits::kInlinedNodes) refuse_expansion();
     Context context = {.opsets = Opsets(main_.opsets, function),
                        .function = &function,
                        .call = &call,

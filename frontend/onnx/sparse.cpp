@@ -4,13 +4,11 @@
 #include <vector>
 
 #include "frontend/onnx/names.h"
+#include "ir/limits.h"
 #include "onnx-ml.pb.h"
 
 namespace tensmith::onnx {
 namespace {
-
-// Each stated element pays for this many dense ones.
-constexpr int64_t kDenseElementsPerValue = 200;
 
 // Indices are either positions in the flattened tensor, or rows of coordinates.
 int64_t dense_position(const TensorData& indices, int64_t value, const Ints& extents) {
@@ -33,8 +31,9 @@ TensorData SparseReader::read(const ::onnx::SparseTensorProto& tensor) {
   check_sizes(dense.sizes);
   if (values.sizes.size() != 1) fail("its values must have rank 1, not ", values.sizes.size());
   const int64_t count = values.element_count();
-  bytes_left_ += (values.byte_size() * kDenseElementsPerValue) - dense.byte_size();
-  if (bytes_left_ < 0) {
+  value_bytes_ += values.byte_size();
+  dense_bytes_ += dense.byte_size();
+  if (dense_bytes_ > limits::dense_bytes(value_bytes_)) {
     fail("it has ", count, " values, but would take ", dense.byte_size(),
          " bytes as the dense tensor ", to_string(dense.type()), "; that is too sparse");
   }

@@ -17,10 +17,9 @@ class SparseReader {
   TensorData read(const ::onnx::SparseTensorProto& tensor);
 
  private:
-  static constexpr int64_t kFreeBytes = int64_t{256} << 20;
-
   TensorReader* tensors_;
-  int64_t bytes_left_ = kFreeBytes;
+  int64_t value_bytes_ = 0;
+  int64_t dense_bytes_ = 0;
 };
 
 }  // namespace tensmith::onnx

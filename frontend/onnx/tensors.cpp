@@ -11,6 +11,7 @@
 #include "frontend/onnx/element_type.h"
 #include "frontend/onnx/wire.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "onnx-ml.pb.h"
 
 namespace tensmith::onnx {
@@ -165,6 +166,9 @@ DType element_type(int64_t code) {
 }
 
 void check_sizes(const Ints& sizes) {
+  if (std::ssize(sizes) > limits::kRank) {
+    fail("it has ", sizes.size(), " axes; the limit is ", limits::kRank);
+  }
   int64_t bits = 64;
   for (const int64_t size : sizes) {
     if (size < 0) fail("it has the negative size ", size);
@@ -187,9 +191,19 @@ TensorData TensorReader::read(const TensorProto& tensor) {
     data.bytes = typed_bytes(tensor, data);
   }
   if (data.element_count() == 0) return TensorData::zeros(data.dtype, data.sizes);
+  count_copy(data);
   if (data.dtype == DType::boolean) data.bytes = normal_booleans(data);
   if (elements_per_byte(data.dtype) > 1) data.bytes = one_element_per_byte(data);
   return data;
+}
+
+void TensorReader::count_copy(const TensorData& data) {
+  const int64_t stored = static_cast<int64_t>(source_->size) + external_.mapped_bytes();
+  copied_bytes_ += data.byte_size();
+  if (copied_bytes_ > limits::expanded_bytes(stored)) {
+    fail("the model's tensors would take more than ", limits::expanded_bytes(stored),
+         " bytes, although its files hold ", stored);
+  }
 }
 
 Bytes TensorReader::inline_bytes(const TensorProto& tensor, uint64_t length) {

@@ -10,7 +10,7 @@ class TensorProto;
 
 namespace tensmith::onnx {
 
-// Refuses negative sizes, and sizes whose bytes cannot be counted in 63 bits.
+// Refuses too many axes, negative sizes, and sizes whose bytes cannot be counted in 63 bits.
 void check_sizes(const Ints& sizes);
 
 class TensorReader {
@@ -19,6 +19,8 @@ class TensorReader {
 
   // The tensor comes from the source by way of `without_raw_data`.
   TensorData read(const ::onnx::TensorProto& tensor);
+  // Counts one more copy of a tensor in the compiled model. Many may share the bytes of one.
+  void count_copy(const TensorData& data);
 
  private:
   std::shared_ptr<const std::byte> inline_bytes(const ::onnx::TensorProto& tensor, uint64_t length);
@@ -27,6 +29,7 @@ class TensorReader {
 
   const captured::Source* source_;
   ExternalData external_;
+  int64_t copied_bytes_ = 0;
 };
 
 }  // namespace tensmith::onnx

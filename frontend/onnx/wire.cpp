@@ -5,13 +5,14 @@
 #include <cstring>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "onnx-ml.pb.h"
 
 namespace tensmith::onnx {
 namespace {
 
 // Each level is three messages deep, and protobuf parses 100.
-constexpr int kMaxGraphNesting = 24;
+static_assert(3 * limits::kOnnxGraphDepth < 100);
 
 enum class Message : uint8_t { model, function, graph, node, attribute, sparse, tensor };
 enum class WireType : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
@@ -86,9 +87,12 @@ void append_field(std::string& out, uint64_t tag, std::string_view payload) {
 }
 
 std::optional<std::string> strip(std::string_view model, std::string_view rest, Message message,
-                                 int nesting) {
-  if (message == Message::graph && ++nesting > kMaxGraphNesting) {
-    fail("subgraphs are nested more than ", kMaxGraphNesting, " deep");
+                                 int nesting, int64_t& nodes) {
+  if (message == Message::node && ++nodes > limits::kModelNodes) {
+    fail("it has more than ", limits::kModelNodes, " nodes");
+  }
+  if (message == Message::graph && ++nesting > limits::kOnnxGraphDepth) {
+    fail("subgraphs are nested more than ", limits::kOnnxGraphDepth, " deep");
   }
   std::string out;
   while (!rest.empty()) {
@@ -102,7 +106,7 @@ std::optional<std::string> strip(std::string_view model, std::string_view rest, 
 
     const std::optional<Message> child = message_in(message, field);
     if (type == WireType::delimited && child) {
-      const std::optional<std::string> inner = strip(model, *payload, *child, nesting);
+      const std::optional<std::string> inner = strip(model, *payload, *child, nesting, nodes);
       if (!inner) return std::nullopt;
       append_field(out, *tag, *inner);
     } else if (type == WireType::delimited && message == Message::tensor &&
@@ -120,7 +124,8 @@ std::optional<std::string> strip(std::string_view model, std::string_view rest, 
 }  // namespace
 
 std::optional<std::string> without_raw_data(std::string_view model) {
-  return strip(model, model, Message::model, 0);
+  int64_t nodes = 0;
+  return strip(model, model, Message::model, 0, nodes);
 }
 
 std::string_view find_raw_data(std::string_view model, std::string_view record) {

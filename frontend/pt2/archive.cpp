@@ -6,8 +6,10 @@
 #include <array>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tensmith::pt2 {
 
@@ -116,8 +118,12 @@ Archive::Entry Archive::map(const std::string& name) {
   const zip_stat_t stat = stat_entry(zip_.get(), index, name);
   if (stat.size == 0) return {source_.bytes, 0};
   if (stat.comp_method != ZIP_CM_STORE) {
-    const auto copy = std::make_shared<const std::string>(read(name));
-    return {{copy, reinterpret_cast<const std::byte*>(copy->data())}, copy->size()};
+    Entry& entry = inflated_[index];
+    if (entry.bytes) return entry;
+    const auto copy = std::make_shared<const std::string>(
+        read(name, limits::expanded_bytes(size()) - inflated_bytes_));
+    inflated_bytes_ += std::ssize(*copy);
+    return entry = {{copy, reinterpret_cast<const std::byte*>(copy->data())}, copy->size()};
   }
 
   const File file = open_entry(zip_.get(), index, name);
@@ -130,15 +136,20 @@ Archive::Entry Archive::map(const std::string& name) {
   return {{source_.bytes, source_.bytes.get() + begin}, stat.size};
 }
 
-std::string Archive::read(const std::string& name) {
+std::string Archive::read(const std::string& name, int64_t most) {
   const uint64_t index = index_of(name);
   const zip_stat_t stat = stat_entry(zip_.get(), index, name);
+  if (std::cmp_greater(stat.size, most)) {
+    fail("its entry '", name, "' would inflate to ", stat.size, " bytes, and the limit is ", most,
+         "; save the model without compression");
+  }
   const File file = open_entry(zip_.get(), index, name);
   std::string contents;
   std::array<char, size_t{1} << 16> block;
   while (true) {
     const zip_int64_t count = zip_fread(file.get(), block.data(), block.size());
     if (count > 0) contents.append(block.data(), count);
+    if (contents.size() > stat.size) damaged(name, "its size is wrong");
     // libzip verifies the checksum at the end. PyTorch can be told to write none.
     if (count == 0 || (stat.crc == 0 && contents.size() == stat.size)) return contents;
     if (count < 0) damaged(name, zip_file_strerror(file.get()));

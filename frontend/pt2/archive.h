@@ -28,8 +28,9 @@ class Archive {
 
   // A reference into the source, unless the entry is compressed. The bytes are not looked at.
   Entry map(const std::string& name);
-  // A copy, whose checksum is verified.
-  std::string read(const std::string& name);
+  // A copy, whose checksum is verified. Refuses an entry of more than `most` bytes.
+  std::string read(const std::string& name, int64_t most);
+  int64_t size() const { return static_cast<int64_t>(source_.size); }
 
  private:
   struct Cursor;
@@ -40,6 +41,8 @@ class Archive {
   std::unique_ptr<Cursor> cursor_;
   std::unique_ptr<zip, void (*)(zip*)> zip_;
   absl::flat_hash_map<std::string, uint64_t> indices_;
+  absl::flat_hash_map<uint64_t, Entry> inflated_;
+  int64_t inflated_bytes_ = 0;
 };
 
 }  // namespace tensmith::pt2

@@ -8,6 +8,7 @@
 
 #include "frontend/pt2/size_text.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tensmith::pt2 {
 namespace {
@@ -15,7 +16,6 @@ namespace {
 using captured::Argument;
 using Renames = absl::flat_hash_map<std::string, std::string>;
 
-constexpr int kMaxNesting = 64;
 constexpr int kStridedLayout = 7;
 
 struct ScalarType {
@@ -103,10 +103,14 @@ class BlockReader {
  public:
   BlockReader(const Json& ranges, const Renames& renames, int depth)
       : ranges_(ranges), renames_(renames), depth_(depth) {
-    if (depth > kMaxNesting) fail("its graphs are nested more than ", kMaxNesting, " deep");
+    if (depth > limits::kRegionDepth)
+      fail("its graphs are nested more than ", limits::kRegionDepth, " deep");
   }
 
   captured::Block read(const Json& graph) {
+    if (std::ssize(graph.at("nodes")) > limits::kModelNodes) {
+      fail("it has more than ", limits::kModelNodes, " nodes");
+    }
     captured::Block block;
     for (const Json& input : graph.at("inputs")) append_names(argument(input), block.arguments);
     for (const Json& node : graph.at("nodes")) block.calls.push_back(call(node));

@@ -12,12 +12,14 @@
 #include "frontend/pt2/size_text.h"
 #include "frontend/pt2/weights.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 #include "ops/stored_codes.h"
 
 namespace tensmith::pt2 {
 namespace {
 
 constexpr int kSchemaVersion = 8;
+constexpr int64_t kLongestWord = 64;
 constexpr std::string_view kExportAdvice =
     "export the model with torch.export.export and write it with torch.export.save";
 
@@ -49,6 +51,32 @@ std::string find_program(const Archive& archive) {
   fail("it is a zip archive, but not a .pt2 model; ", kExportAdvice);
 }
 
+// A parsed value takes many times the room of its text, and copying one recurses.
+void check_extent(std::string_view json, int64_t most_values) {
+  int depth = 0;
+  int64_t values = 0;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char mark = json[at];
+    if (mark == '"') {
+      while (++at < json.size() && json[at] != '"') at += json[at] == '\\' ? 1 : 0;
+    }
+    const bool opens = mark == '[' || mark == '{';
+    if (mark == ']' || mark == '}') --depth;
+    if (opens && ++depth > limits::kJsonDepth) {
+      fail("its JSON nests more than ", limits::kJsonDepth, " deep");
+    }
+    if ((opens || mark == ',') && ++values > most_values) {
+      fail("its JSON holds more than ", most_values, " values");
+    }
+  }
+}
+
+Json read_json(Archive& archive, const std::string& name) {
+  const std::string text = archive.read(name, limits::json_bytes(archive.size()));
+  check_extent(text, limits::json_values(archive.size()));
+  return Json::parse(text);
+}
+
 Ints read_static_sizes(const Json& sizes) {
   Ints result;
   for (const Json& size : sizes) result.push_back(size.at("as_int").get<int64_t>());
@@ -78,13 +106,13 @@ class ProgramReader {
   explicit ProgramReader(Archive& archive)
       : archive_(archive),
         name_(find_program(archive)),
-        program_(Json::parse(archive.read(concat("models/", name_, ".json")))) {}
+        program_(read_json(archive, concat("models/", name_, ".json"))) {}
 
   captured::Model read() {
     if (const int version = program_.at("schema_version").at("major"); version != kSchemaVersion) {
       fail("it has schema version ", version, ", and tensmith reads version ", kSchemaVersion);
     }
-    if (archive_.contains("byteorder") && archive_.read("byteorder") != "little") {
+    if (archive_.contains("byteorder") && archive_.read("byteorder", kLongestWord) != "little") {
       fail("its tensors are not little-endian");
     }
     const Json& signature = program_.at("graph_module").at("signature");
@@ -212,8 +240,7 @@ class ProgramReader {
   StorageView read_view(const std::string& folder, const std::string& name) {
     Json& index = indices_[folder];
     if (index.is_null()) {
-      index = Json::parse(
-          archive_.read(concat("data/", folder, "/", name_, "_", folder, "_config.json")));
+      index = read_json(archive_, concat("data/", folder, "/", name_, "_", folder, "_config.json"));
     }
     const Json& payload = index.at("config").at(name);
     if (payload.at("use_pickle").get<bool>()) {

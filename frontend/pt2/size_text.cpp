@@ -6,12 +6,13 @@
 #include <exception>
 #include <numeric>
 
+#include "ir/limits.h"
+
 namespace tensmith::pt2 {
 namespace {
 
 struct Unreadable : std::exception {};
 
-constexpr int kMaxDepth = 200;
 constexpr int64_t kMaxExponent = 16;
 constexpr size_t kMaxDecimals = 6;
 
@@ -165,7 +166,7 @@ class Parser {
     return value;
   }
   Number nested(Number (Parser::*rule)()) {
-    if (++depth_ > kMaxDepth) throw Unreadable();
+    if (++depth_ > limits::kExprTextDepth) throw Unreadable();
     Number result = (this->*rule)();
     --depth_;
     return result;

@@ -5,12 +5,10 @@
 #include <tuple>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tensmith::pt2 {
 namespace {
-
-// A weight with a stride of 0 is larger than its storage. This bounds what it can ask for.
-constexpr int64_t kMaxExpandedBytes = int64_t{1} << 32;
 
 // The bytes of a storage from a weight's first element to its last.
 struct Extent {
@@ -41,7 +39,9 @@ int64_t dense_bytes(const Weight& weight) {
 
 Extent extent_of(const Weight& weight) {
   const StorageView& view = weight.view;
-  if (view.sizes.size() != view.strides.size()) malformed(weight);
+  if (view.sizes.size() != view.strides.size() || std::ssize(view.sizes) > limits::kRank) {
+    malformed(weight);
+  }
   if (dense_bytes(weight) == 0) return {&weight};
   int64_t last = view.offset;
   for (size_t axis = 0; axis < view.sizes.size(); ++axis) {
@@ -81,7 +81,8 @@ std::shared_ptr<const std::byte> gather(const Weight& weight, const std::byte* f
   return {dense, dense->data()};
 }
 
-TensorData load(Archive& archive, const Extent& extent) {
+// Weights can take more room than their storage: they may overlap, or have strides of 0.
+TensorData load(Archive& archive, const Extent& extent, int64_t& bytes_left) {
   const Weight& weight = *extent.weight;
   const StorageView& view = weight.view;
   if (extent.end == 0) return TensorData::zeros(view.dtype, view.sizes);
@@ -93,9 +94,13 @@ TensorData load(Archive& archive, const Extent& extent) {
     fail("the tensor '", weight.name, "' needs ", extent.end, " bytes, but its entry '", view.entry,
          "' holds ", storage.size);
   }
+  if (dense_bytes(weight) > bytes_left) {
+    fail("with '", weight.name, "', its tensors would take more than ",
+         limits::expanded_bytes(archive.size()), " bytes, although it holds ", archive.size());
+  }
+  bytes_left -= dense_bytes(weight);
   const std::byte* first = storage.bytes.get() + extent.begin;
   if (is_row_major(view)) return {view.dtype, view.sizes, {storage.bytes, first}};
-  if (dense_bytes(weight) > std::max(extent.end, kMaxExpandedBytes)) malformed(weight);
   return {view.dtype, view.sizes, gather(weight, first)};
 }
 
@@ -111,6 +116,7 @@ Weights load_weights(Archive& archive, const std::vector<Weight>& weights) {
   });
 
   Weights result;
+  int64_t bytes_left = limits::expanded_bytes(archive.size());
   const Extent* previous = nullptr;
   const Extent* farthest = nullptr;  // of those so far in this storage
   size_t farthest_index = 0;
@@ -124,7 +130,7 @@ Weights load_weights(Archive& archive, const std::vector<Weight>& weights) {
     previous = &extent;
     result.stored.push_back({.name = weight.value_name,
                              .parameter_name = weight.is_replaceable ? weight.name : "",
-                             .data = load(archive, extent),
+                             .data = load(archive, extent, bytes_left),
                              .state_name = weight.name,
                              .is_trainable = weight.is_trainable});
     if (extent.end == 0) continue;

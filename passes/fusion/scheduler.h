@@ -17,7 +17,7 @@ class Catalog {
   virtual void choose_kernel(Launch& launch, Kernel kernel) = 0;
 };
 
-// `preparable` is null for a preparation, which computes everything itself.
+// `preparable` is null for a function that computes everything itself, as a preparation does.
 Function schedule(const Region& body, const Signature& signature, const Preparable* preparable,
                   Catalog& catalog, const FusionOptions& options);
 

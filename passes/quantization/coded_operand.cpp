@@ -53,7 +53,7 @@ std::optional<int64_t> CodedOperand::known_zero_point() const {
   if (!has_whole_zero_points()) return std::nullopt;
   Value zero = fusion::without_views(decoding_->operands[1]);
   if (zero.node->prim == Prim::literal) {
-    zero = fold(zero.graph(), Prim::literal, {}, zero.node->attributes).value_or(zero);
+    zero = fold_literal(zero.graph(), zero.node->attributes.data("data")).value_or(zero);
   }
   const std::optional<Element> known = splat_value(zero);
   return known ? std::optional(std::get<int64_t>(*known)) : std::nullopt;

@@ -22,6 +22,7 @@ struct Context {
   // The node being simplified feeds a rounding or a comparison, which magnifies a last-place
   // change.
   bool exact = true;
+  int64_t folded = 0;  // for `fold`
 };
 
 // Emits a node with one result and no regions, through all the rules.

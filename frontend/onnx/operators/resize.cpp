@@ -50,16 +50,15 @@ std::optional<double> known_number(Value number) {
 // apart again, they show that those axes stay as they are.
 Values entries_of(Value list) {
   const Node& node = *list.node;
-  Values entries;
   if (node.prim == Prim::cat || node.prim == Prim::convert) {
+    Values entries;
     for (const Value part : node.operands) {
       if (!part.type().is_static()) return unbind(list, 0);
       for (const Value entry : entries_of(part)) entries.push_back(to(entry, list.dtype()));
     }
     return entries;
   }
-  for (int64_t i = 0; i < list.size(0).constant(); ++i) entries.push_back(ops::select(list, 0, i));
-  return entries;
+  return unbind(list, 0);
 }
 
 // Opset 11 gives an empty tensor for an input that it does not use.
