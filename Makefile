@@ -5,6 +5,7 @@
 #   make wheel       builds the Python package's wheel, in dist/
 #   make test        runs the C++ and Python tests, except the slow ones
 #   make test-full   runs all tests, and the C++ tests again under sanitizers
+#   make fuzz        fuzzes the readers of files; FUZZ_TARGETS and FUZZ_SECONDS pick and time them
 #   make bench       times models beside other engines, and rewrites docs/performance.md
 #   make bench-quantized    times int8 models beside ONNX Runtime; QUANTIZED_FLAGS picks parts
 #   make bench-generation   checks and times text generation; GENERATION_FLAGS picks parts
@@ -18,6 +19,8 @@ DEMO := $(BUILD)/demo
 TENSMITH := $(BUILD)/tools/tensmith
 PYTHON := .venv/bin/python
 JOBS := $(shell nproc)
+FUZZ_TARGETS := npy onnx package pt2 safetensors sizes text
+FUZZ_SECONDS := 600
 BENCH_FLAGS := --page docs/performance.md
 
 # The NVRTC of the test environment, so that the tests need no CUDA toolkit.
@@ -41,7 +44,7 @@ AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
   $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
 .PHONY: build demo wheel test test-full test-cpp gpu-check lint format configure demo-library
-.PHONY: bench bench-quantized bench-generation python-module
+.PHONY: fuzz bench bench-quantized bench-generation python-module
 .NOTPARALLEL:
 
 build: configure
@@ -65,6 +68,16 @@ test-full: setup-test-full test-cpp
 test-cpp: build
 	$(TEST_ENVIRONMENT) LD_LIBRARY_PATH="$(dir $(NVRTC))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
 	  ctest --preset $(PRESET) --parallel $(JOBS)
+
+# A block that is only reserved, such as a text's zeros, may fail to come; the reader must say so.
+fuzz: setup-test-full python-module
+	$(MAKE) build PRESET=fuzz
+	PYTHONPATH=$(BUILD)/python:. $(PYTHON) tests/python/fuzz_seeds.py build-fuzz/corpus $(FUZZ_TARGETS)
+	mkdir -p build-fuzz/findings
+	cd build-fuzz && for target in $(FUZZ_TARGETS); do \
+	  ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=1024 \
+	  tests/fuzz/$${target}_fuzzer corpus/$$target -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
+	    -rss_limit_mb=4096 -artifact_prefix=findings/$$target- || exit; done
 
 bench: setup-bench python-module
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m models.benchmark $(BENCH_FLAGS)
