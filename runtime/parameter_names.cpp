@@ -21,7 +21,10 @@ const char* contents_after(const char* opening) {
 bool take_string(const char*& at, const char* name) {
   bool is_equal = true;
   for (++at; *at != '"'; ++at) {
-    if (*at == '\\' && *++at != '"' && *at != '\\') is_equal = false;
+    if (*at == '\\') {
+      ++at;
+      is_equal &= *at == '"' || *at == '\\';
+    }
     is_equal = is_equal && *name++ == *at;
   }
   ++at;

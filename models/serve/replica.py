@@ -1,4 +1,4 @@
-"""One process that answers requests: JSON with a nested list for each input, and for each output."""
+"""A process that answers requests. Both ways, JSON holds a nested list for each tensor."""
 
 import asyncio
 import json

@@ -91,7 +91,7 @@ class Model(Entry):
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """What the model has code and weights for, the best first. `report` names the one in use."""
+        """What the model has code for, the best first. `report` names the one in use."""
         library = self._library
         packaged = () if library.is_derived else library.artifact.package_targets
         return tuple(packaged or [library.report["target"]])

@@ -1,4 +1,4 @@
-"""A model under load, and short of memory or threads. The C programs are in tests/runtime/serving."""
+"""A model under load, or short of memory or threads. tests/runtime/serving has the programs."""
 
 import json
 import os
@@ -9,7 +9,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch

@@ -6,7 +6,6 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import safetensors.numpy
 import safetensors.torch
@@ -20,7 +19,7 @@ from torch_models import assert_relative_error, compile_program, randn
 
 
 class Small(torch.nn.Module):
-    """With what checkpoints differ by: a tie, a layer out of use, and a buffer that is not saved."""
+    """Has a tie, a layer out of use, and a buffer that is not saved."""
 
     def __init__(self, seed=0, tied=True):
         super().__init__()
@@ -182,6 +181,20 @@ def test_a_file_that_is_overwritten_meanwhile_is_refused(tmp_path):
             library.derive_from_files(path, pool=c_abi.pool_of_one(run))
         with pytest.raises(c_abi.Failure, match="a flag that this library does not know"):
             library.derive_from_files(path, flags=4)
+
+
+def test_names_with_marks_of_json_are_matched_whole(saved):
+    module = torch.nn.ModuleDict({name: torch.nn.Linear(2, 2) for name in ('a"]', "b\\", "é")})
+    module["b\\"].weight = module['a"]'].weight
+    module.forward = lambda x: module['a"]'](x)
+    model = compile_program(module, x := randn(2))
+    module['a"]'].weight.data += 1
+    tensors = module.state_dict()
+    del tensors['a"].weight']
+    model.load_weights(saved(tensors))
+    torch.testing.assert_close(model(x)[0], module(x))
+    with pytest.raises(tensmith.Error, match="no parameter named 'é'"):
+        model.load_weights(saved(tensors | {"é": x}))
 
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
