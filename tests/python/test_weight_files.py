@@ -15,7 +15,7 @@ import transformers
 import c_abi
 import tensmith
 from onnx_models import build, normal
-from torch_models import assert_relative_error, compile_program, randn
+from torch_models import assert_relative_error, compile_program, export, randn
 
 
 class Small(torch.nn.Module):
@@ -195,6 +195,18 @@ def test_names_with_marks_of_json_are_matched_whole(saved):
     torch.testing.assert_close(model(x)[0], module(x))
     with pytest.raises(tensmith.Error, match="no parameter named 'é'"):
         model.load_weights(saved(tensors | {"é": x}))
+
+
+def test_entry_points_that_name_a_parameter_differently(saved):
+    first, second = Small(), torch.nn.ModuleDict({"other": torch.nn.Embedding(11, 6)})
+    second.other.weight, second.forward = first.table.weight, lambda ids: second.other(ids)
+    model = tensmith.compile({"first": export(first, IDS), "second": export(second, IDS)})
+    tuned = Small(1)
+    with pytest.raises(tensmith.Error, match="one tensor for both"):
+        model.load_weights(saved(tuned.state_dict() | second.state_dict()))
+    model.load_weights(saved(tuned.state_dict() | {"other.weight": tuned.table.weight}))
+    assert_acts_as(model, tuned)
+    assert_acts_as(model.entries["second"], tuned.table)
 
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
