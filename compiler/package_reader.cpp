@@ -19,8 +19,8 @@ void must(Function function, Arguments&&... arguments) {
 
 struct ReadContents : loader::Contents {
   ReadContents(std::string_view package, const std::string& name) {
-    must(loader::read_contents, loader::Bytes{package.data(), std::ssize(package)}, name.c_str(),
-         *this);
+    must(loader::read_contents, loader::Bytes{std::data(package), std::ssize(package)},
+         name.c_str(), *this);
   }
 
   int64_t weight_bytes(const loader::PackagedTarget& target) const {

@@ -27,7 +27,7 @@ constexpr const char* kWeightsFile = "weights.bin";
 constexpr const char* kHeaderFile = "model.h";
 
 uint64_t checksum_of(std::string_view bytes) {
-  return loader::checksum({bytes.data(), std::ssize(bytes)});
+  return loader::checksum({std::data(bytes), std::ssize(bytes)});
 }
 
 std::string to_hex(uint64_t checksum) { return absl::StrFormat("%016x", checksum); }

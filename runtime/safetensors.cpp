@@ -73,7 +73,10 @@ int64_t HeaderWriter::finish() {
 
 bool HeaderReader::read_list(int64_t* numbers, int32_t capacity, int32_t& count) {
   count = 0;
-  return json_.read_array([&] { return count < capacity && json_.read_count(numbers[count++]); });
+  return json_.read_array([&] {
+    if (count == capacity) return false;
+    return json_.read_count(numbers[count++]);
+  });
 }
 
 bool HeaderReader::read_tensor(Entry& entry) {

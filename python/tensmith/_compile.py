@@ -72,7 +72,7 @@ def compile(
         operators: for each custom PyTorch operator, such as "mylib::scale", a Python function that
             decomposes it, or the C function that computes it, as "LIBRARY:FUNCTION".
         constant_defaults: makes constants of an ONNX model's optional inputs.
-        name: a saved library then gives its model as `tensmith_NAME_model`, so several can be linked.
+        name: a saved library gives its model as `tensmith_NAME_model`, so several can be linked.
         dump: a folder that receives each stage's IR and time.
     """
     sources = _as_entries(source)

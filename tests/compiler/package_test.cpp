@@ -104,6 +104,19 @@ TEST_F(Packages, OpeningAndClosingLeaksNothing) {
   EXPECT_EQ(mappings_and_descriptors(), before);
 }
 
+TEST_F(Packages, WeightsAreCheckedOnRequest) {
+  const fs::path path = save("m.tsm", 1);
+  EXPECT_NO_THROW(loader::Package(path, {.check_weights = 1}));
+  const float weights[] = {1, 2};
+  const size_t place = ReadableMapping(File::open(path))
+                           .bytes()
+                           .rfind({reinterpret_cast<const char*>(weights), sizeof weights});
+  std::fstream(path).seekp(static_cast<int64_t>(place)).put(1);
+  EXPECT_EQ(second_sum(path), 102);
+  EXPECT_THAT([&] { return loader::Package(path, {.check_weights = 1}); },
+              testing::ThrowsMessage<loader::Error>(HasSubstr("block 0 of its weights")));
+}
+
 TEST_F(Packages, ArgumentsAreChecked) {
   const fs::path path = save("m.tsm", 1);
   TensmithPackage* package = nullptr;

@@ -108,6 +108,19 @@ def test_aarch64_picks_its_target(arm_prefix, tsm, repository):
     check_needs_only_libc(arm_prefix)
 
 
+def test_the_aarch64_libraries_of_earlier_releases_run(tsm, repository, tmp_path):
+    emulator = processors.arm_emulator()
+    with zipfile.ZipFile(tsm) as archive:
+        archive.extract("model.h", tmp_path)
+    libraries = list(repository.glob("tests/fixtures/*/aarch64.so"))
+    assert libraries
+    for library in libraries:
+        sources = [processors.HERE / "call_model.c", library]
+        run(*processors.ARM_COMPILER, "-I.", *sources, "-o", "main", cwd=tmp_path)
+        done = run(*emulator, tmp_path / "main", input=processors.encode(X))
+        check(*processors.decode(done.stdout))
+
+
 def test_a_processor_that_is_too_old_gets_an_error(caller, packaged_source, tmp_path):
     nehalem = old_processor("Nehalem")
     library = processors.Library(packaged_source, "x86-64-v3", tmp_path)
