@@ -12,8 +12,12 @@ function(tensmith_runtime_objects folder)
   foreach(source IN LISTS arg_SOURCES)
     get_filename_component(name ${source} NAME_WE)
     set(object ${folder}/${name}.o)
+    set(size_flag "")
+    if(name IN_LIST TENSMITH_RARELY_RUN)
+      set(size_flag -Os)
+    endif()
     add_custom_command(OUTPUT ${object}
-      COMMAND ${arg_COMMAND} -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMAND ${arg_COMMAND} ${size_flag} -MD -MF ${object}.d -c ${source} -o ${object}
       DEPENDS ${source}
       DEPFILE ${object}.d
       COMMENT "Compiling ${label}/${name}"

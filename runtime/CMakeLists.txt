@@ -20,6 +20,9 @@ list(APPEND artifact_sources
 )
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
+# No call runs these, so they are compiled for size.
+set(TENSMITH_RARELY_RUN checkpoint cpu_features json model parameter_names safetensors tensor_file
+                        thread_count weight_files PARENT_SCOPE)
 
 # The routines that include Eigen. Those that gain most from AVX2 are compiled for that too.
 set(wide_matrix_sources routines/linear_systems.cpp routines/orthogonal.cpp)
