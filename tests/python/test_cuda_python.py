@@ -97,6 +97,7 @@ def test_dlpack_arrays_stay_on_their_gpu(model):
         assert y.__dlpack_device__() == (2, 1)
         np.testing.assert_array_equal(consume(y, np.float32), x * SCALE)
         np.testing.assert_array_equal(consume(above, np.bool_), x > SCALE)
+        gc.collect()  # what earlier tests left
         with stand_in.counting() as change:
             del y, above
             gc.collect()
