@@ -59,8 +59,9 @@ std::string print_term(const Expr& term, bool first) {
 }  // namespace
 
 std::string to_string(const Expr& expr) {
+  // Parts are shared, so the text can double with each operator of a model.
   if (!expr.is_constant() && ExprNode::of(expr).parts > limits::kExprParts) {
-    fail("a size has more than ", limits::kExprParts, " parts; fix dynamic sizes with --dim");
+    return concat("long_size_", expr.hash());
   }
   std::span<const Expr> operands = expr.operands();
   switch (expr.kind()) {

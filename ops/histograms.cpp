@@ -77,7 +77,7 @@ void require_bins(Graph& graph, const Expr& bins) {
 // Each half is measured from its own end, as in `linspace`.
 Value even_edges(const Values& outer, int64_t bins) {
   require_bins(outer[0].graph(), bins);
-  const Value steps = prims::iota(outer[0].graph(), bins + 1);
+  const Value steps = prims::iota(outer[0].graph(), Expr(bins) + 1);
   const Value width = (outer[1] - outer[0]) / bins;
   return where(steps < (bins + 1) / 2, outer[0] + width * steps, outer[1] - width * (bins - steps));
 }
@@ -95,7 +95,7 @@ Value histc(Value x, int64_t bins, const Scalar& low, const Scalar& high) {
   const Values outer = outer_edges(flat, range, 0, 1);
   const Value places = where((flat >= outer[0]) & (flat <= outer[1]),
                              even_bin_of(flat, outer[0], outer[1], bins), bins);
-  return to(narrow(tally(places, {}, bins + 1), 0, 0, bins), x.dtype());
+  return to(narrow(tally(places, {}, Expr(bins) + 1), 0, 0, bins), x.dtype());
 }
 ATEN_OP(histc, "histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0)");
 

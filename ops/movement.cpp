@@ -162,7 +162,7 @@ Value diag_embed(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
   const Value zero = prims::constant(x.graph(), x.dtype(), int64_t{0});
   const Exprs none(x.rank());
   const Value columns = prims::pad(x, zero, with_size(none, axis, std::max<int64_t>(offset, 0)),
-                                   with_size(none, axis, std::max<int64_t>(-offset, 0)));
+                                   with_size(none, axis, max(-Expr(offset), 0)));
   const Shape square(2, columns.size(axis));
   const Value distance =
       prims::positions(x.graph(), square, 1) - prims::positions(x.graph(), square, 0);

@@ -50,7 +50,7 @@ Value windows(Value x, const PoolGeometry& geometry, const Scalar& fill, const S
   for (int64_t i = 0; first + i < x.rank(); ++i) {
     int64_t stride = geometry.strides[i];
     Expr end = geometry.low[i] + x.size(first + i);
-    Expr room = end + geometry.high[i] - ((geometry.kernel[i] - 1) * geometry.dilations[i] + 1);
+    Expr room = end + geometry.high[i] - (Expr(geometry.kernel[i] - 1) * geometry.dilations[i] + 1);
     Expr count = geometry.ceil_mode ? min(ceil_div(room, stride) + 1, ceil_div(end, stride))
                                     : floor_div(room, stride) + 1;
     require(x.graph(),

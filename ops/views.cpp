@@ -294,7 +294,7 @@ ATEN_OP(select, "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)"
 // In the flattened matrix, a diagonal has a step of one more than a row.
 Value diagonal(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
   x = movedim(x, {dim1, dim2}, {-2, -1});
-  x = slice(x, offset < 0 ? -2 : -1, offset < 0 ? -offset : offset, {});
+  x = slice(x, offset < 0 ? -2 : -1, offset < 0 ? -Expr(offset) : offset, {});
   Expr length = min(x.size(-2), x.size(-1));
   if (x.size(-1).is_constant()) {
     return prims::slice_axis(flatten(x, -2), x.rank() - 2, 0, length, x.size(-1).constant() + 1);

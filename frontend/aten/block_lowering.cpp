@@ -1,6 +1,7 @@
 #include "frontend/aten/block_lowering.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "frontend/aten/autocast.h"
 #include "frontend/aten/backward.h"
@@ -108,10 +109,16 @@ Meanings BlockLowering::run() {
 void BlockLowering::lower_calls(std::span<const Call> calls) {
   for (size_t next = 0; next < calls.size();) {
     lower_at(graph_, model_, calls[next], [&] {
-      if (calls[next].target.starts_with(kFunctorch)) {
-        next += lower_vmap(calls.subspan(next));
-      } else {
-        lower_call(calls[next++]);
+      const Call& call = calls[next];
+      try {
+        if (call.target.starts_with(kFunctorch)) {
+          next += lower_vmap(calls.subspan(next));
+        } else {
+          lower_call(calls[next++]);
+        }
+      } catch (const std::out_of_range&) {
+        // The lists of a call come from the file, and so are read with `at`.
+        fail("the arguments or results of ", call.target, " do not fit the operator");
       }
     });
   }
@@ -360,7 +367,8 @@ void BlockLowering::lower_operator(const Call& call) {
 
   const ops::Operator& op = choose_overload(variant, positional, keywords);
   if (variant.outs.size() == 1) {
-    take_dtype_from_out(op.schema, positional, tensors_.read(tensor(targets[0])).dtype(), keywords);
+    take_dtype_from_out(op.schema, positional, tensors_.read(tensor(targets.at(0))).dtype(),
+                        keywords);
   }
   if (op.schema.name.starts_with("resize") &&
       !is_contiguous(layout(argument(call, 0, "self")), false)) {

@@ -4,6 +4,7 @@
 
 #include "frontend/aten/block_lowering.h"
 #include "ir/builder.h"
+#include "ir/limits.h"
 #include "ir/lists.h"
 #include "ops/movement.h"
 #include "ops/shapes.h"
@@ -185,7 +186,9 @@ size_t BlockLowering::lower_vmap(std::span<const Call> calls) {
   for (int depth = 0;; ++count) {
     if (count == calls.size()) fail("a vmap has no end");
     const Call& call = calls[count];
-    if (is(call, "_vmap_increment_nesting")) ++depth;
+    if (is(call, "_vmap_increment_nesting") && ++depth >= limits::kRegionDepth) {
+      fail("vmaps are nested more than ", limits::kRegionDepth, " deep");
+    }
     if (is(call, "_vmap_decrement_nesting") && depth-- == 0) break;
     const bool enters = depth == 0 && is(call, "_add_batch_dim");
     const bool leaves = depth == 0 && is(call, "_remove_batch_dim");
@@ -201,7 +204,9 @@ size_t BlockLowering::lower_vmap(std::span<const Call> calls) {
     }
   }
   const auto axis_at = [&](const Call& call, size_t position) {
-    return to_integer(number(argument(call, position))).constant();
+    const Expr axis = to_integer(number(argument(call, position)));
+    if (!axis.is_constant()) fail("the axis of a vmap must be fixed, not ", to_string(axis));
+    return axis.constant();
   };
   Values inputs;
   std::vector<std::optional<int64_t>> axes;

@@ -215,7 +215,11 @@ class BlockReader {
       layout.dtype = read_scalar_type(meta.at("dtype")).dtype;
     for (const Json& entry : meta.at("sizes")) layout.sizes.push_back(size(entry));
     for (const Json& entry : meta.at("strides")) layout.strides.push_back(size(entry));
-    if (layout.dtype && layout.sizes.size() != layout.strides.size()) {
+    if (std::ssize(layout.sizes) > limits::kRank) {
+      fail("a tensor has ", layout.sizes.size(), " axes; the limit is ", limits::kRank);
+    }
+    if (!layout.dtype) layout.strides.resize(layout.sizes.size());  // a sparse one has none
+    if (layout.sizes.size() != layout.strides.size()) {
       fail("the strides of a tensor do not match its sizes");
     }
     return layout;

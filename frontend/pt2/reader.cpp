@@ -122,6 +122,11 @@ class ProgramReader {
     model_.body = read_block(graph(), program_.at("range_constraints"), weights.tied);
     model_.body.arguments = std::move(arguments_);
     model_.body.stored = std::move(weights.stored);
+    captured::for_each_call(model_.body, [](const captured::Call& call) {
+      // Only the package's own tracer writes these, and their lowerings rely on it.
+      if (call.target.starts_with("higher_order.tensmith_"))
+        fail("a file cannot call ", call.target);
+    });
     make_literals_of_zero_points(model_.body);
     absl::flat_hash_map<std::string, std::string> names;
     for (const Weight& weight : weights_) names[weight.value_name] = weight.name;

@@ -42,5 +42,6 @@ tensmith_fuzzer(package SOURCES runtime/json.cpp runtime/loader/contents.cpp run
                 USES tensmith_runtime)
 tensmith_fuzzer(sizes SOURCES frontend/pt2/size_text.cpp)
 tensmith_fuzzer(text)
-tensmith_fuzzer(onnx USES tensmith_frontend)
-tensmith_fuzzer(pt2 USES tensmith_frontend)
+# Nothing names the symbols of the files that register operators.
+tensmith_fuzzer(onnx USES $<LINK_LIBRARY:WHOLE_ARCHIVE,tensmith_frontend>)
+tensmith_fuzzer(pt2 USES $<LINK_LIBRARY:WHOLE_ARCHIVE,tensmith_frontend>)

@@ -9,6 +9,7 @@
 
 #include "fuzz/mutations.h"
 #include "fuzz/target.h"
+#include "tensmith/error.h"
 
 namespace {
 
@@ -24,6 +25,15 @@ void run(const std::vector<uint8_t>& input) {
   last.seekp(0).write(reinterpret_cast<const char*>(input.data()), std::ssize(input)).flush();
   std::filesystem::resize_file(kLastInput, input.size());
   LLVMFuzzerTestOneInput(input.data(), input.size());
+}
+
+bool is_accepted(const std::vector<uint8_t>& input) {
+  try {
+    tensmith::fuzz::read({reinterpret_cast<const char*>(input.data()), input.size()});
+    return true;
+  } catch (const tensmith::Error&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -46,6 +56,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a fault
   if (seeds.empty()) return 2;
   std::ranges::sort(seeds);
   std::ranges::for_each(seeds, run);
+  const size_t accepted = std::ranges::count_if(seeds, is_accepted);
+  tensmith::fuzz::require(2 * accepted > seeds.size(),
+                          "most seeds are refused, so little is tested");
   const int count = std::stoi(argv[2]);
   for (int i = 0; i < count; ++i) {
     std::vector<uint8_t> input = seeds[i % seeds.size()];

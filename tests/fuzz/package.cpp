@@ -6,6 +6,7 @@
 
 #include "fuzz/archives.h"
 #include "fuzz/target.h"
+#include "ir/error.h"
 #include "runtime/loader/checksum.h"
 #include "runtime/loader/contents.h"
 
@@ -36,7 +37,7 @@ void read(std::string_view bytes) {
   TensmithError error{};
   if (read_contents({file.data(), std::ssize(file)}, "m.tsm", contents, &error) != TENSMITH_OK) {
     require(std::string_view(error.message).starts_with("'m.tsm' "), "a refusal names no file");
-    return;
+    fail(error.message);
   }
   check_weight_blocks(contents, "m.tsm", &error);
   const loader::PackagedTarget* found = nullptr;

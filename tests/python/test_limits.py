@@ -150,12 +150,18 @@ def with_size(text):
     return with_program(change)
 
 
-def calling(target, number):
+def calling(target, *numbers, sizes=(HUGE, 4), results=1, count=1):
+    """A model that calls an operator on its input and on integers, or lists of them."""
+
     def change(graph, document):
-        graph["tensor_values"]["input"]["sizes"][0] = {"as_int": HUGE}
+        meta = graph["tensor_values"]["input"]
+        meta["sizes"] = meta["strides"] = [{"as_int": size} for size in sizes]
         node = graph["nodes"][0]
-        node["target"] = f"torch.ops.aten.{target}"
-        node["inputs"][1:] = [{"name": "", "arg": {"as_int": number}, "kind": 1}]
+        node["target"] = target if target.startswith("torch.") else f"torch.ops.{target}"
+        arguments = [{"as_ints" if isinstance(n, list) else "as_int": n} for n in numbers]
+        node["inputs"][1:] = [{"name": "", "arg": argument, "kind": 1} for argument in arguments]
+        node["outputs"] *= results
+        graph["nodes"] *= count
 
     return with_program(change)
 
@@ -202,9 +208,14 @@ REFUSED = {
     "more than 4096 terms": lambda: with_size(f"({SUM}) ** 16"),
     "more than 256 factors": lambda: with_size("((Symbol('s') ** 16) ** 16) ** 16"),
     "nests more than 1024 deep": lambda: with_size("Symbol('s')" + " % Symbol('t') // 3" * 2000),
-    f"cannot make {HUGE} parts": lambda: calling("unbind.int", 0),
-    f"cannot make {HUGE // 2} parts": lambda: calling("split.Tensor", 2),
-    f"cannot make {HUGE // 4} parts": lambda: calling("tensor_split.sections", HUGE // 4),
+    f"cannot make {HUGE} parts": lambda: calling("aten.unbind.int", 0),
+    f"cannot make {HUGE // 2} parts": lambda: calling("aten.split.Tensor", 2),
+    f"cannot make {HUGE // 4} parts": lambda: calling("aten.tensor_split.sections", HUGE // 4),
+    "vmaps are nested": lambda: calling(
+        "torch._functorch.predispatch._vmap_increment_nesting", count=70
+    ),
+    "do not fit the operator": lambda: calling("aten.sym_storage_offset.default", results=0),
+    "a file cannot call": lambda: calling("higher_order.tensmith_vjp"),
 }
 
 
@@ -217,6 +228,22 @@ def save(model, folder):
 def test_a_model_past_a_limit_is_refused(cheaply, tmp_path, message):
     save(REFUSED[message](), tmp_path)
     assert message in cheaply("compile", "model", "-o", "model.so")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("aten.max_pool2d.default", [2**62 + 1], [1], [0], [2]),
+        ("aten.diagonal.default", -(2**63)),
+        ("aten.diag_embed.default", -(2**63)),
+        ("aten.histc.default", 2**63 - 1),
+        ("aten.histogram.bin_ct", 2**63 - 1),
+    ],
+    ids=lambda call: call[0],
+)
+def test_arguments_cannot_overflow(cheaply, tmp_path, call):
+    save(calling(*call, sizes=(1, 4, 4)), tmp_path)
+    assert "overflows 64 bits" in cheaply("compile", "model", "-o", "model.so")
 
 
 @pytest.mark.parametrize(
@@ -284,6 +311,24 @@ def test_a_long_chain_of_tables_is_not_folded_whole(cheaply, tmp_path):
     body = chain("{b} = Add({a}, t)", 4000, "t")
     save(build("", body, t=np.arange(2**14)), tmp_path)
     cheaply("opt", "model", "--passes", "fold_constants", status=0, seconds=5)
+
+
+def test_a_size_whose_text_doubles_with_each_node():
+    body = chain("{b} = Slice({a}, one, end)", 40)
+    model = tensmith.compile(build("float[n] x", body, one=np.int64([1]), end=np.int64([2**62])))
+    for x in (normal(50), normal(7)):
+        np.testing.assert_array_equal(model(x)[0], x[40:])
+
+
+@pytest.mark.slow
+def test_too_many_primitives_are_refused(cheaply, tmp_path):
+    model = with_functions(15, "t = {0}(x) y = {0}(t)")
+    last = model.functions[-1]
+    del last.node[:]
+    last.node.append(helper.make_node("Mean", ["x"] * 100, ["y"]))
+    save(model, tmp_path)
+    message = cheaply("compile", "model", "-o", "model.so", seconds=15, memory=1500 * MB)
+    assert "more than 2000000 primitive operations" in message
 
 
 def test_state_of_zeros_takes_no_room(cheaply, tmp_path):
