@@ -70,7 +70,7 @@ test-cpp: build
 	  ctest --preset $(PRESET) --parallel $(JOBS)
 
 # A block that is only reserved, such as a text's zeros, may fail to come; the reader must say so.
-fuzz: setup-test-full python-module
+fuzz: setup-fuzz python-module
 	$(MAKE) build PRESET=fuzz
 	PYTHONPATH=$(BUILD)/python:. $(PYTHON) tests/python/fuzz_seeds.py build-fuzz/corpus $(FUZZ_TARGETS)
 	mkdir -p build-fuzz/findings
