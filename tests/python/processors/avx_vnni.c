@@ -62,6 +62,8 @@ static const void* address(const greg_t* registers, const uint8_t** next, int mo
 }
 
 static void on_illegal_instruction(int signal, siginfo_t* information, void* context) {
+  (void)signal;
+  (void)information;
   greg_t* registers = ((ucontext_t*)context)->uc_mcontext.gregs;
   uint8_t* state = (uint8_t*)((ucontext_t*)context)->uc_mcontext.fpregs;
   const uint8_t* code = (const uint8_t*)registers[REG_RIP];
