@@ -9,7 +9,6 @@ if(TENSMITH_FUZZ)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 find_package(ZLIB REQUIRED)
 
 add_library(tensmith_fuzzing OBJECT archives.cpp mutations.cpp target.cpp)
@@ -24,7 +23,7 @@ else()
 endif()
 
 # tensmith_fuzzer(NAME [SOURCES file...] [USES target...]) makes NAME_fuzzer of NAME.cpp.
-# SOURCES are the parts that it needs of a layer that is too large to build for it.
+# SOURCES are the parts that it needs of a layer that this build lacks.
 add_custom_target(fuzzers)
 function(tensmith_fuzzer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
@@ -35,12 +34,16 @@ function(tensmith_fuzzer name)
   add_dependencies(fuzzers ${name}_fuzzer)
 endfunction()
 
-tensmith_fuzzer(npy SOURCES compiler/array.cpp compiler/file.cpp compiler/npy.cpp compiler/npz.cpp
-                USES tensmith_runtime PkgConfig::libzip)
-tensmith_fuzzer(safetensors SOURCES runtime/json.cpp runtime/safetensors.cpp)
-tensmith_fuzzer(package SOURCES runtime/json.cpp runtime/loader/contents.cpp runtime/loader/zip.cpp
-                USES tensmith_runtime)
-tensmith_fuzzer(sizes SOURCES frontend/pt2/size_text.cpp)
+if(TENSMITH_FUZZ)
+  pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+  tensmith_fuzzer(npy SOURCES compiler/array.cpp compiler/file.cpp compiler/npy.cpp compiler/npz.cpp
+                  USES tensmith_runtime PkgConfig::libzip)
+else()
+  tensmith_fuzzer(npy USES tensmith)
+endif()
+tensmith_fuzzer(package USES tensmith_loader)
+tensmith_fuzzer(safetensors SOURCES runtime/safetensors.cpp USES tensmith_loader)
+tensmith_fuzzer(sizes USES tensmith_frontend)
 tensmith_fuzzer(text)
 # Nothing names the symbols of the files that register operators.
 tensmith_fuzzer(onnx USES $<LINK_LIBRARY:WHOLE_ARCHIVE,tensmith_frontend>)
