@@ -47,7 +47,7 @@ class LoadedModel {
   // calls. That is this if it has state. If not, copies may share it, so its weights stay.
   LoadedModel* switch_to(LoadedModel& other);
   std::unique_ptr<LoadedModel> with_fresh_state() const;
-  const Model& model() const { return model_; }
+  Model model() const { return model_; }
   const Model& compiled() const { return compiled_; }
 
   // Until this is true, the state has its initial values.

@@ -58,7 +58,7 @@ void check_extent(std::string_view json, int64_t most_values) {
   for (size_t at = 0; at < json.size(); ++at) {
     const char mark = json[at];
     if (mark == '"') {
-      while (++at < json.size() && json[at] != '"') at += json[at] == '\\' ? 1 : 0;
+      for (++at; at < json.size() && json[at] != '"'; ++at) at += json[at] == '\\' ? 1 : 0;
     }
     const bool opens = mark == '[' || mark == '{';
     if (mark == ']' || mark == '}') --depth;
