@@ -14,9 +14,8 @@
 namespace tensmith {
 namespace {
 
-using ops::operator+, ops::operator-, ops::operator*;
-
 Value sums_of_squares(Value lossy, Value exact) {
+  using ops::operator-, ops::operator*;
   const Shape flat = {exact.type().element_count()};
   exact = prims::reshape(exact, flat);
   const auto sum = [&](Value x) {
@@ -108,7 +107,8 @@ class ProbeBuilder {
         Values results = copy_region(region, arguments, copies, sums);
         for (size_t i = 0; !is_condition && i < layers.size(); ++i) {
           const Value own = sums.contains(layers[i]) ? sums[layers[i]] : zeros();
-          results.push_back(loops ? arguments[region.arguments.size() + i] + own : own);
+          results.push_back(
+              loops ? prims::apply(Prim::add, {arguments[region.arguments.size() + i], own}) : own);
         }
         return results;
       }));

@@ -159,7 +159,7 @@ TEST(ZipLayout, LibzipAndTheLoaderReadPastFourGigabytes) {
   ASSERT_NE(oracle, nullptr);
   const ReadableMapping mapping(sparse);
   using runtime::loader::ZipReader;
-  ZipReader reader({mapping.bytes().data(), std::ssize(mapping.bytes())});
+  ZipReader reader({std::data(mapping.bytes()), std::ssize(mapping.bytes())});
   ASSERT_EQ(reader.find_directory(), ZipReader::Outcome::found);
   for (size_t i = 0; i < files.size(); ++i) {
     zip_stat_t status;
