@@ -178,6 +178,9 @@ ATEN_OP([](Value x, OptionalDType dtype) { return sum(x, {}, false, dtype); },
         "sum(Tensor self, *, ScalarType? dtype=None)");
 
 Value sum_to_shape(Value x, const Shape& shape) {
+  if (x.rank() > std::ssize(shape)) {
+    fail("cannot sum ", to_string(x.type()), " to ", to_string(shape), ": it has more axes");
+  }
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] != x.size(axis)) axes.push_back(axis);

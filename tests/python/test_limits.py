@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import json
 import subprocess
 import sys
@@ -50,7 +51,7 @@ def cheaply(cli_path, tmp_path):
 def chain(step, count, first="x"):
     """`count` steps, each from `{a}` to `{b}`. The last value is y."""
     names = [first, *(f"v{i}" for i in range(1, count)), "y"]
-    return " ".join(step.format(a=a, b=b) for a, b in zip(names, names[1:], strict=False))
+    return " ".join(step.format(a=a, b=b) for a, b in itertools.pairwise(names))
 
 
 def nested_graphs(depth):
@@ -246,6 +247,24 @@ def test_arguments_cannot_overflow(cheaply, tmp_path, call):
     assert "overflows 64 bits" in cheaply("compile", "model", "-o", "model.so")
 
 
+def test_a_gradient_with_too_many_axes_is_refused(cheaply, tmp_path):
+    def change(graph, document):
+        node = graph["nodes"][0]
+        gradient, _, x = node["inputs"]
+        shape, none, wanted = {"as_ints": [3]}, {"as_none": True}, {"as_bools": [True] * 3}
+        arguments = [gradient["arg"], x["arg"], shape, *[{"as_tensor": {"name": "one"}}] * 2]
+        node["inputs"] = [{"arg": arg, "kind": 1} for arg in [*arguments, none, none, wanted]]
+        node["target"] = "torch.ops.aten.native_layer_norm_backward.default"
+        tensors = graph["tensor_values"]
+        tensors["input"]["sizes"][1] = {"as_int": 3}
+        tensors["one"] = tensors["input"] | {"sizes": [], "strides": []}
+        inputs = document["graph_module"]["signature"]["input_specs"]
+        inputs.append({"user_input": {"arg": arguments[-1]}})
+
+    save(with_program(change), tmp_path)
+    assert "cannot sum f32[2, 3] to [3]" in cheaply("compile", "model", "-o", "model.so")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -349,5 +368,5 @@ def test_state_of_zeros_takes_no_room(cheaply, tmp_path):
 def test_sizes_cannot_overflow_in_a_call(body):
     model = tensmith.compile(build("float[1, 1] x, int64[2] s", body, flat=np.int64([-1])))
     model(normal(1, 1), np.int64([2, 3]))
-    with pytest.raises(tensmith.Error, match="overflows 64 bits|impossible sizes"):
+    with pytest.raises(tensmith.Error, match=r"overflows 64 bits|impossible sizes"):
         model(normal(1, 1), np.int64([2**32, 2**32]))
