@@ -17,7 +17,7 @@ constexpr double kCodeSteps = 255;
 float magnitude(const Range& range) { return std::max(-range.low, range.high); }
 
 // For each number of bins that are cut off at the start, the squared error of clipping them.
-std::vector<double> clipping_errors(auto counts, auto end) {
+std::vector<double> clipping_errors(auto counts, const auto& end) {
   std::vector<double> errors = {0};
   double clipped = 0;
   double distances = 0;

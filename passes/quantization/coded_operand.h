@@ -19,7 +19,7 @@ class CodedOperand {
   Value scales() const { return viewed(decoding_->operands[2]); }
   Value offsets() const;  // code - zero point, as i16
   // The codes as the other type of 8 bits, with their range moved to that one's.
-  Value codes_as(DType dtype) const;
+  Value codes_as(DType wanted) const;
   Value viewed(Value part) const;  // from the shape of the decoding's operands
 
   const Node& decoding() const { return *decoding_; }
