@@ -6,8 +6,6 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 tensmith_layer(compiler
   SOURCES
-    verification/integer_inputs.cpp verification/lossy_layers.cpp verification/probe.cpp
-    verification/reference.cpp
     array.cpp calibration.cpp calibration_data.cpp npy.cpp npz.cpp observers.cpp
     quantization.cpp quantization_record.cpp
     package_reader.cpp package_writer.cpp target_options.cpp zip_layout.cpp
@@ -15,7 +13,9 @@ tensmith_layer(compiler
     embedded.cpp file.cpp graph_stages.cpp importing.cpp
     entry_options.cpp shared_parameters.cpp shared_state.cpp library_output.cpp
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
+    run_passes.cpp
     stage_log.cpp static_archive.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
+add_subdirectory(verification)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_quantization
            tensmith_frontend tensmith_runtime tensmith_cpu
            tensmith_cuda)

@@ -1,7 +1,6 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -30,8 +29,6 @@
 #include "frontend/pt2/traced.h"
 #include "ir/error.h"
 #include "ir/rewrite.h"
-#include "ir/text.h"
-#include "passes/registry.h"
 
 namespace tensmith {
 namespace {
@@ -224,15 +221,6 @@ void compile_to_package(const std::vector<EntrySource>& entries, const std::file
   output.commit();
 }
 
-// Model files of both formats have control characters near their start.
-bool is_text(const File& file) {
-  constexpr int64_t kSampleBytes = 256;
-  const std::string start = file.read(0, kSampleBytes);
-  return !start.empty() && std::ranges::none_of(start, [](unsigned char c) {
-    return c < ' ' && c != '\n' && c != '\r' && c != '\t';
-  });
-}
-
 }  // namespace
 
 bool supports_aten_operator(const std::string& target) { return aten::is_supported(target); }
@@ -288,26 +276,5 @@ std::string describe_onnx(const std::filesystem::path& model) {
 }
 
 std::string describe_onnx(const ModelBytes& model) { return describe_onnx(source_of(model)); }
-
-std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
-                       const CompileOptions& options) {
-  for (const std::string& name : passes) find_pass(name);
-  const Target target = target_of(options);
-  StageLog log(options);
-  const File file = File::open(input);
-  const bool from_text = is_text(file);
-  Graph graph;
-  if (from_text) {
-    graph = parse_graph(file.read(0, file.size()));
-    check_graph(graph, options);
-    if (auto changed = add_state_and_gradients(graph, options, log)) graph = std::move(*changed);
-  } else {
-    graph = std::move(import_entries(readers_of({{.model = input}}), options, log).front().graph);
-  }
-  quantize_graphs(std::array{&graph}, options, target, log);
-  for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
-  log.finish();
-  return to_string(graph, {.weights = from_text});
-}
 
 }  // namespace tensmith

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "frontend/import.h"
+#include "ir/lists.h"
+#include "ir/suggestion.h"
 
 namespace tensmith {
 namespace {
@@ -15,12 +17,20 @@ bool has_input(const captured::Model& model, const std::string& name) {
   return std::ranges::count(model.body.arguments, name) > 0;
 }
 
-bool has_size(const captured::Model& model, const std::string& name) {
+Options input_names(const captured::Model& model) { return model.body.arguments; }
+
+Options size_names(const captured::Model& model) {
+  Options names;
   for (const Type& type : model.input_types) {
     for (const Expr& size : type.shape) {
-      if (std::ranges::count(symbols_of(size), name, &Expr::name) > 0) return true;
+      for (const Expr& symbol : symbols_of(size)) names.emplace_back(symbol.name());
     }
   }
+  return names;
+}
+
+bool has_size(const captured::Model& model, const std::string& name) {
+  if (std::ranges::count(size_names(model), name) > 0) return true;
   // An input without a rank gets sizes such as INPUT_dim0 from --shape.
   const bool is_to_come =
       std::ranges::count(model.unranked_inputs, name.substr(0, name.rfind("_dim"))) > 0;
@@ -42,6 +52,7 @@ struct SizeFlag {
   const char* name;
   const char* subject;
   bool (*is_in)(const captured::Model&, const std::string&);
+  Options (*names_in)(const captured::Model&);
   Options Provenance::* chosen;
 };
 
@@ -57,9 +68,13 @@ void hand_out(const SizeFlag& flag, const Options& options, std::vector<EntryGra
     }
     if (is_taken) continue;
     std::string inputs;
-    for (const EntryGraph& entry : entries) inputs += describe_inputs(entry);
+    Options names;
+    for (const EntryGraph& entry : entries) {
+      inputs += describe_inputs(entry);
+      names = joined(names, flag.names_in(*entry.model));
+    }
     fail(flag.name, " ", option, ": no entry point has ", flag.subject, " named '", name, "'",
-         inputs);
+         did_you_mean(name, names), inputs);
   }
 }
 
@@ -90,8 +105,9 @@ ScopedOption::ScopedOption(const std::string& option, const std::vector<EntryGra
 }
 
 void apply_model_options(std::vector<EntryGraph>& entries, const CompileOptions& options) {
-  hand_out({"--dim", "a size", has_size, &Provenance::dims}, options.dims, entries);
-  hand_out({"--shape", "an input", has_input, &Provenance::shapes}, options.shapes, entries);
+  hand_out({"--dim", "a size", has_size, size_names, &Provenance::dims}, options.dims, entries);
+  hand_out({"--shape", "an input", has_input, input_names, &Provenance::shapes}, options.shapes,
+           entries);
   for_each_entry(entries, [](EntryGraph& entry, size_t) {
     choose_sizes(*entry.model, {.dims = entry.provenance.dims, .shapes = entry.provenance.shapes});
   });

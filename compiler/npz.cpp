@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "ir/limits.h"
 #include "ir/mapped_file.h"
+#include "ir/suggestion.h"
 #include "runtime/dtypes.h"
 
 namespace tensmith {
@@ -32,8 +33,8 @@ Array read_either(std::string_view contents, const std::string& name,
   const NpzFile file(contents, name);
   if (const auto array = file.find(input.name, position)) return file.read(*array, input.dtype);
   if (file.names().size() == 1) return file.read(file.names().front(), input.dtype);
-  fail("'", name, "' has no array named '", input.name, "'; the arrays there are ",
-       listed(file.names()));
+  fail("'", name, "' has no array named '", input.name, "'", did_you_mean(input.name, file.names()),
+       "; the arrays there are ", listed(file.names()));
 }
 
 }  // namespace

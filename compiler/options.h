@@ -10,6 +10,10 @@
 
 namespace tensmith {
 
+inline constexpr std::string_view kPrecisions[] = {"fp32", "tf32", "bf16", "fp16"};
+inline constexpr std::string_view kQuantizations[] = {"int8", "int8-weights", "int4-weights"};
+inline constexpr std::string_view kObservers[] = {"minmax", "histogram"};
+
 struct Progress {
   std::string_view stage;  // such as "import" or "kernels"
   size_t done = 0;

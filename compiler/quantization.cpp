@@ -9,6 +9,7 @@
 #include "compiler/calibration_data.h"
 #include "compiler/graph_stages.h"
 #include "ir/error.h"
+#include "ir/suggestion.h"
 #include "passes/quantization/float_layers.h"
 #include "passes/quantization/quantize_layers.h"
 #include "passes/quantization/use_codes.h"
@@ -22,12 +23,9 @@ using Layers = std::vector<Layer>;
 constexpr size_t kNamesInMessage = 8;
 
 Kind kind_asked_by(const CompileOptions& options) {
+  require_choice("quantization", options.quantize, kQuantizations);
   if (options.quantize == "int8-weights") return Kind::int8_weights;
   if (options.quantize == "int4-weights") return Kind::int4_weights;
-  if (options.quantize != "int8") {
-    fail("unknown quantization '", options.quantize,
-         "'; the choices are int8, int8-weights and int4-weights");
-  }
   return options.calibration.empty() ? Kind::int8_dynamic : Kind::int8_static;
 }
 
@@ -161,10 +159,7 @@ void apply_record(Graph& graph, const Layers& layers, const QuantizationRecord& 
 }  // namespace
 
 void check_quantization_options(const CompileOptions& options) {
-  if (!options.observer.empty() && options.observer != "minmax" &&
-      options.observer != "histogram") {
-    fail("unknown observer '", options.observer, "'; the choices are minmax and histogram");
-  }
+  if (!options.observer.empty()) require_choice("observer", options.observer, kObservers);
   if (!options.observer.empty() && options.calibration.empty())
     fail("--observer needs --calibrate");
   if (options.quantize.empty()) {

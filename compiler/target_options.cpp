@@ -10,6 +10,7 @@
 #include "compiler/model_function.h"
 #include "compiler/quantization.h"
 #include "ir/error.h"
+#include "ir/suggestion.h"
 
 namespace tensmith {
 
@@ -32,11 +33,10 @@ std::vector<Target> targets_of(const CompileOptions& options) {
   check_quantization_options(options);
   model_function(options.name);  // refuses a bad one before any work
   std::vector<Target> targets = find_targets(options.target);
+  require_choice("precision", options.precision, kPrecisions);
   std::optional<DType> mixed_type;
   if (options.precision == "bf16" || options.precision == "fp16") {
     mixed_type = options.precision == "bf16" ? DType::bf16 : DType::f16;
-  } else if (options.precision != "fp32" && options.precision != "tf32") {
-    fail("unknown precision '", options.precision, "'; the choices are fp32, tf32, bf16 and fp16");
   }
   if (options.precision == "tf32" && std::ranges::none_of(targets, &Target::is_gpu)) {
     fail("the precision tf32 needs a CUDA target, such as cuda:sm_80, but the target is ",

@@ -11,6 +11,7 @@
 
 #include "frontend/import.h"
 #include "ir/error.h"
+#include "ir/suggestion.h"
 
 namespace tensmith {
 namespace {
@@ -53,16 +54,19 @@ Request parse_dim(const captured::Model& model, const std::string& option) {
   const Bounds wanted{*low, *high};
   std::optional<Request> by_position;
   std::vector<std::string> dynamic;
+  std::vector<std::string> names;
   for (size_t input = 0; input < model.input_types.size(); ++input) {
     const Shape& shape = model.input_types[input].shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const std::string place = describe_axis(model, input, axis);
       for (const Expr& symbol : symbols_of(shape[axis])) {
+        names.emplace_back(symbol.name());
         if (symbol.name() != name) continue;
         const char* relation = symbol == shape[axis] ? " (" : " (in ";
         return {"--dim " + option, concat(name, relation, place, ")"), symbol, wanted};
       }
       const std::string position = concat(model.body.arguments[input], ".", axis);
+      names.push_back(position);
       if (position == name) by_position = {"--dim " + option, place, shape[axis], wanted};
       if (!shape[axis].is_constant()) {
         dynamic.push_back(concat(to_string(shape[axis]), " (", position, ")"));
@@ -70,7 +74,8 @@ Request parse_dim(const captured::Model& model, const std::string& option) {
     }
   }
   if (by_position) return *by_position;
-  fail("--dim ", option, ": ", model.file_name, " has no size named '", name, "'; ",
+  fail("--dim ", option, ": ", model.file_name, " has no size named '", name, "'",
+       did_you_mean(name, names), "; ",
        dynamic.empty() ? "all its sizes are fixed"
                        : "its dynamic sizes are " + absl::StrJoin(dynamic, ", "));
 }
@@ -118,7 +123,8 @@ void parse_shape(const captured::Model& model, const std::string& option,
   const std::vector<std::string>& inputs = model.body.arguments;
   const size_t input = std::ranges::find(inputs, name) - inputs.begin();
   if (input == inputs.size()) {
-    fail("--shape ", option, ": ", model.file_name, " has no input named '", name, "'; ",
+    fail("--shape ", option, ": ", model.file_name, " has no input named '", name, "'",
+         did_you_mean(name, inputs), "; ",
          inputs.empty() ? "it has no inputs" : "its inputs are " + absl::StrJoin(inputs, ", "));
   }
 

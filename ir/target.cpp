@@ -8,6 +8,7 @@
 
 #include "ir/error.h"
 #include "ir/host_processor.h"
+#include "ir/suggestion.h"
 #include "ir/target_features.h"
 
 namespace tensmith {
@@ -97,12 +98,13 @@ Target with_extensions(Target target, auto wants) {
 }
 
 Target find_base(std::string_view name) {
-  std::string choices = "native";
+  std::vector<std::string> choices = {"native"};
   for (Target& target : named_targets()) {
     if (target.name == base_of(name)) return std::move(target);
-    choices += ", " + target.name;
+    choices.push_back(target.name);
   }
-  fail("unknown target '", name, "'; the choices are ", choices);
+  fail("unknown target '", name, "'", did_you_mean(base_of(name), choices), "; the choices are ",
+       absl::StrJoin(choices, ", "));
 }
 
 void check_extension(std::string_view target, std::string_view name) {
@@ -112,7 +114,8 @@ void check_extension(std::string_view target, std::string_view name) {
     if (extension.name == name) return;
     choices.push_back(concat("+", extension.name));
   }
-  fail("unknown extension '+", name, "' in the target '", target, "'; ", base_of(target), " takes ",
+  fail("unknown extension '+", name, "'", did_you_mean(concat("+", name), choices),
+       " in the target '", target, "'; ", base_of(target), " takes ",
        choices.empty() ? "none" : absl::StrJoin(choices, ", "));
 }
 
@@ -149,6 +152,15 @@ Target with_only_features(const Target& target, const std::vector<std::string>& 
   return with_extensions(target, [&](const Extension& extension) {
     return std::ranges::count(features, extension.feature) > 0;
   });
+}
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names = {"native"};
+  for (const Target& target : named_targets()) names.push_back(target.name);
+  for (const Extension& extension : kExtensions) {
+    names.push_back(concat(extension.base, "+", extension.name));
+  }
+  return names;
 }
 
 Target host_of(const Target& target) {

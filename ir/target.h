@@ -49,6 +49,9 @@ struct Target {
 // Extensions may follow, as in "x86-64-v4+vnni".
 Target find_target(std::string_view name);
 
+// Those names, and each with one of its extensions.
+std::vector<std::string> target_names();
+
 // The processor that loads the library: a CPU target itself, and for a GPU the least of this
 // machine's architecture.
 Target host_of(const Target& target);

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "ir/error.h"
+#include "ir/suggestion.h"
 #include "ops/arithmetic.h"
 #include "ops/complex.h"
 #include "ops/logic.h"
@@ -170,12 +171,11 @@ const std::vector<Method>& methods() {
 }
 
 size_t find_method(std::string_view name) {
-  std::vector<std::string> names;
-  for (const Method& method : methods()) {
-    if (method.name == name) return names.size();
-    names.emplace_back(method.name);
-  }
-  fail("unknown optimizer '", name, "'; the optimizers are ", absl::StrJoin(names, ", "));
+  const std::vector<std::string> names = Optimizer::names();
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  fail("unknown optimizer '", name, "'", did_you_mean(name, names), "; the optimizers are ",
+       absl::StrJoin(names, ", "));
 }
 
 // What the numbers should be instead, or null.
@@ -201,6 +201,12 @@ void require_limit(double limit, std::string_view kind) {
 
 }  // namespace
 
+std::vector<std::string> Optimizer::names() {
+  std::vector<std::string> names;
+  for (const Method& method : methods()) names.emplace_back(method.name);
+  return names;
+}
+
 Optimizer::Optimizer(std::string_view name, const Options& options)
     : method_(find_method(name)), options_(methods()[method_].defaults) {
   options_["maximize"] = {0};
@@ -208,9 +214,10 @@ Optimizer::Optimizer(std::string_view name, const Options& options)
     if (option == "lr") fail("the learning rate is no option: it is an input of each step");
     const auto known = options_.find(option);
     if (known == options_.end()) {
-      const auto key = [](std::string* out, const auto& entry) { *out += entry.first; };
-      fail(name, " has no option '", option, "'; its options are ",
-           absl::StrJoin(options_, ", ", key));
+      std::vector<std::string> names;
+      for (const auto& entry : options_) names.push_back(entry.first);
+      fail(name, " has no option '", option, "'", did_you_mean(option, names), "; its options are ",
+           absl::StrJoin(names, ", "));
     }
     const char* objection = known->second.size() == 1 ? "one number" : "two numbers";
     if (numbers.size() == known->second.size()) objection = objection_to(option, numbers);

@@ -16,8 +16,9 @@ class Optimizer {
   // numbers. `lr` is no option, but an operand of `step`.
   using Options = std::map<std::string, std::vector<double>>;
 
-  // One of sgd, adam, adamw, rmsprop, adagrad, adadelta, adamax and rprop. An unknown name, or an
-  // option that is unknown or out of range, is an Error.
+  static std::vector<std::string> names();
+
+  // An unknown name, or an option that is unknown or out of range, is an Error.
   explicit Optimizer(std::string_view name, const Options& options = {});
 
   // The tensors that are kept for each parameter, such as "exp_avg". Each has the parameter's type,

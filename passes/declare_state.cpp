@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/replay.h"
+#include "ir/suggestion.h"
 
 namespace tensmith {
 namespace {
@@ -52,6 +53,14 @@ std::optional<std::string> output_for(Patterns patterns, std::string_view name) 
 
 bool is_passed(const Input& input) { return !input.initial_state; }
 bool is_passed(const Output& output) { return !output.updates_input; }
+
+std::string suggest_among(const auto& tensors, const std::string& name) {
+  std::vector<std::string> names;
+  for (const auto& tensor : tensors) {
+    if (is_passed(tensor)) names.push_back(tensor.name);
+  }
+  return did_you_mean(name, names);
+}
 
 std::string list_names(const auto& tensors) {
   std::string names;
@@ -151,8 +160,9 @@ void pair_up(const Region& body, Signature& signature, int input, const std::str
     return is_passed(candidate) && candidate.name == name;
   });
   if (output == signature.outputs.end()) {
-    fail("there is no output '", name, "' to replace the state '", state.name,
-         "'; the outputs are ", list_names(signature.outputs));
+    fail("there is no output '", name, "'", suggest_among(signature.outputs, name),
+         " to replace the state '", state.name, "'; the outputs are ",
+         list_names(signature.outputs));
   }
   const Type& type = body.arguments[input].type();
   const Value next = body.results[output - signature.outputs.begin()];
@@ -176,7 +186,9 @@ Graph declare_state(const Graph& graph, const std::vector<std::string>& options)
   Signature signature = graph.signature();
   for (const std::string& option : options) {
     if (!names_an_input(graph, option)) {
-      fail("--state ", option, " names no input; the inputs are ", list_names(inputs));
+      fail("--state ", option, " names no input",
+           suggest_among(inputs, option.substr(0, option.find('='))), "; the inputs are ",
+           list_names(inputs));
     }
     for (int input = 0; input < std::ssize(inputs); ++input) {
       const auto output = output_for(parse_patterns(option), inputs[input].name);

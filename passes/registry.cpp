@@ -1,10 +1,13 @@
 #include "passes/registry.h"
 
+#include <absl/strings/str_join.h>
+
 #include <array>
 #include <string>
 
 #include "ir/error.h"
 #include "ir/rewrite.h"
+#include "ir/suggestion.h"
 #include "passes/column_order.h"
 #include "passes/expand_composites.h"
 #include "passes/fold_batch_norm.h"
@@ -51,12 +54,13 @@ constexpr std::array kPasses{
 std::span<const Pass> graph_passes() { return kPasses; }
 
 const Pass& find_pass(std::string_view name) {
-  std::string known;
+  std::vector<std::string> known;
   for (const Pass& pass : kPasses) {
     if (pass.name == name) return pass;
-    known += concat(known.empty() ? "" : ", ", pass.name);
+    known.emplace_back(pass.name);
   }
-  fail("unknown pass '", name, "'; the passes are ", known);
+  fail("unknown pass '", name, "'", did_you_mean(name, known), "; the passes are ",
+       absl::StrJoin(known, ", "));
 }
 
 }  // namespace tensmith

@@ -50,12 +50,6 @@ struct ArtifactOptions {
   Artifact open() const;
 };
 
-struct InspectCommand : ArtifactOptions {
-  bool json = false;
-
-  void run() const;
-};
-
 struct RunCommand : ArtifactOptions {
   std::string entry;                // empty for the first
   std::vector<std::string> inputs;  // "NAME=FILE"
@@ -83,24 +77,6 @@ struct MeasureOptions : CallOptions {
 };
 
 struct BenchCommand : MeasureOptions {
-  void run() const;
-};
-
-struct ProfileCommand : MeasureOptions {
-  std::optional<std::string> trace;
-
-  void run() const;
-};
-
-struct VerifyCommand : CallOptions {
-  std::string model;                   // if empty, only the checksums of a package are compared
-  std::vector<std::string> operators;  // as for `compile`
-  uint64_t seed = 0;
-  int calls = 1;
-  int top = 10;
-  std::optional<double> tolerance;
-  bool json = false;
-
   void run() const;
 };
 

@@ -3,6 +3,7 @@
 
 #include "ir/error.h"
 #include "tools/commands.h"
+#include "tools/inspect/command.h"
 #include "tools/output_files.h"
 #include "tools/progress_line.h"
 

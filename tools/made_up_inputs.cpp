@@ -12,6 +12,7 @@
 #include <random>
 
 #include "ir/error.h"
+#include "ir/suggestion.h"
 #include "runtime/dtypes.h"
 
 namespace tensmith::tools {
@@ -36,14 +37,18 @@ class Sizes {
   void choose_dim(const std::string& assignment) {
     const std::string flag = "--dim " + assignment;
     const auto [name, value] = split_assignment(assignment);
+    std::vector<std::string> names;
     for (const TensmithTensorInfo* input : session_.inputs()) {
       for (int64_t axis = 0; axis < input->rank; ++axis) {
-        if (name != input->size_texts[axis] && name != concat(input->name, ".", axis)) continue;
+        if (input->sizes[axis] < 0) names.emplace_back(input->size_texts[axis]);
+        names.push_back(concat(input->name, ".", axis));
+        if (name != input->size_texts[axis] && name != names.back()) continue;
         choose(*input, axis, parse_size(value, flag), flag);
         return;
       }
     }
-    fail(flag, ": no size is named '", name, "'; the model takes ", session_.describe_inputs());
+    fail(flag, ": no size is named '", name, "'", did_you_mean(name, names), "; the model takes ",
+         session_.describe_inputs());
   }
 
   void choose_shape(const std::string& assignment) {
@@ -51,7 +56,7 @@ class Sizes {
     const auto [name, value] = split_assignment(assignment);
     const auto input = std::ranges::find(session_.inputs(), name, &TensmithTensorInfo::name);
     if (input == session_.inputs().end()) {
-      fail(flag, ": no input is named '", name, "'; the model takes ", session_.describe_inputs());
+      fail(flag, ": ", session_.describe_unknown_input(name));
     }
     std::vector<std::string> texts;
     if (!value.empty()) texts = absl::StrSplit(value, 'x');

@@ -7,6 +7,7 @@
 #include "compiler/npz.h"
 #include "ir/error.h"
 #include "ir/lists.h"
+#include "ir/suggestion.h"
 #include "runtime/dtypes.h"
 #include "tools/printing.h"
 
@@ -22,7 +23,8 @@ int64_t find_entry(const TensmithModel* model, const std::string& name) {
     names.emplace_back(entry->name);
     if (tensmith_optional_input(model, 0) != nullptr) break;
   }
-  fail("no entry point is named '", name, "'; the model has ", absl::StrJoin(names, ", "));
+  fail("no entry point is named '", name, "'", did_you_mean(name, names), "; the model has ",
+       absl::StrJoin(names, ", "));
 }
 
 }  // namespace
@@ -69,6 +71,13 @@ std::string Session::describe_inputs() const {
   });
 }
 
+std::string Session::describe_unknown_input(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const auto* input : joined(inputs_, optional_inputs_)) names.emplace_back(input->name);
+  return concat("no input is named '", name, "'", did_you_mean(name, names), "; the model takes ",
+                describe_inputs());
+}
+
 std::pair<size_t, std::string> Session::match(const std::string& assignment) const {
   // Both a name and a path may hold '=', so the longest name that fits counts.
   size_t position = 0;
@@ -89,7 +98,7 @@ std::pair<size_t, std::string> Session::match(const std::string& assignment) con
   if (constants.contains(name)) {
     fail("input '", name, "' was compiled as a constant: ", constants[name].get<std::string>());
   }
-  fail("no input is named '", name, "'; the model takes ", describe_inputs());
+  fail(describe_unknown_input(name));
 }
 
 std::vector<std::optional<Array>> Session::read_inputs(

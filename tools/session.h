@@ -33,6 +33,7 @@ class Session {
 
   // Such as "ids: i64[batch, length], mask: bool[batch, length]".
   std::string describe_inputs() const;
+  std::string describe_unknown_input(const std::string& name) const;
 
   // Reads the file of each "NAME=FILE" into that input's position, the optional ones aside.
   std::vector<std::optional<Array>> read_inputs(const std::vector<std::string>& assignments) const;

@@ -7,7 +7,9 @@
 #include <span>
 
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "ir/replay.h"
+#include "ir/suggestion.h"
 #include "passes/autodiff/dependence.h"
 #include "passes/autodiff/rules.h"
 
@@ -41,8 +43,10 @@ Values find_subjects(const Graph& graph, const std::vector<std::string>& names) 
   for (const std::string& name : names) {
     const auto found = known.find(name);
     if (found == known.end()) {
-      fail("cannot take the gradient of '", name, "': the model has no such input or parameter",
-           "\n  its inputs are ", listed(inputs), "\n  its parameters are ", listed(parameters));
+      fail("cannot take the gradient of '", name, "'",
+           did_you_mean(name, joined(inputs, parameters)),
+           ": the model has no such input or parameter", "\n  its inputs are ", listed(inputs),
+           "\n  its parameters are ", listed(parameters));
     }
     if (!is_inexact(found->second.dtype())) {
       fail("cannot take the gradient of '", name, "': it is ", to_string(found->second.type()),

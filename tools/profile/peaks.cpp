@@ -1,4 +1,4 @@
-#include "tools/peaks.h"
+#include "tools/profile/peaks.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
-// `tensmith verify`: a library against the float form of its model, and a package against its
-// checksums.
+#include "tools/verify/command.h"
+
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -8,7 +8,6 @@
 #include "compiler/verification/probe.h"
 #include "compiler/verification/reference.h"
 #include "ir/error.h"
-#include "tools/commands.h"
 #include "tools/made_up_inputs.h"
 #include "tools/progress_line.h"
 #include "tools/verify/findings.h"

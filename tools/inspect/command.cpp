@@ -1,4 +1,5 @@
-// `tensmith inspect`.
+#include "tools/inspect/command.h"
+
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
@@ -9,7 +10,6 @@
 
 #include "ir/error.h"
 #include "ir/lists.h"
-#include "tools/commands.h"
 #include "tools/printing.h"
 
 namespace tensmith::tools {

@@ -1,4 +1,4 @@
-#include "tools/recorder.h"
+#include "tools/profile/recorder.h"
 
 namespace tensmith::tools {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tools/recorder.h"
+#include "tools/profile/recorder.h"
 
 namespace tensmith::tools {
 

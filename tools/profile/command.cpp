@@ -1,4 +1,5 @@
-// `tensmith profile`.
+#include "tools/profile/command.h"
+
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_format.h>
@@ -8,11 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
-#include "tools/commands.h"
 #include "tools/output_files.h"
-#include "tools/peaks.h"
-#include "tools/recorder.h"
-#include "tools/trace.h"
+#include "tools/profile/peaks.h"
+#include "tools/profile/recorder.h"
+#include "tools/profile/trace.h"
 
 namespace tensmith::tools {
 namespace {

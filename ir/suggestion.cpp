@@ -1,0 +1,81 @@
+#include "ir/suggestion.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "ir/error.h"
+
+namespace tensmith {
+namespace {
+
+constexpr size_t kLongestName = 256;  // since comparing takes quadratic time
+constexpr size_t kMostSlips = 3;
+constexpr size_t kShortestPart = 3;
+
+// Without what people do not hear: case, the kind of a separator, and a flag's dashes.
+std::string plain(std::string_view name) {
+  std::string text(name.substr(std::min(name.find_first_not_of('-'), name.size())));
+  std::ranges::replace(text, '-', '_');
+  absl::AsciiStrToLower(&text);
+  return text;
+}
+
+// A slip is a letter that is added, dropped, replaced, or swapped with the next.
+size_t slips_between(std::string_view a, std::string_view b) {
+  std::vector<size_t> older(b.size() + 1);
+  std::vector<size_t> last(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    older.swap(last);
+    last.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({last[j] + 1, row[j - 1] + 1, last[j - 1] + (a[i - 1] != b[j - 1])});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+// Close names differ in at most a third of their letters, or one is a part of the other, as "ids"
+// is of "input_ids".
+std::optional<size_t> distance_if_close(std::string_view a, std::string_view b) {
+  if (a.size() > b.size()) std::swap(a, b);
+  if (b.size() > kLongestName) return std::nullopt;
+  const size_t slips = slips_between(a, b);
+  const bool is_part = a.size() >= kShortestPart && b.find(a) != std::string_view::npos;
+  if (is_part || slips <= std::min(b.size() / 3, kMostSlips)) return slips;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string did_you_mean(std::string_view given, const std::vector<std::string>& names) {
+  const std::string wanted = plain(given);
+  std::string suggestion;
+  size_t least = SIZE_MAX;
+  for (const std::string& name : names) {
+    const std::optional<size_t> distance = distance_if_close(wanted, plain(name));
+    if (!distance || *distance >= least || name == given) continue;
+    least = *distance;
+    suggestion = concat(" (did you mean '", name, "'?)");
+  }
+  return suggestion;
+}
+
+void require_choice(std::string_view kind, std::string_view given,
+                    std::span<const std::string_view> choices) {
+  if (std::ranges::count(choices, given) > 0) return;
+  const std::vector<std::string> names(choices.begin(), choices.end());
+  fail("unknown ", kind, " '", given, "'", did_you_mean(given, names), "; the choices are ",
+       absl::StrJoin(names.begin(), names.end() - 1, ", "), " and ", names.back());
+}
+
+}  // namespace tensmith

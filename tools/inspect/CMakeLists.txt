@@ -1,0 +1,1 @@
+target_sources(tensmith_tools PRIVATE command.cpp)
