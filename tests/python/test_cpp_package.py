@@ -60,16 +60,6 @@ def test_the_example_learns_the_docs(prefix, repository, tmp_path):
     assert "too little Markdown" in run(tmp_path / "char_gpt", source, status=1).stderr
 
 
-def test_the_program_of_the_manual_runs(prefix, repository, tmp_path):
-    manual = (repository / "docs" / "cpp.md").read_text()
-    source = tmp_path / "first.cpp"
-    source.write_text(re.search(r"```cpp\n(.*?)```", manual, re.DOTALL)[1])
-    (library,) = prefix.rglob("libtensmith.so")
-    link = [library, f"-Wl,-rpath,{library.parent}", "-o", tmp_path / "first"]
-    run("g++", "-std=c++20", f"-I{prefix}/include", source, *link)
-    run(tmp_path / "first")  # which fails unless its loss has fallen
-
-
 def test_mistakes_that_would_be_silent_do_not_compile(prefix, tmp_path):
     source = tmp_path / "mistakes.cpp"
     source.write_text("""#include <tensmith/tensmith.h>

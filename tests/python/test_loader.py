@@ -13,7 +13,7 @@ import torch
 
 import processors
 import tensmith
-from packaged_model import BASELINE, BEST, X, check, expected
+from packaged_model import BASELINE, BEST, X, check
 
 UNSUPPORTED_MACHINE = 5
 SMALL_SIGNAL_STACK = """
@@ -178,39 +178,3 @@ def check_needs_only_libc(prefix):
 
 def test_the_loader_needs_only_libc(prefix):
     check_needs_only_libc(prefix)
-
-
-def program_of_manual(repository, language):
-    manual = (repository / "docs" / "deployment.md").read_text()
-    return re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1]
-
-
-def check_printed(output):
-    x = np.zeros((1, 32), np.float32)
-    x[0, :3] = 1, 2, 3
-    target, first = output.decode().split(": ")
-    assert (target, float(first)) == (BEST, pytest.approx(expected(x=x)[0, 0], rel=1e-5))
-
-
-def test_the_c_program_of_the_manual(prefix, repository, tsm, tmp_path):
-    source = program_of_manual(repository, "c")
-    assert len(source.splitlines()) < 30
-    (tmp_path / "main.c").write_text(source)
-    (settings,) = prefix.rglob("tensmith-loader.pc")
-    env = {"PKG_CONFIG_PATH": settings.parent, "LD_LIBRARY_PATH": settings.parents[1]}
-    flags = run(shutil.which("pkg-config"), "--cflags", "--libs", "tensmith-loader", env=env).stdout
-    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    run("cc", *strict, "main.c", *flags.decode().split(), "-o", "main", cwd=tmp_path)
-    check_printed(run(tmp_path / "main", cwd=tsm.parent, env=env).stdout)
-    assert b"cannot read 'model.tsm'" in run("./main", cwd=tmp_path, env=env, status=1).stderr
-
-
-def test_the_cpp_program_of_the_manual(prefix, repository, tsm, tmp_path):
-    (tmp_path / "main.cpp").write_text(program_of_manual(repository, "cpp"))
-    (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.25)\nproject(serve CXX)\n"
-        + program_of_manual(repository, "cmake")
-    )
-    run("cmake", "-GNinja", ".", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
-    run("cmake", "--build", tmp_path)
-    check_printed(run(tmp_path / "serve", cwd=tsm.parent).stdout)

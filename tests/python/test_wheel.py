@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 
 import tensmith
+from manual import pages, running
 
 SYSTEM_LIBRARY = r"(ld-linux.*|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s))\.so\.\d"
 PIXELS = np.random.default_rng(0).random((2, 1, 16, 16), np.float32)
@@ -173,17 +174,48 @@ print(sys.modules["tensmith"].__path__[0])
     assert run(python, "-c", script, env=variables, cwd=folder) == f"{package}\n"
 
 
+@pytest.fixture(scope="module")
+def wheel(repository, build, tmp_path_factory):
+    """The one that TENSMITH_WHEEL names. Otherwise pip installs the last commit from its git URL,
+    and the wheel that it builds for that is left in the build folder."""
+    if given := os.environ.get("TENSMITH_WHEEL"):
+        return Path(given).resolve()
+    # pip keeps the wheel of a URL that names a commit.
+    folder = tmp_path_factory.mktemp("from_git")
+    commit = run("git", "-C", repository, "rev-parse", "HEAD").strip()
+    url, cache = f"git+{repository.as_uri()}@{commit}", folder / "pip"
+    try:
+        install_and_check(url, repository, folder, f"--cache-dir={cache}")
+    finally:
+        kept = [shutil.copy(path, build) for path in cache.rglob("tensmith-*.whl")]
+    (built,) = kept
+    return Path(built)
+
+
 @pytest.mark.slow
-def test_pip_installs_the_last_commit_and_the_wheel_that_it_gave(repository, build, tmp_path):
-    """The wheel is left in the build folder. TENSMITH_WHEEL names one to check instead."""
-    wheel = os.environ.get("TENSMITH_WHEEL")
-    if not wheel:
-        # pip keeps the wheel of a URL that names a commit.
-        commit = run("git", "-C", repository, "rev-parse", "HEAD").strip()
-        url, cache = f"git+{repository.as_uri()}@{commit}", tmp_path / "pip"
-        try:
-            install_and_check(url, repository, tmp_path / "from_git", f"--cache-dir={cache}")
-        finally:
-            kept = [shutil.copy(path, build) for path in cache.rglob("tensmith-*.whl")]
-        (wheel,) = kept
-    install_and_check(Path(wheel).resolve(), repository, tmp_path / "from_wheel")
+def test_pip_installs_the_wheel(wheel, repository, tmp_path):
+    install_and_check(wheel, repository, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_readme_works_with_the_wheel(wheel, request, tmp_path):
+    """For someone who has no clone, and runs each block of Python as a script of its own."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not re.match("PYTHON|TENSMITH_|VIRTUAL_ENV|LD_", name)
+    }
+    environment |= {"PATH": os.defpath, "TENSMITH_CACHE_DIR": str(tmp_path / "cache")}
+    reader = running.Reader(tmp_path, environment, slow=True)
+    try:
+        for block in pages.read("README.md").blocks:
+            if block.marks.get("by", "").endswith(request.node.name):
+                assert "pip install . " in block.text
+                reader.shell(block.text.replace("pip install . ", f"pip install {wheel} "))
+            elif block.language == "python":
+                reader.script(block.text)
+            else:
+                reader.take(block)
+    finally:
+        shutil.rmtree(tmp_path / "venv", ignore_errors=True)  # PyTorch takes gigabytes
+    assert np.load(tmp_path / "results" / "output_0.npy").shape == (8, 10)

@@ -1,0 +1,1 @@
+"""Reads the manual and runs its examples. docs/contributing.md tells how a block is marked."""
