@@ -1,7 +1,6 @@
 """What the manual names exists: pages, anchors, files, make goals, flags and tests."""
 
 import re
-import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,13 +13,6 @@ PAGES = [pages.read(name) for name in pages.NAMES]
 each_page = pytest.mark.parametrize("page", PAGES, ids=pages.NAMES)
 FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 SOURCE_FILE = r"[\w/]+\.(cpp|h|hpp|cuh|def|py|pyi|cmake|md)"
-
-
-@pytest.fixture(scope="module")
-def files():
-    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
-    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    return [name for name in listed.splitlines() if (ROOT / name).exists()]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +36,9 @@ def flags_in(*sources):
 
 def flags_of_module(name):
     path = ROOT / name.replace(".", "/")
-    return flags_in(path / "__main__.py" if path.is_dir() else path.with_suffix(".py"))
+    source = path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
+    shared = [source.with_name("flags.py")] if "flags.add_" in source.read_text() else []
+    return flags_in(source, *shared)
 
 
 def commands(page):
@@ -73,7 +67,8 @@ def test_the_readme_lists_every_page():
 
 
 @each_page
-def test_named_files_exist(page, files, cli_path):
+def test_named_files_exist(page, cli_path):
+    files = pages.files()
     folders = {name.split("/")[0] for name in files if "/" in name}
     package = cli_path.parents[1] / "python" / "tensmith"
     known = [f"/{name}" for name in files] + [str(path) for path in package.glob("include/*/*")]
@@ -86,8 +81,8 @@ def test_named_files_exist(page, files, cli_path):
             assert any(name.endswith(f"/{span}") for name in known) or span in examples, span
 
 
-def test_pages_that_the_code_names_exist(files):
-    for name in files:
+def test_pages_that_the_code_names_exist():
+    for name in pages.files():
         if not name.startswith("tests/fixtures/format"):
             text = (ROOT / name).read_text(errors="replace")
             for page in re.findall(r"\bdocs/\w+\.md", text):

@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 import shlex
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,3 +53,11 @@ class Page:
 @functools.cache
 def read(name):
     return Page(name, (ROOT / name).read_text())
+
+
+@functools.cache
+def files():
+    """Those of the repository, committed or not."""
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return [name for name in listed.splitlines() if (ROOT / name).is_file()]
