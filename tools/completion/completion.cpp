@@ -104,7 +104,7 @@ Candidates complete(const CLI::App& app, const Words& words) {
     return {.words = typed.starts_with('-') ? flag_names(app) : subcommand_names(app)};
   }
   Candidates candidates;
-  if (words[1] == "completion" && words.size() == 3) {
+  if (words[1] == "completion" && words.size() == 3 && !typed.starts_with('-')) {
     for (const auto& [shell, script] : scripts()) candidates.words.push_back(shell);
   } else if (std::ranges::count(subcommand_names(app), words[1]) > 0) {
     candidates = complete_arguments(*app.get_subcommand(words[1]),
