@@ -33,6 +33,11 @@ def gpu():
 
 
 @pytest.fixture
+def seeded():
+    importlib.import_module("torch").manual_seed(0)
+
+
+@pytest.fixture
 def fresh_dynamo():
     importlib.import_module("torch").compiler.reset()
 

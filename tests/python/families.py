@@ -15,6 +15,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pytest
 import torch
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
@@ -86,11 +87,14 @@ class Case:
 
 
 class Families(list):
-    def __call__(self, *inputs, also=None, name="", gradients=False, compare=assert_close):
+    def __call__(
+        self, *inputs, also=None, name="", gradients=False, compare=assert_close, slow=False
+    ):
         """With `also`, the axes in which those inputs differ are dynamic, and both sets are run."""
 
         def register(function):
-            self.append(Case(function, inputs, also, name, gradients, compare))
+            case = Case(function, inputs, also, name, gradients, compare)
+            self.append(pytest.param(case, marks=[pytest.mark.slow] if slow else []))
             return function
 
         return register

@@ -14,16 +14,13 @@ from torch.export import Dim
 import tensmith
 from torch_models import assert_relative_error, export, randn
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 # The targets sum in different orders, and one bf16 rounding that falls the other way is 2**-8.
 LIMITS = {torch.float32: 2e-5, torch.bfloat16: 3e-2}
 EACH_FORMAT = pytest.mark.parametrize(
     ("dtype", "target"), [(torch.float32, "cuda:sm_80"), (torch.bfloat16, "cuda:sm_90")], ids=str
 )
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def run_on_both(gpu, program, target, calls, **options):

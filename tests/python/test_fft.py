@@ -11,7 +11,6 @@ from families import Families, integers
 from torch_models import assert_relative_error, compile_program, export, randn
 
 family = Families()
-SLOW = {"signals"}
 WINDOW = randn(10).abs() + 1
 
 
@@ -72,7 +71,12 @@ def spectrograms(x, window):
 
 
 @family(
-    waves(2, 12, 6), WINDOW, also=(waves(3, 12, 5), WINDOW), gradients=True, compare=assert_near
+    waves(2, 12, 6),
+    WINDOW,
+    also=(waves(3, 12, 5), WINDOW),
+    gradients=True,
+    compare=assert_near,
+    slow=True,
 )
 def signals(z, window):
     yield (
@@ -84,11 +88,7 @@ def signals(z, window):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, marks=[pytest.mark.slow] * (str(case) in SLOW)) for case in family],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 

@@ -14,7 +14,7 @@ from families import SPECIAL, Families, integers
 from torch_models import assert_close, assert_matches, compile_program, export, randn
 
 aten = torch.ops.aten
-family, slow_family = Families(), Families()
+family = Families()
 KERNEL = randn(6, 2, 3, 2)
 
 
@@ -57,7 +57,7 @@ def loss_inputs(rows, columns):
     )
 
 
-@slow_family(*loss_inputs(5, 7), also=loss_inputs(3, 12), gradients=True, name="_dynamic")
+@family(*loss_inputs(5, 7), also=loss_inputs(3, 12), gradients=True, name="_dynamic", slow=True)
 @family(*loss_inputs(5, 7), gradients=True)
 def losses(x, y, z, classes, lists):
     signs = z.detach().sign()
@@ -82,8 +82,13 @@ def chunked_cross_entropy(x, weight, classes):
         )
 
 
-@slow_family(
-    randn(2, 4, 7, 9), KERNEL, also=(randn(3, 4, 10, 6), KERNEL), gradients=True, name="_dynamic"
+@family(
+    randn(2, 4, 7, 9),
+    KERNEL,
+    also=(randn(3, 4, 10, 6), KERNEL),
+    gradients=True,
+    name="_dynamic",
+    slow=True,
 )
 @family(randn(2, 4, 7, 9), KERNEL, gradients=True)
 def convolution_and_padding(x, w):
@@ -173,11 +178,7 @@ def transformer(x, w, b, hidden):
     yield aten._transformer_encoder_layer_fwd(x, *layer, False, False, *rest, hidden, 1)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*family, *(pytest.param(case, marks=pytest.mark.slow) for case in slow_family)],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 

@@ -18,6 +18,8 @@ from torch.testing import assert_close
 
 import tensmith
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 Pair = collections.namedtuple("Pair", "first second")
 SCALE = 2.0
 
@@ -26,11 +28,6 @@ SCALE = 2.0
 class Batch:
     x: torch.Tensor
     name: str
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def counted(function, **options):

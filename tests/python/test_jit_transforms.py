@@ -12,10 +12,7 @@ from torch.testing import assert_close
 import tensmith
 from tensmith import jit
 
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def loss(weights, x, scale=1.0):

@@ -44,7 +44,9 @@ def in_both_fields(*shapes, also=None, gradients=True):
 
     def register(function):
         options = {"gradients": gradients, "compare": precisely}
-        family(*tensors(real, shapes), also=also and tensors(real, also), **options)(function)
+        family(
+            *tensors(real, shapes), also=also and tensors(real, also), slow=bool(also), **options
+        )(function)
         return family(*tensors(pairs, shapes), name="-complex", **options)(function)
 
     return register
@@ -144,7 +146,14 @@ def norms(x):
     yield linalg.norm(x), linalg.norm(x[0], -2), torch.dist(x, x[0], 3), x.renorm(2, 1, 3.0)
 
 
-@family(real(4, 3), real(5, 3), also=(real(9, 2), real(2, 2)), gradients=True, compare=precisely)
+@family(
+    real(4, 3),
+    real(5, 3),
+    also=(real(9, 2), real(2, 2)),
+    gradients=True,
+    compare=precisely,
+    slow=True,
+)
 def distances(a, b):
     yield [torch.cdist(a[None], b, p) for p in (0, 0.5, 1, 2, 3, math.inf)]
     yield F.pdist(a), F.pdist(a.round(), math.inf), F.pairwise_distance(a, b[0], keepdim=True)
@@ -181,11 +190,7 @@ def of_integers(a):
     yield torch.addr(a > 0, a[0] > 0, a[1] > 0), linalg.vander(a), a.kron(a)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, marks=[pytest.mark.slow] if case.also else []) for case in family],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 

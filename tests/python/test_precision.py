@@ -11,13 +11,10 @@ import tensmith
 from onnx_models import build
 from torch_models import assert_relative_error, compile_program, export, randn
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 FORMATS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 EACH_FORMAT = pytest.mark.parametrize("precision", FORMATS)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 class Layers(nn.Module):

@@ -18,7 +18,7 @@ from torch_models import assert_close, assert_matches, clones, compile_program, 
 aten = torch.ops.aten
 i8, u8 = torch.int8, torch.uint8
 U8, I8, I4 = (0, 255, u8), (-128, 127, i8), (-8, 7, i8)
-family, slow_family = Families(), Families()
+family = Families()
 
 
 def steps(*shape):
@@ -78,7 +78,7 @@ def chosen_scales(x):
     yield scaling[0].float(), round_trip("token", x, *scaling, *I8, more=[torch.float32])
 
 
-@slow_family(varied_rows(3).bfloat16(), name="_bf16")
+@family(varied_rows(3).bfloat16(), name="_bf16", slow=True)
 @family(varied_rows(3), also=(varied_rows(6),))
 def torchao_blocks(x):
     for mapping, block, (low, high, dtype), options in [
@@ -127,11 +127,7 @@ def learned_backward(x, scales, zeros):
     yield per_channel(x.cos(), x, scales, zeros, 1, -8, 7, 0.5)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*family, *(pytest.param(case, marks=pytest.mark.slow) for case in slow_family)],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 

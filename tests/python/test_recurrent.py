@@ -11,9 +11,13 @@ import tensmith
 from onnx_models import build, check, normal, reference_session
 from torch_models import assert_matches, compile_program, randn
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:LSTM with projections is not supported", "ignore:The tensor attributes .*_flat_weights"
-)
+pytestmark = [
+    pytest.mark.usefixtures("seeded"),
+    pytest.mark.filterwarnings(
+        "ignore:LSTM with projections is not supported",
+        "ignore:The tensor attributes .*_flat_weights",
+    ),
+]
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 HIDDEN, FEATURES = 11, 5
 
@@ -27,11 +31,6 @@ class Layers(nn.Module):
 
     def forward(self, x):
         return [layer(x) for layer in self.layers]
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def test_layers_match_eager():

@@ -12,7 +12,6 @@ from families import SPECIAL, Families, integers
 from torch_models import compile_program, randn
 
 family = Families()
-SLOW = {"inverses_of_bfloat16", "slopes_of_gamma_and_bessel"}
 
 
 def between(low, high, count=40):
@@ -31,7 +30,7 @@ def assert_identical(got, want, label):
 
 @family(SPECIAL)
 @family(integers(-3, 4, 9), name="_of_integers")
-@family(SPECIAL.bfloat16(), name="_of_bfloat16")
+@family(SPECIAL.bfloat16(), name="_of_bfloat16", slow=True)
 def inverses(x):
     yield x.asin(), x.arccos(), x.atan(), x.arcsinh(), x.acosh(), x.arctanh()
     yield x.atan2(x[:, None]), x.deg2rad(), x.rad2deg(), x.sinc(), x.logit(), x.logit(0.25)
@@ -71,7 +70,7 @@ def slopes(p, x):
     yield special.ndtr(x), special.ndtri(p), special.log_ndtr(x)
 
 
-@family(between(0.5, 9), between(-6, 6), gradients=True)
+@family(between(0.5, 9), between(-6, 6), gradients=True, slow=True)
 def slopes_of_gamma_and_bessel(r, x):
     yield x.lgamma(), r.digamma(), r.polygamma(2), (r + 1).mvlgamma(3), special.zeta(2.5, r)
     yield x.detach().abs().igamma(r), x.detach().abs().igammac(r)
@@ -105,11 +104,7 @@ def aliases(x):
     yield x.abs().polygamma_(2)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, marks=[pytest.mark.slow] * (str(case) in SLOW)) for case in family],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 

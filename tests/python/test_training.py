@@ -13,6 +13,8 @@ import tensmith
 from onnx_models import build, normal
 from torch_models import assert_relative_error, compile_program, randn
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 STEPS = 20
 
 
@@ -58,11 +60,6 @@ class Regression(nn.Module):
 
     def forward(self, x, y):
         return F.mse_loss(self.second(self.first(x).tanh()), y)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def points(count=6):

@@ -13,7 +13,7 @@ from families import Families, integers
 from torch_models import assert_close, assert_matches, compile_program, randn
 
 aten = torch.ops.aten
-family, slow_family = Families(), Families()
+family = Families()
 FILTERS = ("bilinear", "bicubic", "lanczos")
 PADDINGS = ("zeros", "border", "reflection")
 
@@ -53,12 +53,13 @@ def resizing_by_every_filter(x):
     yield F.interpolate(x, (5, 7), mode="inter-area"), F.interpolate(x, (9, 35), mode="inter-area")
 
 
-@slow_family(
+@family(
     randn(2, 3, 5, 6),
     randn(2, 4, 7, 2),
     also=(randn(3, 2, 9, 4), randn(3, 2, 11, 2)),
     gradients=True,
     name="_dynamic",
+    slow=True,
 )
 @family(randn(2, 3, 5, 6), randn(2, 4, 7, 2), gradients=True)
 def grid_sampling(x, grid):
@@ -107,11 +108,7 @@ def deformable_convolution(x, offsets, weight, bias):
     yield ops.deform_conv2d(x, offsets, weight, bias, (2, 1), (1, 0), (1, 2), mask)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*family, *(pytest.param(case, marks=pytest.mark.slow) for case in slow_family)],
-    ids=str,
-)
+@pytest.mark.parametrize("case", family, ids=str)
 def test_family_matches_eager(case):
     case.check()
 
