@@ -62,7 +62,7 @@ Value dequantize_blocks(Value codes, const CodeBlocks& blocks, Value scale,
   const auto promise = [&](Value x) {
     const bool must_fit = x.dtype() == codes.dtype() && range == integer_range(x.dtype());
     if (must_fit || splat_value(x) || !is_stored_tensor(x)) return;
-    scale = where(lies_within(x, range), scale, std::numeric_limits<double>::quiet_NaN());
+    scale = where(lies_within(x, range), scale, not_a_number);
   };
   const Bounds half = integer_range(range.low < 0 ? DType::i4 : DType::u4);
   const bool has_4_bits = bit_width(codes.dtype()) == 8 && is_stored_tensor(codes) &&

@@ -59,9 +59,7 @@ Value chunk_cat(Values tensors, int64_t dim, int64_t chunks) {
   for (Value& x : tensors) {
     axis = existing_axis(x, dim);
     const Expr size = ceil_div(x.size(axis), chunks);
-    const Exprs none(x.rank());
-    x = prims::pad(x, zeros(x.graph(), {}, x.dtype()), none,
-                   with_size(none, axis, size * chunks - x.size(axis)));
+    x = pad_axis(x, axis, 0, size * chunks - x.size(axis));
     x = reshape(x, with_sizes(x, axis, x.rank(),
                               {chunks, size * product(sizes_between(x, axis + 1, x.rank()))}));
   }

@@ -10,6 +10,7 @@
 #include "ops/creation.h"
 #include "ops/derivatives.h"
 #include "ops/logic.h"
+#include "ops/matrices.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
 #include "ops/random.h"
@@ -35,10 +36,6 @@ Value share_heads(Value x, Value query) {
   return x.size(-3) == 1 ? x : repeat_interleave(x, repeats, -3);
 }
 
-Shape batch_of(Value x) { return sizes_between(x, 0, x.rank() - 2); }
-
-Value flipped(Value matrix) { return transpose(matrix, -2, -1); }
-
 // A product in the compute type, whose operands a GPU may round to the model's 16-bit type: see
 // passes/round_attention.h.
 Value attention_product(Value a, Value b, DType model) {
@@ -51,8 +48,8 @@ Value attention_product(Value a, Value b, DType model) {
 Tangents attention_product_backward(const Application& at, const Tangents& cotangents,
                                     const std::vector<bool>& /*wanted*/) {
   const DType model = at.attributes.dtype("dtype");
-  return {attention_product(only(cotangents), flipped(at.operands[1]), model),
-          attention_product(flipped(at.operands[0]), only(cotangents), model)};
+  return {attention_product(only(cotangents), transposed(at.operands[1]), model),
+          attention_product(transposed(at.operands[0]), only(cotangents), model)};
 }
 DERIVATIVE("attention_product", .backward = attention_product_backward);
 
@@ -78,17 +75,13 @@ struct Attention {
   }
 
   Value scores() const {
-    Value scores = scaled(prims::matmul(query, flipped(key)));
+    Value scores = scaled(prims::matmul(query, transposed(key)));
     if (attributes.integer("causal") != 0) {
       Shape plane = {scores.size(-2), scores.size(-1)};
       Value seen = prims::positions(query.graph(), plane, 1) <= unsqueeze(rows, 1);
       scores = where(seen, scores, -infinity);
     }
-    if (mask) {
-      scores = mask->dtype() == DType::boolean ? where(*mask, scores, -infinity)
-                                               : scores + to(*mask, scores.dtype());
-    }
-    return scores;
+    return mask ? masked_scores(scores, *mask) : scores;
   }
 
   Value weights() const { return safe_softmax(scores(), -1); }
@@ -102,19 +95,17 @@ struct Attention {
   // gradient.
   Values gradients(Value cotangent, bool of_mask) const {
     const Value shares = weights();
-    const Value pulls = times(cotangent, flipped(value));
+    const Value pulls = times(cotangent, transposed(value));
     const Value scores = shares * (pulls - sum(shares * pulls, {-1}, true));
-    Values all = {scaled(times(scores, key)), scaled(times(flipped(scores), query)),
-                  times(flipped(shares), cotangent)};
+    Values all = {scaled(times(scores, key)), scaled(times(transposed(scores), query)),
+                  times(transposed(shares), cotangent)};
     if (mask && of_mask) all.push_back(sum_to_shape(scores, mask->shape()));
     return all;
   }
 };
 
 Value pad_rows(Value x, const Expr& rows) {
-  const Exprs none(x.rank(), 0);
-  return prims::pad(x, zeros(x.graph(), {}, x.dtype()), none,
-                    with_size(none, x.rank() - 2, rows - x.size(-2)));
+  return pad_axis(x, x.rank() - 2, 0, rows - x.size(-2));
 }
 
 // Computes the weights again for one block of queries after another, so that memory stays linear in
@@ -208,8 +199,9 @@ AttentionCall arrange_attention(Value query, Value key, Value value, OptionalVal
                      [&] { return refusal() + "the query and keys differ in features"; });
   Expr length = agree(graph, key.size(-2), value.size(-2),
                       [&] { return refusal() + "the keys and values differ in length"; });
-  Shape batch = broadcast_shapes(graph, broadcast_shapes(graph, batch_of(query), batch_of(key)),
-                                 batch_of(value));
+  Shape batch =
+      broadcast_shapes(graph, broadcast_shapes(graph, batch_sizes_of(query), batch_sizes_of(key)),
+                       batch_sizes_of(value));
   Values operands = {broadcast_to(query, join(batch, {query.size(-2), depth})),
                      broadcast_to(key, join(batch, {length, depth})),
                      broadcast_to(value, join(batch, {length, value.size(-1)}))};
@@ -222,6 +214,11 @@ AttentionCall arrange_attention(Value query, Value key, Value value, OptionalVal
 }
 
 }  // namespace
+
+Value masked_scores(Value scores, Value mask) {
+  return mask.dtype() == DType::boolean ? where(mask, scores, -infinity)
+                                        : scores + to(mask, scores.dtype());
+}
 
 Value attention_scores(Value query, Value key, OptionalValue mask, bool is_causal,
                        std::optional<double> scale, bool grouped_heads) {

@@ -17,5 +17,6 @@ Value attention(Value query, Value key, Value value, OptionalValue mask, bool is
 // masked, in the compute type.
 Value attention_scores(Value query, Value key, OptionalValue mask, bool is_causal,
                        std::optional<double> scale, bool grouped_heads);
+Value masked_scores(Value scores, Value mask);  // by either kind of mask
 
 }  // namespace tensmith::ops

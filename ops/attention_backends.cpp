@@ -132,8 +132,7 @@ Values multi_head_attention(Value query, Value key, Value value, int64_t feature
   if (seen && seen->rank() == 2 && mask_type == 1) seen = unsqueeze(unsqueeze(*seen, 1), 1);
 
   Value mixed = attention(query, key, value, seen, false, {}, false);
-  if (seen)
-    mixed = where(any(*seen, Ints{-1}, true), mixed, std::numeric_limits<double>::quiet_NaN());
+  if (seen) mixed = where(any(*seen, Ints{-1}, true), mixed, not_a_number);
   const Value result = linear(flatten(transpose(mixed, 1, 2), 2), out_weight, out_bias);
   if (!gives_weights) return {result, zeros(result.graph(), {0}, result.dtype())};
   const Value weights = softmax(attention_scores(query, key, seen, false, {}, false), -1);

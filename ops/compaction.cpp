@@ -28,10 +28,6 @@ Value run_numbers(Value ends, const Expr& count) {
 constexpr int kFlagLevels = 5;
 constexpr int64_t kFlagsPerWord = 1 << kFlagLevels;
 
-Value bits_above(Value words, const Operand& place) {
-  return elementwise(Promotion::common, Prim::shift_right, {words, place});
-}
-
 // A u32 for each row.
 Value packed_flags(Value rows) {
   const Value places = to(prims::positions(rows.graph(), rows.shape(), 1), DType::u32);
@@ -44,8 +40,7 @@ Values field_counts(Value words) {
   Values counts = {words};
   for (int width = 1; width < kFlagsPerWord; width *= 2) {
     const int64_t even_fields = int64_t{0xffffffff} / ((int64_t{1} << width) + 1);
-    counts.push_back((counts.back() & even_fields) +
-                     (bits_above(counts.back(), width) & even_fields));
+    counts.push_back((counts.back() & even_fields) + ((counts.back() >> width) & even_fields));
   }
   return counts;
 }
@@ -56,7 +51,7 @@ Value place_of_set_bit(Value words, Value rank) {
   Value place = full_like(words, 0);
   for (int level = kFlagLevels - 1; level >= 0; --level) {
     const int width = 1 << level;
-    const Value below = bits_above(counts[level], place) & ((1 << width) - 1);
+    const Value below = (counts[level] >> place) & ((1 << width) - 1);
     const Value is_above = rank >= below;
     place = where(is_above, place + width, place);
     rank = where(is_above, rank - below, rank);
@@ -90,23 +85,11 @@ Value first_true_positions(Value flags, const Expr& count) {
   return run_numbers(minimum(cumsum(flags, 0), count), count);
 }
 
-// Row-major positions in x, as a tensor for each axis.
-Values unravel_positions(Value flat, Value x) {
-  Values positions(std::max<int64_t>(x.rank(), 1));
-  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
-    const Value outer = trunc_divide(flat, x.size(axis));
-    positions[axis] = flat - outer * x.size(axis);
-    flat = outer;
-  }
-  positions[0] = flat;
-  return positions;
-}
-
 Value nonzero_static(Value x, const Expr& size, int64_t fill) {
   require_sizes(x.graph(), {size});
   const Value flags = flatten(to(x, DType::boolean));
   const Value flat = first_true_positions(flags, size);
-  const Value rows = narrow(stack(unravel_positions(flat, x), 1), 1, 0, x.rank());
+  const Value rows = narrow(stack(coordinates_in(x.shape(), flat), 1), 1, 0, x.rank());
   return where(unsqueeze(prims::iota(x.graph(), size) < sum(flags), 1), rows, fill);
 }
 ATEN_OP(nonzero_static, "nonzero_static(Tensor self, *, SymInt size, int fill_value=-1)");
@@ -163,7 +146,7 @@ ATEN_OP(
 Values true_positions(Value x) {
   const Value flags = flatten(to(x, DType::boolean));
   const Expr count = prims::bind(sum(flags), {.low = 0, .high = flags.size(0).bounds().high});
-  return unravel_positions(first_true_positions(flags, count), x);
+  return coordinates_in(x.shape(), first_true_positions(flags, count));
 }
 ATEN_OP(true_positions, "nonzero_numpy(Tensor self) -> Tensor[]",
         "where(Tensor condition) -> Tensor[]");

@@ -170,8 +170,9 @@ class MatrixChain {
 
   // A dynamic size is usually a batch, and larger than the fixed ones.
   double typical(size_t matrix, int64_t axis) const {
+    constexpr int64_t kTypicalBatch = 1024;
     const Bounds bounds = matrices_[matrix].size(axis).bounds();
-    return static_cast<double>(std::clamp<int64_t>(1024, bounds.low, bounds.high));
+    return static_cast<double>(std::clamp(kTypicalBatch, bounds.low, bounds.high));
   }
 
   void plan(size_t first, size_t last) {

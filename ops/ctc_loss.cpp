@@ -62,7 +62,7 @@ Value state_classes(Value targets, Value lengths, int64_t blank) {
   } else {
     agree(graph, targets.size(0), lengths.size(0), message);
   }
-  const Expr longest = prims::bind(maximum(reduce(Prim::amax, lengths, {}, false), 0), {.low = 0});
+  const Expr longest = largest_size(lengths);
   const Value state = prims::iota(graph, 2 * longest + 1);
   const Value label = trunc_divide(state, 2);
   const Value is_label = eq(state & 1, 1) & (label < unsqueeze(lengths, 1));
@@ -77,7 +77,7 @@ Values ctc_paths(Value x, Value targets, Value input_lengths, Value target_lengt
                  bool zero_infinity) {
   Graph& graph = x.graph();
   require_float(x, "take the loss of");
-  if (x.rank() != 3) fail("expected log-probabilities of rank 3, but got ", to_string(x.type()));
+  require_rank(x, 3, "log-probabilities");
   x = widen(x);
   require(graph, min(is_at_most(0, blank), is_less(blank, x.size(2))),
           [&] { return concat("the blank ", blank, " is not a class of ", to_string(x.type())); });
@@ -112,9 +112,7 @@ Values ctc_paths(Value x, Value targets, Value input_lengths, Value target_lengt
 
   // PyTorch's gradient is that for the logits of a log_softmax: it has the probabilities added. For
   // an infinite loss it is NaN.
-  const Value factor =
-      where(isinf(losses), zero_infinity ? 0 : std::numeric_limits<double>::quiet_NaN(),
-            full_like(losses, 1));
+  const Value factor = where(isinf(losses), zero_infinity ? 0 : not_a_number, full_like(losses, 1));
   const Value mass = sum(exp(where(is_within, x, -infinity)), {0, 2});
   return {with_derivative_of(flatten(losses) + mass * flatten(factor), flatten(losses)),
           detach(transpose(paths[1], 0, 1))};

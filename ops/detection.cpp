@@ -97,11 +97,6 @@ class Regions {
   Value pixels_, numbers_, corners_;
 };
 
-// The largest of some counts, as a size.
-Expr largest_count(Value counts) {
-  return prims::bind(maximum(reduce(Prim::amax, to(counts, DType::i64), {}, false), 1), {.low = 1});
-}
-
 #define REGIONS \
   "(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width"
 ATEN_OP(
@@ -162,7 +157,8 @@ Value roi_align(Value images, Value boxes, double scale, const Shape& bins,
     const Value bin = (aligned ? extent : maximum(extent, 1)) / regions.bin_count(axis);
     const Value samples = ratio > 0 ? full_like(bin, ratio) : ceil(bin);
     // Each sample has two taps.
-    const Value tap = prims::iota(images.graph(), 2 * (ratio > 0 ? ratio : largest_count(samples)));
+    const Value tap =
+        prims::iota(images.graph(), 2 * (ratio > 0 ? ratio : largest_size(samples, {.low = 1})));
     const Value sample = to(trunc_divide(tap, 2), bin.dtype());
     const Value at = start + regions.bins(axis) * bin + (sample + 0.5) * bin / samples;
     const Value counts = (sample < samples) & (at >= -1) & (at <= size);
@@ -196,7 +192,7 @@ Values roi_pool(Value images, Value boxes, double scale, const Expr& height, con
     };
     const Value first = edge(floor(regions.bins(axis) * bin));
     const Value end = edge(ceil((regions.bins(axis) + 1) * bin));
-    const Value pixel = first + prims::iota(images.graph(), largest_count(end - first));
+    const Value pixel = first + prims::iota(images.graph(), largest_size(end - first, {.low = 1}));
     pixels.push_back(where(pixel < end, pixel, 0));
     counts = counts & Regions::placed(pixel < end, axis);
   }

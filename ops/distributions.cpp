@@ -346,8 +346,6 @@ ATEN_OP([](Value x, const Scalar& lower, const Scalar& upper,
            bool training) { return rrelu_and_slopes(x, x, lower, upper, training)[0]; },
         "rrelu(Tensor self, " RRELU_OPTIONS);
 
-}  // namespace
-
 // What is left of the call applies a slope of 1 to the result.
 std::vector<HiddenWrite> take_noise_write(Graph& graph, const Schema& schema,
                                           Arguments& arguments) {
@@ -362,5 +360,7 @@ std::vector<HiddenWrite> take_noise_write(Graph& graph, const Schema& schema,
   arguments[kTraining] = {false};
   return {{kNoise, results[1]}};
 }
+HIDDEN_WRITES(take_noise_write, "aten.rrelu_with_noise.default");
 
+}  // namespace
 }  // namespace tensmith::ops

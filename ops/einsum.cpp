@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/lists.h"
 #include "ops/products.h"
 #include "ops/reductions.h"
 #include "ops/registration.h"
@@ -30,16 +31,11 @@ int64_t axis_of(const Term& term, int64_t label) {
   return std::ranges::find(term.labels, label) - term.labels.begin();
 }
 
-Labels chain(Labels first, const Labels& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Labels parse_labels(std::string_view text, int64_t ellipsis_rank) {
   Labels labels;
   while (!text.empty()) {
     if (text.starts_with("...") && ellipsis_rank >= 0) {
-      labels = chain(labels, axis_range(-ellipsis_rank, 0));
+      labels = joined(labels, axis_range(-ellipsis_rank, 0));
       ellipsis_rank = -1;
       text.remove_prefix(3);
       continue;
@@ -133,8 +129,8 @@ Shape sizes_of(const Term& term, const Labels& labels) {
 
 // Sums over the labels that are not `needed` afterwards.
 Term contract(Term a, Term b, const Labels& needed) {
-  a = sum_all_but(a, chain(needed, b.labels));
-  b = sum_all_but(b, chain(needed, a.labels));
+  a = sum_all_but(a, joined(needed, b.labels));
+  b = sum_all_but(b, joined(needed, a.labels));
   Labels batch;
   Labels rows;
   Labels depth;
@@ -154,12 +150,12 @@ Term contract(Term a, Term b, const Labels& needed) {
     x = broadcast_to(x, join(join(batch_sizes, first), second));
     return prims::reshape(x, join(batch_sizes, {product(first), product(second)}));
   };
-  Value left = as_matrices(arrange(a, chain(chain(batch, rows), depth)), row_sizes, depth_sizes);
+  Value left = as_matrices(arrange(a, joined(joined(batch, rows), depth)), row_sizes, depth_sizes);
   Value right =
-      as_matrices(arrange(b, chain(chain(batch, depth), columns)), depth_sizes, column_sizes);
+      as_matrices(arrange(b, joined(joined(batch, depth), columns)), depth_sizes, column_sizes);
   Value result = depth.empty() ? left * right : matmul(left, right);
   return {prims::reshape(result, join(join(batch_sizes, row_sizes), column_sizes)),
-          chain(chain(batch, rows), columns)};
+          joined(joined(batch, rows), columns)};
 }
 
 }  // namespace
@@ -174,14 +170,14 @@ Value einsum(const std::string& equation, const Values& tensors) {
   if (arrow != std::string_view::npos) after_arrow = text.substr(arrow + 2);
 
   Labels all;
-  for (const Term& term : terms) all = chain(all, term.labels);
+  for (const Term& term : terms) all = joined(all, term.labels);
   Labels result = result_labels(after_arrow, all);
 
   Term total = take_diagonals(terms[0]);
   for (size_t i = 1; i < terms.size(); ++i) {
     Labels needed = result;
     for (size_t later = i + 1; later < terms.size(); ++later)
-      needed = chain(needed, terms[later].labels);
+      needed = joined(needed, terms[later].labels);
     total = contract(total, take_diagonals(terms[i]), needed);
   }
   return arrange(sum_all_but(total, result), result);

@@ -45,8 +45,7 @@ Values split_float(Value x) {
   const Value denormal = abs(x) < std::ldexp(1.0, static_cast<int>(1 - format.bias));
   const Value word = word_of(where(denormal, x * std::ldexp(1.0, kLift), x));
   const int64_t field_mask = (2 * format.bias + 1) << format.fraction_bits;
-  const Value field =
-      prims::apply(Prim::shift_right, {word & field_mask, full_like(word, format.fraction_bits)});
+  const Value field = (word & field_mask) >> format.fraction_bits;
   const Value exponent = to(where(denormal, field - kLift, field) - (format.bias - 1), DType::i32);
   const Value fraction =
       prims::bitcast((word & ~field_mask) | (format.bias - 1) << format.fraction_bits, x.dtype());

@@ -91,12 +91,6 @@ void require_real_operands(const char* name, const std::vector<Operand>& operand
 
 }  // namespace
 
-double float_epsilon(DType dtype) {
-  if (dtype == DType::f16) return 0x1p-10;
-  if (dtype == DType::bf16) return 0x1p-7;
-  return dtype == DType::f32 ? 0x1p-23 : 0x1p-52;
-}
-
 // With t in [-1, 1], p(t) = p(-1) + (t + 1) q(t).
 Value fitted(Value x, double low, double high, Reference function) {
   const Precise half = (Precise{high} - low) / 2;

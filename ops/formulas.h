@@ -11,13 +11,9 @@
 
 namespace tensmith::ops {
 
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
 using Precise = long double;
 using Reference = absl::FunctionRef<Precise(Precise)>;
 using Coefficient = absl::FunctionRef<Precise(int)>;  // of a power, from 0
-
-double float_epsilon(DType dtype);  // the gap between 1 and the next float
 
 // A polynomial in x that is within rounding of a smooth function on [low, high], and exact at
 // `low`. The error is relative only if the function's values are all of one magnitude. The function

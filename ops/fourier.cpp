@@ -121,11 +121,8 @@ void require_transform_length(Graph& graph, const Expr& length) {
 Value with_length(Value x, int64_t axis, const Expr& length) {
   if (x.size(axis) == length) return x;
   const Expr kept = min(length, x.size(axis));
-  const Exprs none(x.rank(), 0);
-  return restate_axis(
-      prims::pad(prims::slice_axis(x, axis, 0, kept), zeros(x.graph(), {}, x.dtype()), none,
-                 with_size(none, axis, length - kept)),
-      axis, length);
+  return restate_axis(pad_axis(prims::slice_axis(x, axis, 0, kept), axis, 0, length - kept), axis,
+                      length);
 }
 
 // Several axes

@@ -1,11 +1,11 @@
-// In training, instance_norm and most forms of batch_norm write to their running statistics,
-// whether or not their schemas say so. The registered operators are pure, so whoever calls them
-// makes these writes.
+// Some operators write to their arguments, whether or not their schemas say so, as batch_norm does
+// to its running statistics. The registered operators are pure, so whoever calls them makes these
+// writes.
 #pragma once
 
 #include <vector>
 
-#include "ops/schema.h"
+#include "ops/registration.h"
 
 namespace tensmith::ops {
 
@@ -17,9 +17,13 @@ struct HiddenWrite {
 // There is an argument for each parameter. They are changed to those of the pure call that is left.
 std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
                                             Arguments& arguments);
-// Its part for rrelu_with_noise, which writes the slopes that it draws.
-std::vector<HiddenWrite> take_noise_write(Graph& graph, const Schema& schema, Arguments& arguments);
-// Its part for fake quantization that observes, which writes its range, scale and zero point.
-std::vector<HiddenWrite> take_observer_writes(Graph& graph, Arguments& arguments);
+
+// HIDDEN_WRITES, beside an operator, names the function that does this for one or more targets.
+struct HiddenWritesRegistration {
+  using Take = decltype(&take_hidden_writes);
+  HiddenWritesRegistration(Take take, std::initializer_list<const char*> targets) noexcept;
+};
+#define HIDDEN_WRITES(take, ...) \
+  static const HiddenWritesRegistration TENSMITH_REGISTRATION(__COUNTER__)(take, {__VA_ARGS__})
 
 }  // namespace tensmith::ops

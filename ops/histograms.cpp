@@ -64,9 +64,8 @@ Values outer_edges(Value x, const BinRange& range, int64_t coordinate, double ma
     low = full(graph, {}, least, x.dtype());
     high = full(graph, {}, greatest, x.dtype());
   }
-  const double epsilon = x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon()
-                                                 : std::numeric_limits<float>::epsilon();
-  const Value spread = where(eq(low, high), maximum(abs(low) * epsilon, margin), 0);
+  const Value spread =
+      where(eq(low, high), maximum(abs(low) * float_epsilon(x.dtype()), margin), 0);
   return {low - spread, high + spread};
 }
 

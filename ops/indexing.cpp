@@ -262,6 +262,17 @@ Value wrap_indices(Value indices, const Expr& size) {
   return where(indices < 0, indices + size, indices);
 }
 
+Values coordinates_in(const Shape& shape, Value positions) {
+  Values coordinates(std::max<size_t>(shape.size(), 1));
+  for (size_t axis = coordinates.size() - 1; axis > 0; --axis) {
+    const Value outer = trunc_divide(positions, shape[axis]);
+    coordinates[axis] = positions - outer * shape[axis];
+    positions = outer;
+  }
+  coordinates[0] = positions;
+  return coordinates;
+}
+
 Values scatter_positions(Value x, int64_t dim, Value indices) {
   int64_t axis = wrap_axis(dim, x.rank());
   x = with_rank(x, 1);

@@ -10,6 +10,9 @@ namespace tensmith::ops {
 
 // Adds the size to the negative entries, and gives i64.
 Value wrap_indices(Value indices, const Expr& size);
+// Row-major positions as a coordinate for each axis, or as one for a shape without axes. Only the
+// first can exceed its size.
+Values coordinates_in(const Shape& shape, Value positions);
 
 // An index for each axis of x, which counts as a vector if it has rank 0. Those of `gather` and
 // `scatter`, where the other axes of the indices lie over those of x; and those of whole slices.

@@ -1,5 +1,4 @@
-// The triangular factorisations, and the solutions, inverses and determinants that follow from
-// them.
+// The LU factorisation, and the solutions and inverses that follow from it.
 #include "ops/linear_systems.h"
 
 #include <algorithm>
@@ -10,170 +9,12 @@
 #include "ops/matrices.h"
 #include "ops/ops.h"
 #include "ops/registration.h"
+#include "ops/triangular_systems.h"
 
 namespace tensmith::ops {
 namespace {
 
-constexpr const char* kSolveWith = "solve a system with";
-constexpr const char* kSingular = "the matrix is singular: a diagonal element of its factor is 0";
-
-// Columns that one task substitutes; a block of the triangle this deep then stays in the L2 cache.
-constexpr int64_t kSubstitutedColumns = 96;
-
-Triangle triangle_of(bool upper) { return upper ? Triangle::upper : Triangle::lower; }
-
-// B, precise, with as many rows as A has.
-Value right_sides(Value a, Value b) {
-  require_same_dtype(a, b, kSolveWith);
-  require_matrices(a, kSolveWith);
-  Value precise = precise_matrices(b, "solve a system for");
-  agree(a.graph(), a.size(-1), b.size(-2), [&] {
-    return concat("cannot solve a system of ", to_string(a.type()), " for ", to_string(b.type()),
-                  ": sizes ", to_string(a.size(-1)), " and ", to_string(b.size(-2)), " differ");
-  });
-  return precise;
-}
-
-// Hands `solver` the common batch and B with that batch. With one matrix, the batch of B is
-// columns.
-Value over_batch(Value a, Value b, absl::FunctionRef<Value(const Shape&, Value)> solver) {
-  b = restate_axis(b, b.rank() - 2, a.size(-1));
-  if (a.rank() == 2 && b.rank() > 2) {
-    const Value moved = movedim(b, {-2}, {0});
-    return movedim(prims::reshape(solver({}, flatten(moved, 1)), moved.shape()), {0}, {-2});
-  }
-  const Shape batch = broadcast_shapes(a.graph(), batch_sizes_of(a), batch_sizes_of(b));
-  return solver(batch, with_batch(b, batch));
-}
-
-// Triangular systems
-
-Value substitute_forwards(Value l, Value b) {
-  const Expr n = l.size(-1);
-  const Expr count = product(batch_sizes_of(l));
-  const int64_t parts = is_complex(l.dtype()) ? 2 : 1;
-  const RoutineCall call = {
-      .name = parts == 2 ? "matrix_substitute_complex" : "matrix_substitute",
-      .integers = {n, b.size(-1), kSubstitutedColumns},
-      .tasks = count * ceil_div(b.size(-1), kSubstitutedColumns),
-      .scratch = (n + kSubstitutedColumns + 8) * kSubstitutedColumns * 8 * parts,
-      .cycles = count * (floor_div(n * n * (b.size(-1) + 4) * parts * parts, 8) + 200)};
-  return prims::composite("substitute", {l, b}, {}, [&](const Values& inner) {
-    return prims::routine(call, inner, {inner[1].type()});
-  })[0];
-}
-
-// The tangent of B - A X, at a fixed X.
-Value residual_tangent(const OptionalValue& da, const OptionalValue& db, Value x) {
-  return only({plus(db, da ? OptionalValue(-matmul(*da, x)) : std::nullopt)});
-}
-
-Tangents substitute_tangent(const Application& at, const Tangents& tangents) {
-  const OptionalValue dl = tangents[0] ? OptionalValue(tril(*tangents[0])) : std::nullopt;
-  return {substitute_forwards(at.operands[0], residual_tangent(dl, tangents[1], at.results[0]))};
-}
-
-Tangents substitute_backward(const Application& at, const Tangents& cotangents,
-                             const std::vector<bool>& /*wanted*/) {
-  const Value db = solve_triangular(adjoint(at.operands[0]), only(cotangents), Triangle::upper);
-  return {tril(-matmul(db, adjoint(at.results[0]))), db};
-}
-DERIVATIVE("substitute", substitute_tangent, substitute_backward);
-
-Value linalg_solve_triangular(Value a, Value b, bool upper, bool left, bool unit) {
-  if (!left) {
-    require_matrices(a, kSolveWith);
-    require_matrices(b, "solve a system for");
-    return transposed(linalg_solve_triangular(transposed(a), transposed(b), !upper, true, unit));
-  }
-  return to(solve_triangular(precise_squares(a, kSolveWith), right_sides(a, b), triangle_of(upper),
-                             unit ? Diagonal::unit : Diagonal::stored),
-            a.dtype());
-}
-ATEN_OP(linalg_solve_triangular,
-        "linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, "
-        "bool unitriangular=False)");
-
-Values triangular_solve(Value b, Value a, bool upper, bool transpose, bool unit) {
-  require_matrices(a, kSolveWith);
-  const Value x =
-      linalg_solve_triangular(transpose ? transposed(a) : a, b, upper != transpose, true, unit);
-  return {x, with_batch(a, batch_sizes_of(x))};
-}
-ATEN_OP(triangular_solve,
-        "triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, "
-        "bool unitriangular=False) -> (Tensor, Tensor)");
-
-// Cholesky
-
-// As in PyTorch, the matrix is taken to stay Hermitian, so both triangles share the gradient.
-Tangents cholesky_tangent(const Application& at, const Tangents& tangents) {
-  const Value l = at.results[0];
-  const Value inverse = invert_triangular(l, Triangle::lower);
-  const Value x = matmul(matmul(inverse, only(tangents)), adjoint(inverse));
-  return {matmul(l, where(is_on_diagonal(x), x * 0.5, tril(hermitian_part(x))))};
-}
-DERIVATIVE("cholesky", cholesky_tangent);
-
-Values cholesky_ex(Value x, bool upper, bool check_errors) {
-  const Value a = precise_squares(x, "take the Cholesky factor of");
-  const Expr n = a.size(-1);
-  const Values found =
-      factorize("cholesky", {upper ? adjoint(a) : a}, {n}, {a.type()}, floor_div(n * n * n, 16));
-  if (check_errors) {
-    require_no_breakdown(found[1],
-                         "cannot take the Cholesky factor: the input is not positive-definite");
-  }
-  const Value l = with_rule("cholesky", {a}, {tril(found[0])})[0];
-  return {to(upper ? adjoint(l) : l, x.dtype()), found[1]};
-}
-ATEN_OP(cholesky_ex,
-        "linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> "
-        "(Tensor, Tensor)");
-ATEN_OP([](Value x, bool upper) { return cholesky_ex(x, upper, true)[0]; },
-        "linalg_cholesky(Tensor self, *, bool upper=False)");
-
-Value cholesky_solve(Value b, Value factor, bool upper) {
-  Value l = precise_squares(factor, kSolveWith);
-  if (upper) l = adjoint(l);
-  const Value y = solve_triangular(l, right_sides(factor, b), Triangle::lower);
-  return to(solve_triangular(adjoint(l), y, Triangle::upper), b.dtype());
-}
-ATEN_OP(cholesky_solve, "cholesky_solve(Tensor self, Tensor input2, bool upper=False)",
-        "_cholesky_solve_helper(Tensor self, Tensor A, bool upper)");
-
-// PyTorch's rule reads the whole of the factor, though the value reads one triangle.
-Tangents cholesky_inverse_tangent(const Application& at, const Tangents& tangents) {
-  const Value x = at.results[0];
-  const Value half = matmul(only(tangents), adjoint(at.operands[0]));
-  return {-matmul(matmul(x, half + adjoint(half)), x)};
-}
-DERIVATIVE("cholesky_inverse", cholesky_inverse_tangent);
-
-Value cholesky_inverse(Value factor, bool upper) {
-  Value l = precise_squares(factor, "invert");
-  if (upper) l = adjoint(l);
-  require_all(ne(main_diagonal(l), 0), [] { return kSingular; });
-  const Value inverse = invert_triangular(l, Triangle::lower);
-  return to(with_rule("cholesky_inverse", {l}, {matmul(adjoint(inverse), inverse)})[0],
-            factor.dtype());
-}
-ATEN_OP(cholesky_inverse, "cholesky_inverse(Tensor self, bool upper=False)");
-
 // LU
-
-struct LuFactors {
-  Value lu, pivots, info;
-};
-
-// Without a derivative.
-LuFactors eliminate(Value a) {
-  const Expr k = shorter_side(a);
-  const Values found =
-      factorize("lu", {a}, {a.size(-2), a.size(-1)}, {a.type(), {DType::i32, batch_with(a, {k})}},
-                floor_div(a.size(-2) * a.size(-1) * k, 8));
-  return {found[0], found[1], found[2]};
-}
 
 // Where each row of L U is in A, and where each row of A is in L U.
 struct RowOrder {
@@ -418,122 +259,14 @@ Value tensorsolve(Value a, Value b, const Ints& dims) {
 }
 ATEN_OP(tensorsolve, "linalg_tensorsolve(Tensor self, Tensor other, int[]? dims=None)");
 
-// Determinants
-
-Value permutation_sign(Value pivots) {
-  const Value swaps = sum(ne(pivots, prims::iota(pivots.graph(), pivots.size(-1)) + 1), {-1});
-  return to(1 - 2 * (swaps & 1), DType::f64);
-}
-
-Value per_matrix(Value x) { return unsqueeze(unsqueeze(x, -1), -1); }
-
-// As in PyTorch, a singular matrix of more than one element has a gradient of 0.
-Tangents determinant_tangent(const Application& at, const Tangents& tangents) {
-  const Value a = at.operands[0];
-  const Value det = per_matrix(at.results[0]);
-  const Value at_zero = to(size_condition(a.graph(), is_equal(a.size(-1), 1)), a.dtype());
-  const Value cofactors = where(eq(det, 0), at_zero, det * transposed(invert(a)));
-  return {sum(cofactors * only(tangents), {-2, -1})};
-}
-DERIVATIVE("determinant", determinant_tangent);
-
-Values det_with_factors(Value x) {
-  const Value a = precise_squares(x, "take the determinant of");
-  const auto [lu, pivots, info] = eliminate(a);
-  const Value det = permutation_sign(pivots) * prod(main_diagonal(lu), {-1});
-  return {to(with_rule("determinant", {a}, {det})[0], x.dtype()), to(lu, x.dtype()), pivots};
-}
-ATEN_OP([](Value x) { return det_with_factors(x)[0]; }, "linalg_det(Tensor A)", "det(Tensor self)");
-
-Tangents slogdet_tangent(const Application& at, const Tangents& tangents) {
-  const Value change = sum(transposed(invert(at.operands[0])) * only(tangents), {-2, -1});
-  if (!is_complex(change.dtype())) return {std::nullopt, change};
-  return {imag(change) * (at.results[0] * std::complex<double>(0, 1)), real(change)};
-}
-DERIVATIVE("slogdet", slogdet_tangent);
-
-Values slogdet_with_factors(Value x) {
-  const Value a = precise_squares(x, "take the determinant of");
-  const auto [lu, pivots, info] = eliminate(a);
-  const Value d = main_diagonal(lu);
-  const Values found = with_rule(
-      "slogdet", {a}, {permutation_sign(pivots) * prod(sgn(d), {-1}), sum(log(abs(d)), {-1})});
-  return {to(found[0], x.dtype()), to(found[1], real_type(x.dtype())), to(lu, x.dtype()), pivots};
-}
-
-Values slogdet(Value x) {
-  const Values found = slogdet_with_factors(x);
-  return {found[0], found[1]};
-}
-ATEN_OP(slogdet, "linalg_slogdet(Tensor A) -> (Tensor, Tensor)",
-        "slogdet(Tensor self) -> (Tensor, Tensor)");
-
-// PyTorch's backward formulas expect the factors of the transpose of a real, contiguous matrix.
-Value as_pytorch_factorizes(Value x) {
-  return is_complex(x.dtype()) || x.rank() < 2 ? x : transposed(x);
-}
-ATEN_OP([](Value x) { return det_with_factors(as_pytorch_factorizes(x)); },
-        "_linalg_det(Tensor A) -> (Tensor, Tensor, Tensor)");
-ATEN_OP([](Value x) { return slogdet_with_factors(as_pytorch_factorizes(x)); },
-        "_linalg_slogdet(Tensor A) -> (Tensor, Tensor, Tensor, Tensor)");
-
-Value logdet(Value x) {
-  const Values found = slogdet(x);
-  if (is_complex(x.dtype())) return log(found[0]) + found[1];
-  return where(found[0] < 0, std::numeric_limits<double>::quiet_NaN(), found[1]);
-}
-ATEN_OP(logdet, "logdet(Tensor self)");
-
-// LDL
-
-Values ldl_factor_ex(Value x, bool hermitian, bool check_errors) {
-  const Value a = precise_squares(x, "take the LDL factors of");
-  const Expr n = a.size(-1);
-  const Values found = factorize("ldl", {a}, {n, hermitian ? 1 : 0},
-                                 {a.type(), {DType::i32, batch_with(a, {n})}}, n * n * n);
-  if (check_errors) require_no_breakdown(found[2], kSingular);
-  const Value ld = refusing_derivative("ldl_factor", {a}, {tril(found[0])})[0];
-  return {to(ld, x.dtype()), found[1], found[2]};
-}
-ATEN_OP(ldl_factor_ex,
-        "linalg_ldl_factor_ex(Tensor self, *, bool hermitian=False, bool check_errors=False) -> "
-        "(Tensor, Tensor, Tensor)");
-
-Values ldl_factor(Value x, bool hermitian) {
-  const Values found = ldl_factor_ex(x, hermitian, true);
-  return {found[0], found[1]};
-}
-ATEN_OP(ldl_factor, "linalg_ldl_factor(Tensor self, *, bool hermitian=False) -> (Tensor, Tensor)");
-
-Value ldl_solve(Value factors, Value pivots, Value b, bool hermitian) {
-  const Value ld = precise_squares(factors, kSolveWith);
-  const Expr n = ld.size(-1);
-  if (!is_integer(pivots.dtype())) fail("expected integer pivots, not ", to_string(pivots.type()));
-  pivots = conform(to(pivots, DType::i32), batch_with(ld, {n}), "pivots");
-  const Value x = over_batch(ld, right_sides(factors, b), [&](const Shape& batch, Value b) {
-    const Values found =
-        factorize("ldl_solve", {with_batch(ld, batch), broadcast_to(pivots, join(batch, {n})), b},
-                  {n, b.size(-1), hermitian ? 1 : 0}, {b.type()}, n * n * b.size(-1));
-    require_no_breakdown(found[1], "the pivots are not those of an LDL factorization");
-    return refusing_derivative("ldl_solve", {ld, b}, {found[0]})[0];
-  });
-  return to(x, b.dtype());
-}
-ATEN_OP(ldl_solve, "linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False)");
-
 }  // namespace
 
-// Reversing the rows and the columns makes an upper triangle a lower one.
-Value solve_triangular(Value a, Value b, Triangle triangle, Diagonal diagonal) {
-  if (diagonal == Diagonal::unit) a = where(is_on_diagonal(a), 1, a);
-  return over_batch(a, b, [&](const Shape& batch, Value b) {
-    if (triangle == Triangle::lower) return substitute_forwards(with_batch(a, batch), b);
-    return flip(substitute_forwards(with_batch(flip(a, {-2, -1}), batch), flip(b, {-2})), {-2});
-  });
-}
-
-Value invert_triangular(Value a, Triangle triangle, Diagonal diagonal) {
-  return solve_triangular(a, identity_like(a), triangle, diagonal);
+LuFactors eliminate(Value a) {
+  const Expr k = shorter_side(a);
+  const Values found =
+      factorize("lu", {a}, {a.size(-2), a.size(-1)}, {a.type(), {DType::i32, batch_with(a, {k})}},
+                floor_div(a.size(-2) * a.size(-1) * k, 8));
+  return {found[0], found[1], found[2]};
 }
 
 Value invert(Value a) { return inv_ex(a, false)[0]; }

@@ -35,13 +35,6 @@ Value diagonal_offsets(Value x) {
   return prims::positions(x.graph(), matrix, 1) - prims::positions(x.graph(), matrix, 0);
 }
 
-double largest_finite(DType dtype) {
-  if (dtype == DType::f16) return 0x1.ffcp15;
-  if (dtype == DType::bf16) return 0x1.fep127;
-  return dtype == DType::f32 ? std::numeric_limits<float>::max()
-                             : std::numeric_limits<double>::max();
-}
-
 Value nan_to_num(Value x, std::optional<double> nan, std::optional<double> positive,
                  std::optional<double> negative) {
   if (is_complex(x.dtype())) {
@@ -117,13 +110,6 @@ ATEN_OP([](const Operand& x,
         "bitwise_left_shift.Scalar_Tensor(Scalar self, Tensor other)",
         "__lshift__.Tensor(Tensor self, Tensor other)",
         "__lshift__.Scalar(Tensor self, Scalar other)");
-ATEN_OP([](const Operand& x,
-           const Operand& amount) { return elementwise(common, Prim::shift_right, {x, amount}); },
-        "bitwise_right_shift.Tensor(Tensor self, Tensor other)",
-        "bitwise_right_shift.Tensor_Scalar(Tensor self, Scalar other)",
-        "bitwise_right_shift.Scalar_Tensor(Scalar self, Tensor other)",
-        "__rshift__.Tensor(Tensor self, Tensor other)",
-        "__rshift__.Scalar(Tensor self, Scalar other)");
 
 }  // namespace
 
@@ -203,6 +189,15 @@ ATEN_OP(bitwise_xor, "bitwise_xor.Tensor(Tensor self, Tensor other)",
         "bitwise_xor.Scalar(Tensor self, Scalar other)",
         "bitwise_xor.Scalar_Tensor(Scalar self, Tensor other)",
         "__xor__.Tensor(Tensor self, Tensor other)", "__xor__.Scalar(Tensor self, Scalar other)");
+
+Value bitwise_right_shift(const Operand& x, const Operand& amount) {
+  return elementwise(common, Prim::shift_right, {x, amount});
+}
+ATEN_OP(bitwise_right_shift, "bitwise_right_shift.Tensor(Tensor self, Tensor other)",
+        "bitwise_right_shift.Tensor_Scalar(Tensor self, Scalar other)",
+        "bitwise_right_shift.Scalar_Tensor(Scalar self, Tensor other)",
+        "__rshift__.Tensor(Tensor self, Tensor other)",
+        "__rshift__.Scalar(Tensor self, Scalar other)");
 
 Value where(Value condition, const Operand& then, const Operand& otherwise) {
   Graph& graph = condition.graph();

@@ -23,6 +23,7 @@ Value bitwise_not(Value x);
 Value bitwise_and(const Operand& a, const Operand& b);
 Value bitwise_or(const Operand& a, const Operand& b);
 Value bitwise_xor(const Operand& a, const Operand& b);
+Value bitwise_right_shift(const Operand& x, const Operand& amount);
 
 Value where(Value condition, const Operand& then, const Operand& otherwise);
 Value masked_fill(Value x, Value mask, const Operand& value);

@@ -135,8 +135,7 @@ Values multilabel_margin_loss(Value input, Value target, int64_t reduction) {
               [] { return "a target is out of range: expected a class, or -1 to end the list"; });
   const Value places = prims::positions(graph, x.shape(), 1);
   const Value lengths = reduce(Prim::amin, where(lists < 0, places, classes), {1}, true);
-  const Expr longest = prims::bind(maximum(reduce(Prim::amax, lengths, {}, false), 0),
-                                   {.low = 0, .high = classes.bounds().high});
+  const Expr longest = largest_size(lengths, {.low = 0, .high = classes.bounds().high});
   const Value is_listed = prims::iota(graph, longest) < lengths;
   const Value listed = where(is_listed, narrow(lists, 1, 0, longest), 0);
   const Value is_target =

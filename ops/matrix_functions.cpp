@@ -5,7 +5,6 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/complex.h"
-#include "ops/formulas.h"
 #include "ops/linear_systems.h"
 #include "ops/matrices.h"
 #include "ops/ops.h"
@@ -328,8 +327,7 @@ Value exponential_series(Value a) {
 Value scale_and_square(Value a) {
   const Value norm = unsqueeze(largest_or_zero(sum(to(abs(a), DType::f64), {-2}), -1, true), -1);
   const Value halvings = where(isfinite(norm), ceil(log(maximum(norm, 1)) / std::log(2.0)), 0);
-  const Value scale =
-      where(isfinite(norm), pow(0.5, halvings), std::numeric_limits<double>::quiet_NaN());
+  const Value scale = where(isfinite(norm), pow(0.5, halvings), not_a_number);
   const Value most = reduce(Prim::amax, halvings, {}, false);
   const Value start = exponential_series(a * to(scale, real_type(a.dtype())));
   return prims::while_loop(

@@ -160,9 +160,8 @@ ATEN_OP(roll, "roll(Tensor self, SymInt[1] shifts, int[1] dims=[])");
 Value diag_embed(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
   const int64_t axis = existing_axis(x, -1);
   const Value zero = prims::constant(x.graph(), x.dtype(), int64_t{0});
-  const Exprs none(x.rank());
-  const Value columns = prims::pad(x, zero, with_size(none, axis, std::max<int64_t>(offset, 0)),
-                                   with_size(none, axis, max(-Expr(offset), 0)));
+  const Value columns =
+      pad_axis(x, axis, std::max<int64_t>(offset, 0), max(-Expr(offset), 0), zero);
   const Shape square(2, columns.size(axis));
   const Value distance =
       prims::positions(x.graph(), square, 1) - prims::positions(x.graph(), square, 0);

@@ -131,9 +131,8 @@ ATEN_OP(call_observer<observed_with_updates>,
         "_fused_moving_avg_obs_fq_helper_functional" OBSERVER(
             "Tensor running_min, Tensor running_max, Tensor scale, Tensor zero_point"));
 
-}  // namespace
-
-std::vector<HiddenWrite> take_observer_writes(Graph& graph, Arguments& arguments) {
+std::vector<HiddenWrite> take_observer_writes(Graph& graph, const Schema& /*schema*/,
+                                              Arguments& arguments) {
   constexpr size_t kFirstWritten = 3;
   constexpr size_t kFirstUpdate = 2;
   const Values results = find_operator("aten._fused_moving_avg_obs_fq_helper_functional.default")
@@ -145,5 +144,8 @@ std::vector<HiddenWrite> take_observer_writes(Graph& graph, Arguments& arguments
   }
   return writes;
 }
+HIDDEN_WRITES(take_observer_writes, "aten.fused_moving_avg_obs_fake_quant.default",
+              "aten._fused_moving_avg_obs_fq_helper.default");
 
+}  // namespace
 }  // namespace tensmith::ops

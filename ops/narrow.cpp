@@ -8,7 +8,6 @@
 #include "ir/element.h"
 #include "ops/arithmetic.h"
 #include "ops/creation.h"
-#include "ops/formulas.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/shapes.h"
@@ -44,10 +43,6 @@ const Minifloat* find_minifloat(DType dtype) {
   return found == kFormats.end() ? nullptr : found;
 }
 
-Value shifted_right(Value x, int64_t count) {
-  return prims::apply(Prim::shift_right, {x, full_like(x, count)});
-}
-
 Value decode_minifloat(Value bits, const Minifloat& format) {
   using enum Minifloat::Specials;
   const Value code = bits & (format.sign_bit - 1);
@@ -74,8 +69,8 @@ Value encode_minifloat(Value x, const Minifloat& format, bool saturate) {
 
   const Value size = abs(x);
   const Value word = prims::bitcast(size, word_type);
-  const Value odd = shifted_right(word, dropped) & 1;
-  const Value normal = shifted_right(word + odd + ((int64_t{1} << (dropped - 1)) - 1), dropped) -
+  const Value odd = (word >> dropped) & 1;
+  const Value normal = ((word + odd + ((int64_t{1} << (dropped - 1)) - 1)) >> dropped) -
                        (bias_difference << format.fraction_bits);
   const Value denormal =
       to(round(size * std::ldexp(1.0, format.bias - 1 + format.fraction_bits)), word_type);
@@ -105,11 +100,11 @@ Value decode_power_of_two(Value bits) {
 Value encode_power_of_two(Value x, const Narrowing& narrowing) {
   using enum Narrowing::Direction;
   const Value word = prims::bitcast(abs(x), DType::i32);
-  Value code = shifted_right(word, 23);
+  Value code = word >> 23;
   if (narrowing.direction == up) {
-    code = where(word <= kLeastPower, 0, shifted_right(word + (kExponentUnit - 1), 23));
+    code = where(word <= kLeastPower, 0, (word + (kExponentUnit - 1)) >> 23);
   } else if (narrowing.direction == nearest) {
-    code = where(word < kLeastPower * 3 / 2, 0, shifted_right(word + kExponentUnit / 2, 23));
+    code = where(word < kLeastPower * 3 / 2, 0, (word + kExponentUnit / 2) >> 23);
   }
   code =
       narrowing.saturate ? minimum(code, kNoPower - 1) : where(word < kLeastPower, kNoPower, code);
@@ -168,9 +163,7 @@ Value cast(Value x, DType dtype, const Narrowing& narrowing) {
 Value unpack_bits(Value bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const Value shifts = to(prims::iota(bytes.graph(), 8 / bits) * bits, DType::u8);
-  const Value fields =
-      prims::apply(Prim::shift_right, broadcast_tensors({unsqueeze(bytes, -1), shifts}));
-  return flatten(fields & ((1 << bits) - 1), -2);
+  return flatten((unsqueeze(bytes, -1) >> shifts) & ((1 << bits) - 1), -2);
 }
 
 }  // namespace tensmith::ops

@@ -59,8 +59,7 @@ Tangents standardize_backward(const Application& at, const Tangents& cotangents,
   const Value scale = is_outside ? inverse * at.operands[1] : inverse;
   const Value moment = sum(scaled * centered, axes, true) * inverse;
 
-  Expr count = 1;
-  for (const int64_t axis : axes) count = count * x.size(axis);
+  const Expr count = reduced_count(x, axes);
   Value shift = sum(scaled, axes, true) * scale;
   Value slope = moment * inverse * scale;
   if (cotangents[1]) shift = shift - seeds[1];
@@ -143,6 +142,11 @@ Ints batch_axes(Value x) {
   return axes;
 }
 
+Ints instance_axes(Value x) {
+  if (x.rank() < 3) fail("cannot normalize ", to_string(x.type()), ": it has no spatial axis");
+  return axis_range(2, x.rank());
+}
+
 // With the mean and the inverse deviation.
 Values measure_batch(Value x, OptionalValue weight, OptionalValue bias, double eps) {
   const Standardized result = standardize(x, batch_axes(x), eps, per_channel(weight, x));
@@ -156,7 +160,56 @@ Value apply_statistics(Value x, OptionalValue weight, OptionalValue bias, Option
   return batch_norm(x, weight, bias, *mean, *variance, eps);
 }
 
-// `take_hidden_writes` takes them away.
+struct Statistics {
+  Value mean, variance;
+};
+
+enum class Samples : uint8_t { batch, instance };
+
+// Moves running statistics towards the mean and the unbiased variance of `x`. With the
+// normalization's `eps`, the two share their work.
+Statistics updated_statistics(Value x, const Statistics& running, const Operand& momentum,
+                              double eps, Samples samples) {
+  const Ints axes = samples == Samples::batch ? batch_axes(x) : instance_axes(x);
+  const Expr count = reduced_count(x, axes);
+  require(x.graph(), is_less(1, count), [&] {
+    return concat("cannot estimate a variance from ", to_string(x.type()),
+                  ": training needs more than one value for each channel");
+  });
+  const Standardized measured = standardize(x, axes, eps);
+  const auto blend = [&](Value old, Value current) {
+    const Value share = momentum.to_tensor(x.graph(), current.dtype());
+    current = detach(mean(flatten(current, 1), {0}));
+    return to(channel_vector(old, x) * (1 - share) + current * share, old.dtype());
+  };
+  return {blend(running.mean, measured.mean),
+          blend(running.variance, measured.variance * count / (count - 1))};
+}
+
+// With `always_trains`, the schema has no flag before the momentum.
+template <Samples samples, bool always_trains = false>
+std::vector<HiddenWrite> take_statistics(Graph& graph, const Schema& schema, Arguments& arguments) {
+  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining };
+  const size_t momentum = always_trains ? kTraining : kTraining + 1;
+  const Call bound(graph, schema, arguments);
+  const auto x = bound.get<Value>(kInput);
+  if (!(always_trains || bound.get<bool>(kTraining)) || !bound.get<OptionalValue>(kMean) ||
+      x.type().element_count() == 0) {
+    return {};
+  }
+  const Statistics updated =
+      updated_statistics(x, {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
+                         bound.get<Operand>(momentum), bound.get<double>(momentum + 1), samples);
+  arguments[kMean] = arguments[kVariance] = {};
+  arguments[momentum] = {0.0};
+  return {{kMean, updated.mean}, {kVariance, updated.variance}};
+}
+HIDDEN_WRITES(take_statistics<Samples::instance>, "aten.instance_norm.default");
+HIDDEN_WRITES(take_statistics<Samples::batch>, "aten.batch_norm.default",
+              "aten.native_batch_norm.default", "aten._native_batch_norm_legit.default");
+HIDDEN_WRITES((take_statistics<Samples::batch, true>), "aten._batch_norm_with_update.default");
+
+// `take_statistics` takes them away.
 void require_no_statistics(OptionalValue mean, OptionalValue variance) {
   if (mean || variance) {
     fail(
@@ -247,10 +300,8 @@ ATEN_OP(in_fixed_mode<functional_batch_norm, true, true, Value>,
 Values fused_rms_norm(Value x, const Shape& shape, OptionalValue weight,
                       std::optional<double> eps) {
   require_inexact(x, "normalize");
-  const double epsilon =
-      eps.value_or(real_type(x.dtype()) == DType::f64 ? std::numeric_limits<double>::epsilon()
-                                                      : std::numeric_limits<float>::epsilon());
   const Value wide = widen(x);
+  const double epsilon = eps.value_or(float_epsilon(real_type(wide.dtype())));
   const Value inverse = rsqrt(mean(square(wide), last_axes(x, shape), true) + epsilon);
   return {to(affine(wide * inverse, weight, {}), x.dtype()), inverse};
 }
@@ -314,57 +365,8 @@ Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double 
   return measure_batch(x, weight, bias, eps)[0];
 }
 
-Statistics updated_statistics(Value x, const Statistics& running, const Operand& momentum,
-                              double eps, Samples samples) {
-  const Ints axes = samples == Samples::batch ? batch_axes(x) : axis_range(2, x.rank());
-  Expr count = 1;
-  for (const int64_t axis : axes) count = count * x.size(axis);
-  require(x.graph(), is_less(1, count), [&] {
-    return concat("cannot estimate a variance from ", to_string(x.type()),
-                  ": training needs more than one value for each channel");
-  });
-  const Standardized measured = standardize(x, axes, eps);
-  const auto blend = [&](Value old, Value current) {
-    const Value share = momentum.to_tensor(x.graph(), current.dtype());
-    current = detach(mean(flatten(current, 1), {0}));
-    return to(channel_vector(old, x) * (1 - share) + current * share, old.dtype());
-  };
-  return {blend(running.mean, measured.mean),
-          blend(running.variance, measured.variance * count / (count - 1))};
-}
-
-std::vector<HiddenWrite> take_hidden_writes(Graph& graph, const Schema& schema,
-                                            Arguments& arguments) {
-  if (schema.name == "rrelu_with_noise") return take_noise_write(graph, schema, arguments);
-  const std::string& name = schema.name;
-  if (name == "fused_moving_avg_obs_fake_quant" || name == "_fused_moving_avg_obs_fq_helper") {
-    return take_observer_writes(graph, arguments);
-  }
-  const bool always_trains = name == "_batch_norm_with_update";
-  if (!always_trains && name != "batch_norm" && name != "instance_norm" &&
-      name != "native_batch_norm" && schema.target() != "aten._native_batch_norm_legit.default") {
-    return {};
-  }
-  enum Position : uint8_t { kInput, kMean = 3, kVariance, kTraining };
-  const size_t momentum = always_trains ? kTraining : kTraining + 1;
-  const Call bound(graph, schema, arguments);
-  const auto x = bound.get<Value>(kInput);
-  if (!(always_trains || bound.get<bool>(kTraining)) || !bound.get<OptionalValue>(kMean) ||
-      x.type().element_count() == 0) {
-    return {};
-  }
-  const Statistics updated =
-      updated_statistics(x, {bound.get<Value>(kMean), bound.get<Value>(kVariance)},
-                         bound.get<Operand>(momentum), bound.get<double>(momentum + 1),
-                         name == "instance_norm" ? Samples::instance : Samples::batch);
-  arguments[kMean] = arguments[kVariance] = {};
-  arguments[momentum] = {0.0};
-  return {{kMean, updated.mean}, {kVariance, updated.variance}};
-}
-
 Value instance_norm(Value x, OptionalValue weight, OptionalValue bias, double eps) {
-  if (x.rank() < 3) fail("cannot normalize ", to_string(x.type()), ": it has no spatial axis");
-  Value standardized = standardize(x, axis_range(2, x.rank()), eps).values;
+  Value standardized = standardize(x, instance_axes(x), eps).values;
   return to(channel_affine(standardized, weight, bias), x.dtype());
 }
 

@@ -18,13 +18,4 @@ Value batch_norm(Value x, OptionalValue weight, OptionalValue bias, Value runnin
 Value normalize_batch(Value x, OptionalValue weight, OptionalValue bias, double eps);
 Value instance_norm(Value x, OptionalValue weight, OptionalValue bias, double eps);
 
-struct Statistics {
-  Value mean, variance;
-};
-enum class Samples : uint8_t { batch, instance };
-// Moves running statistics towards the mean and the unbiased variance of `x`. With the
-// normalization's `eps`, the two share their work.
-Statistics updated_statistics(Value x, const Statistics& running, const Operand& momentum,
-                              double eps, Samples samples);
-
 }  // namespace tensmith::ops

@@ -161,12 +161,7 @@ Value vector_norm(Value x, const Scalar& order, const Ints& dims, bool keepdim,
                   OptionalDType dtype) {
   x = norm_operand(x, dtype);
   const double p = order.number();
-  Expr count = 1;
-  if (x.rank() > 0) {
-    for (int64_t axis : dims.empty() ? axis_range(0, x.rank()) : wrap_axes(dims, x.rank())) {
-      count = count * x.size(axis);
-    }
-  }
+  const Expr count = reduced_count(x, dims);
   if (p < 0 || p == infinity) {
     require(x.graph(), is_at_most(1, count), [&] {
       return concat("cannot take the norm of order ", p, " along an empty axis of ",

@@ -136,12 +136,15 @@ ATEN_OP([](Value x, const Exprs& amounts) { return pad(x, amounts, "replicate");
         "replication_pad2d(Tensor self, SymInt[4] padding)",
         "replication_pad3d(Tensor self, SymInt[6] padding)");
 
+Value pad_axis(Value x, int64_t axis, const Expr& low, const Expr& high, const Operand& fill) {
+  const Exprs none(x.rank());
+  return prims::pad(x, fill.to_tensor(x.graph(), x.dtype()), with_size(none, axis, low),
+                    with_size(none, axis, high));
+}
+
 Value spread(Value x, int64_t axis, int64_t step) {
   if (step == 1) return x;
-  x = unsqueeze(x, axis + 1);
-  Exprs none(x.rank(), 0);
-  Value zero = Scalar(0).to_tensor(x.graph(), x.dtype());
-  return flatten(prims::pad(x, zero, none, with_size(none, axis + 1, step - 1)), axis, axis + 1);
+  return flatten(pad_axis(unsqueeze(x, axis + 1), axis + 1, 0, step - 1), axis, axis + 1);
 }
 
 }  // namespace tensmith::ops

@@ -83,6 +83,19 @@ Scalar highest(DType dtype) {
   return std::numeric_limits<uint64_t>::max() >> (64 - bits);
 }
 
+double largest_finite(DType dtype) {
+  if (dtype == DType::f16) return 0x1.ffcp15;
+  if (dtype == DType::bf16) return 0x1.fep127;
+  return dtype == DType::f32 ? std::numeric_limits<float>::max()
+                             : std::numeric_limits<double>::max();
+}
+
+double float_epsilon(DType dtype) {
+  if (dtype == DType::f16) return 0x1p-10;
+  if (dtype == DType::bf16) return 0x1p-7;
+  return dtype == DType::f32 ? 0x1p-23 : 0x1p-52;
+}
+
 Value to(Value x, DType dtype) { return x.dtype() == dtype ? x : prims::convert(x, dtype); }
 ATEN_OP(to,
         "to.dtype(Tensor(a) self, ScalarType dtype, bool non_blocking=False, "

@@ -21,6 +21,9 @@ DType float_type(DType dtype);  // a float or complex type itself, or the defaul
 // The least and greatest value of a type; infinite for a float.
 Scalar lowest(DType dtype);
 Scalar highest(DType dtype);
+// Of a float type.
+double largest_finite(DType dtype);
+double float_epsilon(DType dtype);  // the gap between 1 and the next float
 
 Value to(Value x, DType dtype);
 Value widen(Value x);  // to its compute type

@@ -8,7 +8,6 @@
 #include "ops/arithmetic.h"
 #include "ops/complex.h"
 #include "ops/creation.h"
-#include "ops/formulas.h"
 #include "ops/logic.h"
 #include "ops/promotion.h"
 #include "ops/random_streams.h"
@@ -44,7 +43,7 @@ Words halves(Value x) {
           prims::convert(on_bits(Prim::shift_right, x, 32), DType::u32)};
 }
 
-Value joined(const Words& words) {
+Value as_one_word(const Words& words) {
   return on_bits(Prim::bitwise_or, prims::convert(words[1], DType::u64),
                  on_bits(Prim::shift_left, prims::convert(words[0], DType::u64), 32));
 }
@@ -83,7 +82,7 @@ DType random_float_type(OptionalDType dtype) {
 
 // As many bits as the type's significand holds, so that nothing rounds up to 1.
 Value unit_floats(const Words& words, DType dtype) {
-  if (dtype == DType::f64) return fraction(joined(words), 53, dtype);
+  if (dtype == DType::f64) return fraction(as_one_word(words), 53, dtype);
   if (dtype == DType::f32) return fraction(words[0], 24, dtype);
   return to(fraction(words[0], dtype == DType::f16 ? 11 : 8, dtype), dtype);
 }
@@ -111,7 +110,7 @@ Value random_integers(Graph& graph, const Expr& low, const Expr& last, const Sha
   const auto as_bits = [&](const Expr& x) {
     return prims::convert(full(graph, shape, x, DType::i64), DType::u64);
   };
-  const Value bits = joined(random_words(graph, shape));
+  const Value bits = as_one_word(random_words(graph, shape));
   const Value count = on_bits(Prim::add, on_bits(Prim::sub, as_bits(last), as_bits(low)), 1);
   const Value offset = prims::apply(
       Prim::where, {on_bits(Prim::eq, count, 0), bits, on_bits(Prim::fmod, bits, count)});
@@ -179,7 +178,7 @@ Value randperm(Graph& graph, const Expr& count, OptionalDType given) {
       return concat("a permutation of ", to_string(count), " does not fit ", to_string(dtype));
     });
   }
-  return to(argsort(prims::convert(joined(random_words(graph, {count})), DType::i64)), dtype);
+  return to(argsort(prims::convert(as_one_word(random_words(graph, {count})), DType::i64)), dtype);
 }
 ATEN_OP(randperm, "randperm(SymInt n, *, " INTEGER_OPTIONS,
         "randperm.generator(SymInt n, *, Generator? generator, " INTEGER_OPTIONS);

@@ -21,12 +21,6 @@ namespace {
 
 using Kind = RecurrentCell::Kind;
 
-void require_rank(Value x, int64_t rank, std::string_view role) {
-  if (x.rank() != rank) {
-    fail("expected ", role, " of rank ", rank, ", but got ", to_string(x.type()));
-  }
-}
-
 // Checks the cell and the state against an input of [..., batch, inputs].
 void conform_all(RecurrentCell& cell, Value x, Values& state) {
   require_float(x, "run a recurrent layer on");

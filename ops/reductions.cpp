@@ -26,12 +26,6 @@ Ints reduced_axes(Value x, const Ints& dims) {
   return axes.empty() || x.rank() == 0 ? axis_range(0, x.rank()) : axes;
 }
 
-Expr reduced_count(Value x, const Ints& dims) {
-  Expr count = 1;
-  for (int64_t axis : reduced_axes(x, dims)) count = count * x.size(axis);
-  return count;
-}
-
 Value drop_axes(Value reduced, const Ints& dims, bool keepdim) {
   return keepdim ? reduced : squeeze(reduced, reduced_axes(reduced, dims));
 }
@@ -163,6 +157,12 @@ Value hash_tensor(Value x, const Ints& dims, bool keepdim, int64_t mode) {
 ATEN_OP(hash_tensor, "hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0)");
 
 }  // namespace
+
+Expr reduced_count(Value x, const Ints& dims) {
+  Expr count = 1;
+  for (int64_t axis : reduced_axes(x, dims)) count = count * x.size(axis);
+  return count;
+}
 
 Value reduce(Prim prim, Value x, const Ints& dims, bool keepdim) {
   Ints axes = reduced_axes(x, dims);
@@ -298,6 +298,11 @@ Value all(Value x, const std::optional<Ints>& dims, bool keepdim) {
 ATEN_OP(all, "all.dim(Tensor self, int dim, bool keepdim=False)",
         "all.dims(Tensor self, int[]? dim=None, bool keepdim=False)");
 ATEN_OP([](Value x) { return all(x); }, "all(Tensor self)", "_is_all_true(Tensor self)");
+
+Expr largest_size(Value counts, Bounds bounds) {
+  return prims::bind(maximum(reduce(Prim::amax, to(counts, DType::i64), {}, false), bounds.low),
+                     bounds);
+}
 
 void require_all(Value conditions, Message message) {
   const Expr verdict = prims::bind(to(all(conditions), DType::i64) - 1, kVerdictBounds);

@@ -8,6 +8,8 @@
 
 namespace tensmith::ops {
 
+Expr reduced_count(Value x, const Ints& dims);  // of the elements that give one result
+
 // One primitive, with no conversion and no check for an empty axis.
 Value reduce(Prim prim, Value x, const Ints& dims, bool keepdim);
 
@@ -28,6 +30,8 @@ Value amax(Value x, const Ints& dims = {}, bool keepdim = false);
 Value amin(Value x, const Ints& dims = {}, bool keepdim = false);
 Value argmax(Value x, std::optional<int64_t> dim, bool keepdim = false);
 Value argmin(Value x, std::optional<int64_t> dim, bool keepdim = false);
+// The largest of some counts, or else the lower bound, as a size that each call binds.
+Expr largest_size(Value counts, Bounds bounds = {.low = 0});
 // A value of rank 0 that was selected from x. All its equals there, or all NaNs, share its
 // derivative.
 Value shared_among_equals(Value x, Value value);

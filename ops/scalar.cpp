@@ -81,6 +81,7 @@ Value operator>=(Value a, const Operand& b) { return ge(a, b); }
 Value operator&(Value a, const Operand& b) { return bitwise_and(a, b); }
 Value operator|(Value a, const Operand& b) { return bitwise_or(a, b); }
 Value operator^(Value a, const Operand& b) { return bitwise_xor(a, b); }
+Value operator>>(Value a, const Operand& b) { return bitwise_right_shift(a, b); }
 Value operator~(Value x) { return bitwise_not(x); }
 
 }  // namespace tensmith::ops

@@ -57,6 +57,7 @@ class Operand {
 };
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 using OptionalValue = std::optional<Value>;
 using OptionalDType = std::optional<DType>;
@@ -78,6 +79,7 @@ Value operator>=(Value a, const Operand& b);
 Value operator&(Value a, const Operand& b);
 Value operator|(Value a, const Operand& b);
 Value operator^(Value a, const Operand& b);
+Value operator>>(Value a, const Operand& b);
 Value operator~(Value x);
 
 }  // namespace tensmith::ops

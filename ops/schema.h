@@ -36,7 +36,7 @@ struct Parameter {
 };
 
 struct Schema {
-  std::string space = "aten";  // or "prims", written as "prims::add"
+  std::string space = "aten";  // any other is written out, as in "torchvision::nms"
   std::string name;            // "add"
   std::string overload;        // "Tensor", or "default"
   std::vector<Parameter> parameters;

@@ -156,6 +156,8 @@ ATEN_OP(
 
 }  // namespace
 
+Values unique(Value x, int64_t dim) { return unique_along<false>(x, dim); }
+
 // All values halve their ranges together. The probes are PyTorch's, so the results agree even where
 // a row is out of order or holds NaN.
 Value searchsorted(Value sorted, Value values, bool right) {
@@ -178,23 +180,19 @@ Value searchsorted(Value sorted, Value values, bool right) {
   // A value's range is one integer, so that a step is one kernel: its middle, above its length.
   constexpr int64_t kShift = 32;
   constexpr int64_t kUnit = int64_t{1} << kShift;
-  const auto down = [](Value x, int64_t bits) {
-    return prims::apply(Prim::shift_right, {x, full_like(x, bits)});
-  };
   const auto halve = [&](const Values& v) {
-    const Value middle = minimum(down(v[1], kShift), length - 1);
+    const Value middle = minimum(v[1] >> kShift, length - 1);
     const Value probe =
         sorted.rank() == 1 ? take_axis(sorted, 0, middle) : gather(sorted, -1, middle);
     const Value count = v[1] & (kUnit - 1);
     const Value is_after = (count > 0) & ~(right ? probe > values : probe >= values);
-    const Value rest = down(count - to(is_after, DType::i64), 1);
-    const Value move = where(is_after, 1, -rest) + down(rest, 1);
-    return Values{down(v[0], 1), v[1] + move * kUnit + (rest - count)};
+    const Value rest = (count - to(is_after, DType::i64)) >> 1;
+    const Value move = where(is_after, 1, -rest) + (rest >> 1);
+    return Values{v[0] >> 1, v[1] + move * kUnit + (rest - count)};
   };
   const Values initial = {full(graph, {}, length),
                           full_like(none, floor_div(length, 2)) * kUnit + length};
-  return down(
-      prims::while_loop(initial, [](const Values& v) { return v[0] > 0; }, halve)[1], kShift);
+  return prims::while_loop(initial, [](const Values& v) { return v[0] > 0; }, halve)[1] >> kShift;
 }
 
 }  // namespace tensmith::ops

@@ -9,4 +9,8 @@ namespace tensmith::ops {
 // greater. `sorted` is one vector, or has the leading axes of `values`.
 Value searchsorted(Value sorted, Value values, bool right = false);
 
+// The different slices along an axis, sorted; for each slice, its number among those; and how often
+// each occurs.
+Values unique(Value x, int64_t dim);
+
 }  // namespace tensmith::ops

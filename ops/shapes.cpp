@@ -115,6 +115,16 @@ Expr agree(Graph& graph, const Expr& a, const Expr& b, Message message) {
   return is_simpler(a, b) ? a : b;
 }
 
+Values agree_on_axis(Values tensors, int64_t axis, Message message) {
+  const Expr size = tensors.at(0).size(existing_axis(tensors[0], axis));
+  for (Value& x : tensors) {
+    const int64_t own = existing_axis(x, axis);
+    agree(x.graph(), x.size(own), size, message);
+    x = restate_axis(x, own, size);
+  }
+  return tensors;
+}
+
 // A slice keeps each index as it is, where a reshape would divide by the sizes.
 Value restate(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
@@ -123,6 +133,12 @@ Value restate(Value x, const Shape& shape) {
 
 Value restate_axis(Value x, int64_t axis, Expr size) {
   return restate(x, with_size(x.shape(), axis, std::move(size)));
+}
+
+void require_rank(Value x, int64_t rank, std::string_view role) {
+  if (x.rank() != rank) {
+    fail("expected ", role, " of rank ", rank, ", but got ", to_string(x.type()));
+  }
 }
 
 Value conform(Value x, const Shape& shape, std::string_view role) {

@@ -34,10 +34,13 @@ Expr is_at_most(const Expr& a, const Expr& b);
 void require_sizes(Graph& graph, const Shape& shape);  // that none is negative
 // Requires two sizes to be equal, and gives the simpler, which `restate` can then put in a shape.
 Expr agree(Graph& graph, const Expr& a, const Expr& b, Message message);
+// Requires the tensors to be of one size on that axis, and restates them to the first one's.
+Values agree_on_axis(Values tensors, int64_t axis, Message message);
 // The same tensor, under sizes that are known to be equal to its own.
 Value restate(Value x, const Shape& shape);
 Value restate_axis(Value x, int64_t axis, Expr size);
-// Requires the shape and restates to it. `role` names the tensor, as in "a bias".
+// `role` names the tensor, as in "a bias". `conform` requires the shape, and restates to it.
+void require_rank(Value x, int64_t rank, std::string_view role);
 Value conform(Value x, const Shape& shape, std::string_view role);
 
 // The constant 1 stretches. All other sizes must agree, so a symbolic size never stretches.

@@ -116,8 +116,7 @@ ATEN_OP(median_along<true>,
 template <bool skips_nan>
 Value overall_median(Value x) {
   const Value flat = flatten(x);
-  const Scalar none =
-      is_float(x.dtype()) ? Scalar(std::numeric_limits<double>::quiet_NaN()) : lowest(x.dtype());
+  const Scalar none = is_float(x.dtype()) ? Scalar(not_a_number) : lowest(x.dtype());
   const Value filled = prims::pad(detach(flat), none.to_tensor(x.graph(), x.dtype()), {0},
                                   {max(1 - flat.size(0), 0)});
   return shared_among_equals(x, median_along<skips_nan>(filled, 0, false)[0]);

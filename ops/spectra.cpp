@@ -8,6 +8,7 @@
 #include "ops/matrices.h"
 #include "ops/ops.h"
 #include "ops/registration.h"
+#include "ops/triangular_systems.h"
 
 namespace tensmith::ops {
 namespace {

@@ -178,8 +178,9 @@ Value over_targets(Value table, int64_t axis, int64_t rank) {
 // As in Pillow, the weights have as many binary places as let the largest fit in 16 bits.
 Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
   constexpr int64_t kMostPlaces = 22;
-  // Gathering bytes for many taps costs more than turning the image twice.
-  if (axis.axis == x.rank() - 1 && provably_less_equal(5, taps.weights.size(0))) {
+  // From this many taps on, gathering bytes costs more than turning the image twice.
+  constexpr int64_t kManyTaps = 5;
+  if (axis.axis == x.rank() - 1 && provably_less_equal(kManyTaps, taps.weights.size(0))) {
     Axis turned = axis;
     --turned.axis;
     const auto turn = [](Value x) { return prims::clone(transpose(x, -2, -1)); };
@@ -194,8 +195,7 @@ Value sum_byte_taps(Value x, const Axis& axis, const ResizeTaps& taps) {
                       over_targets(weights, axis.axis, x.rank());
   const Value sums = reduce(Prim::sum, terms, {axis.axis}, false) + to(one / 2, DType::i32);
   const Value places = to(sum(fits) - 1, DType::i32);
-  return to(clamp(elementwise(Promotion::common, Prim::shift_right, {sums, places}), 0, 255),
-            DType::u8);
+  return to(clamp(sums >> places, 0, 255), DType::u8);
 }
 
 // Whatever the scale, an axis is copied if it keeps its size; `by_area`, only if all axes do.
@@ -324,7 +324,7 @@ ATEN_OP(NearestExact::by_both<SCALE_TYPES_1>, "_upsample_nearest_exact1d" BY_BOT
 ATEN_OP(NearestExact::by_both<SCALE_TYPES_2>, "_upsample_nearest_exact2d" BY_BOTH(2, ""));
 ATEN_OP(NearestExact::by_both<SCALE_TYPES_3>, "_upsample_nearest_exact3d" BY_BOTH(3, ""));
 
-using LinearResizing = Resizing<upsample_linear, bool>;
+using LinearResizing = Resizing<interpolate_plainly<Filter::linear>, bool>;
 ATEN_OP(LinearResizing::by_either, "upsample_linear1d" BY_EITHER(ALIGN),
         "upsample_bilinear2d" BY_EITHER(ALIGN), "upsample_trilinear3d" BY_EITHER(ALIGN));
 ATEN_OP(LinearResizing::by_both<SCALE_TYPES_1>, "upsample_linear1d" BY_BOTH(1, ALIGN));
@@ -352,14 +352,6 @@ ATEN_OP(AreaResizing::by_either, "_upsample_inter_area2d" BY_EITHER(""));
 ATEN_OP(AreaResizing::by_both<SCALE_TYPES_2>, "_upsample_inter_area2d" BY_BOTH(2, ""));
 
 }  // namespace
-
-Value upsample_nearest(Value x, const Shape& sizes, const Scales& scales) {
-  return nearest(x, sizes, scales, false);
-}
-
-Value upsample_linear(Value x, const Shape& sizes, bool align_corners, const Scales& scales) {
-  return interpolate_plainly<Filter::linear>(x, sizes, align_corners, scales);
-}
 
 Value cubic_weight(Value distance, double a) {
   const Value near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;

@@ -1,6 +1,6 @@
-// Lowers the calls of one block. Calls to registered operators are in block_lowering.cpp; the calls
-// that the front end itself gives meaning to, are in intrinsics.cpp, higher_order.cpp and
-// transforms.cpp.
+// Lowers the calls of one block. block_lowering.cpp keeps the names and hands each call on: to
+// operator_calls.cpp or, if the front end itself gives it meaning, to intrinsics.cpp,
+// higher_order.cpp or transforms.cpp.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -61,14 +61,18 @@ class BlockLowering {
   Tensor tensor(const Argument& argument) const;
   Number number(const Argument& argument) const;
   Exprs integers(const Argument& argument) const;
+  const captured::Layout* find_layout(const std::string& name) const;  // null if none is recorded
   const captured::Layout& layout(const std::string& name) const;
   const captured::Layout& layout(const Argument& argument) const;
+  static void require_result_count(const Call& call, size_t count);
   void define_results(const Call& call, const Meanings& results);
   Tensor add_result(const Call& call, size_t position, Value value);  // with memory of its own
   void check_type(const std::string& name, Value value) const;
 
   void lower_calls(std::span<const Call> calls);
   void lower_call(const Call& call);
+
+  // operator_calls.cpp
   void lower_operator(const Call& call);
   void lower_for_each(const Call& call);
   void lower_backward(const Call& call);
@@ -76,17 +80,20 @@ class BlockLowering {
   ops::Argument box(const Argument& argument);
   std::pair<ops::Arguments, ops::Keywords> box_all(const Call& call,
                                                    const std::vector<std::string>& left_out = {});
+  void define_new_tensors(const Call& call, const ops::Schema& schema, const Values& results);
   void define_aliases(const Call& call, const ops::Operator& op, const ops::Arguments& arguments,
                       Aliasing aliasing, bool is_in_place, const Values& results);
-  void write_results(const Call& call, const Argument::List& targets, const Values& results);
+  void write_results(const Call& call, const Argument::List& targets, bool is_in_place,
+                     const Values& results);
 
+  // intrinsics.cpp
   static const std::map<std::string, Intrinsic>& intrinsics();
+  void note_for_assertions(const Call& call);
   void lower_size(const Call& call);
   void lower_element_count(const Call& call);
   void lower_stride(const Call& call);
   void lower_offset(const Call& call);
   void lower_contiguity(const Call& call);
-
   void lower_item(const Call& call);
   void lower_assertion(const Call& call);
   void lower_range_constraint(const Call& call);
@@ -97,6 +104,7 @@ class BlockLowering {
   Tensor add_view_of_base(const Argument& self, View view);
   View restrided(const Argument& self, Shape sizes, Exprs strides, const Argument& given);
 
+  // higher_order.cpp
   void lower_cond(const Call& call);
   void lower_while_loop(const Call& call);
   void lower_scan(const Call& call);
@@ -107,14 +115,6 @@ class BlockLowering {
   void lower_subgraph(const Call& call);
   void lower_grad_mode(const Call& call);
   void lower_autocast(const Call& call);
-
-  class Transformed;
-  void lower_vjp(const Call& call);
-  void lower_pullback(const Call& call);
-  void lower_jvp(const Call& call);
-  void lower_batch(const Call& call);
-  void lower_rule(const Call& call);
-
   static const captured::Block& block_of(const Argument& argument, size_t argument_count);
   static Expr agree_on_length(Values& stacked);  // gives them one length along their first axis
   // Lowers the block at that position in place, on those arguments.
@@ -130,13 +130,23 @@ class BlockLowering {
                       const std::vector<Frozen>& others);
   void define_region_results(const Call& call, const Values& results);
 
+  // transforms.cpp
+  class Transformed;
+  void lower_vjp(const Call& call);
+  void lower_pullback(const Call& call);
+  void lower_jvp(const Call& call);
+  void lower_batch(const Call& call);
+  void lower_rule(const Call& call);
+
   const captured::Model& model_;
   const captured::Block& block_;
   Graph& graph_;
   Tensors& tensors_;
   Scopes<Meaning> names_;
   Reads reads_;
-  std::optional<DType> autocast_;  // the lower precision, inside an enabled autocast region
+  Reads sign_tests_;  // those of the reads that only ask whether a number is at least 0
+  std::vector<const Call*> suppressions_;  // the calls of nms
+  std::optional<DType> autocast_;          // the lower precision, inside an enabled autocast region
   std::map<int64_t, autodiff::Pullback> pullbacks_;  // of the vjp calls in reach, by number
 };
 

@@ -59,13 +59,9 @@ const captured::Block& BlockLowering::block_of(const Argument& argument, size_t 
 
 Expr BlockLowering::agree_on_length(Values& stacked) {
   if (stacked.empty()) fail("a scan or a map needs a tensor to run along");
-  const Expr length = stacked.front().size(ops::existing_axis(stacked.front(), 0));
-  for (Value& x : stacked) {
-    ops::agree(x.graph(), x.size(ops::existing_axis(x, 0)), length,
-               [] { return "the tensors of a scan or a map differ in length"; });
-    x = ops::restate_axis(x, 0, length);
-  }
-  return length;
+  stacked = ops::agree_on_axis(stacked, 0,
+                               [] { return "the tensors of a scan or a map differ in length"; });
+  return stacked.front().size(0);
 }
 
 // Where the branches differ in their sizes, a cond of its own first finds those of the one that

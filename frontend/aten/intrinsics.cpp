@@ -68,6 +68,15 @@ const std::map<std::string, BlockLowering::Intrinsic>& BlockLowering::intrinsics
   return table;
 }
 
+// What `lower_offset` and `lower_assertion` need to know of the other calls.
+void BlockLowering::note_for_assertions(const Call& call) {
+  if (call.target == "torchvision.nms.default") suppressions_.push_back(&call);
+  if (call.target != "_operator.ge") return;
+  const auto* number = std::get_if<captured::Reference>(&argument(call, 0).value);
+  const auto* bound = std::get_if<Expr>(&argument(call, 1).value);
+  if (number != nullptr && bound != nullptr && *bound == 0) ++sign_tests_[number->name];
+}
+
 void BlockLowering::lower_size(const Call& call) {
   const Value x = tensors_.read(tensor(argument(call, 0, "self")));
   const size_t axis = axis_of(to_integer(number(argument(call, 1, "dim"))), x);
@@ -91,14 +100,8 @@ void BlockLowering::lower_offset(const Call& call) {
   const Argument& self = argument(call, 0, "self");
   const Value x = tensors_.read(tensor(self));
   // An offset that depends on data is unknown here. Export only asserts that it is not negative.
-  const auto asserts_sign = [&](const Call& user) {
-    const auto* name = std::get_if<captured::Reference>(&argument(user, 0).value);
-    const auto* bound = std::get_if<Expr>(&argument(user, 1).value);
-    return user.target == "_operator.ge" && name != nullptr && name->name == call.results.at(0) &&
-           bound != nullptr && *bound == 0;
-  };
   const auto reads = reads_.find(call.results.at(0));
-  if (reads == reads_.end() || reads->second == std::ranges::count_if(block_.calls, asserts_sign)) {
+  if (reads == reads_.end() || reads->second == sign_tests_[reads->first]) {
     return define_results(call, {Number(Expr(0))});
   }
   define_results(call, {Number(in_actual_sizes(layout(self).offset, layout(self), x.shape()))});
@@ -136,16 +139,12 @@ void BlockLowering::lower_assertion(const Call& call) {
   const Number condition = given != nullptr ? *given : item(to_tensor(subject), {});
   const auto* message = std::get_if<std::string>(&argument(call, 1, "assert_msg").value);
   // torchvision traces nms as keeping two boxes or more, though it may keep fewer.
-  const auto is_about_nms = [&](const Call& other) {
-    return other.target == "torchvision.nms.default" &&
-           message->starts_with(concat("Runtime assertion failed for expression ",
-                                       to_string(layout(other.results.at(0)).sizes.at(0)),
+  const auto is_about_nms = [&](const Call* nms) {
+    return message->starts_with(concat("Runtime assertion failed for expression ",
+                                       to_string(layout(nms->results.at(0)).sizes.at(0)),
                                        " >= 2 "));
   };
-  if (message != nullptr && message->find(" >= 2 ") != std::string::npos &&
-      std::ranges::any_of(block_.calls, is_about_nms)) {
-    return;
-  }
+  if (message != nullptr && std::ranges::any_of(suppressions_, is_about_nms)) return;
   prims::check(graph_, truth(graph_, condition),
                message != nullptr ? *message : "an assertion of the model failed");
 }

@@ -10,9 +10,12 @@
 #include "ops/logic.h"
 #include "ops/movement.h"
 #include "ops/shapes.h"
+#include "ops/views.h"
 
 namespace tensmith::aten {
 namespace {
+
+using ops::flatten;
 
 // From a base to one of its views.
 using Chain = std::vector<const View*>;
@@ -21,8 +24,6 @@ Value take(const Chain& chain, Value value) {
   for (const View* view : chain) value = view->take(value);
   return value;
 }
-
-Value flatten(Value x) { return prims::reshape(x, {x.type().element_count()}); }
 
 // Works for any view: taken of the base's positions, it says where each element belongs.
 Value scatter_through(const Chain& chain, Value base, Value update) {
@@ -176,10 +177,8 @@ void Tensors::write(Tensor tensor, Value value) {
   Entry& entry = entries_[tensor.id];
   Entry& owner = entries_[entry.base];
   if (owner.access == Access::read_only) {
-    fail(
-        "the body of a cond, while_loop, scan or vmap may not write to its inputs, nor may a model "
-        "to a view that vmap gives; clone them "
-        "first");
+    fail("the body of a cond, while_loop, scan or vmap may not write to its inputs, nor may a ",
+         "model to a view that vmap gives; clone them first");
   }
   if (value.type() != entry.value.type()) {
     value = ops::restate(ops::copy(entry.value, value), entry.value.shape());

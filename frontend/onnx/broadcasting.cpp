@@ -14,7 +14,8 @@ namespace {
 
 using namespace ops;
 
-// These bounds mark a symbol as a chosen size.
+// These bounds mark a symbol as a chosen size, since they are all that it keeps when its region is
+// copied. A size that has them by chance only stretches too, as ONNX allows any to.
 constexpr Bounds kChosenBounds = {.low = 0, .high = kFar};
 
 bool is_chosen(const Expr& size) {

@@ -184,11 +184,6 @@ std::optional<Ints> axes_of(Operation& op, int input_since) {
   return axes ? std::optional(constant_ints(*axes)) : std::nullopt;
 }
 
-int64_t checked_axis(int64_t axis, int64_t rank) {
-  if (rank == 0) fail("a tensor of rank 0 has no axis ", axis);
-  return ops::wrap_axis(axis, rank);
-}
-
 Value vector_literal(Graph& graph, const Ints& numbers) {
   return literal_of(graph, DType::i64, numbers);
 }

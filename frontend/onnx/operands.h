@@ -38,8 +38,6 @@ Ints constant_ints(Value value);  // of such a list
 
 // The optional, constant `axes`: an attribute before that opset, and input 1 from then on.
 std::optional<Ints> axes_of(Operation& op, int input_since);
-// An axis in [-rank, rank) as one in [0, rank). A tensor of rank 0 has none.
-int64_t checked_axis(int64_t axis, int64_t rank);
 
 Value vector_literal(Graph& graph, const Ints& numbers);                 // of i64
 Value vector_literal(Graph& graph, const std::vector<double>& numbers);  // of f32

@@ -12,13 +12,9 @@ namespace {
 
 using namespace ops;
 
-Value in_one_row(Value x) { return prims::reshape(x, {x.type().element_count()}); }
-
 Value shape_row(Graph& graph, const Shape& shape) {
   return prims::sizes(graph, DType::i64, {1, std::ssize(shape)}, shape);
 }
-
-Expr bind_size(Value scalar) { return prims::bind(scalar, {.low = 0}); }
 
 // The elements in a shape that holds exactly as many.
 Value elements_as(const PackedTensors& tensors, const Shape& shape) {
@@ -28,7 +24,7 @@ Value elements_as(const PackedTensors& tensors, const Shape& shape) {
 // The number of elements before a tensor.
 Expr offset_of(const PackedTensors& tensors, Value position) {
   const Value numbers = prims::iota(position.graph(), tensors.shapes.size(0));
-  return bind_size(sum(where(numbers < position, prod(tensors.shapes, {1}), 0)));
+  return size_from(sum(where(numbers < position, prod(tensors.shapes, {1}), 0)));
 }
 
 // The size that all tensors must have on an axis.
@@ -38,7 +34,7 @@ Expr agreed_size(const PackedTensors& tensors, int64_t axis) {
   const Value largest = maximum(reduce(Prim::amax, sizes, {0}, false), 0);
   require_all(eq(sizes, largest),
               [&] { return concat("the tensors to join differ in size on axis ", axis); });
-  return bind_size(largest);
+  return size_from(largest);
 }
 
 // The part that holds each of some positions, on an axis that is cut into parts.
@@ -78,7 +74,7 @@ PackedTensors packed(const Sequence& sequence) {
   SomeSizes shared(list[0].shape().begin(), list[0].shape().end());
   for (const Value x : list) {
     shared = common_sizes(shared, {x.shape().begin(), x.shape().end()});
-    rows.push_back(in_one_row(x));
+    rows.push_back(flatten(x));
     shapes.push_back(shape_row(x.graph(), x.shape()));
   }
   return {prims::cat(rows, 0), prims::cat(shapes, 0), shared};
@@ -102,7 +98,7 @@ Value tensor_at(const PackedTensors& tensors, Value position) {
   const Value sizes = take_axis(tensors.shapes, 0, position);
   Shape shape;
   for (const std::optional<Expr>& shared : tensors.shared) {
-    shape.push_back(shared ? *shared : bind_size(select(sizes, 0, std::ssize(shape))));
+    shape.push_back(shared ? *shared : size_from(select(sizes, 0, std::ssize(shape))));
   }
   return prims::reshape(
       prims::slice_axis(tensors.elements, 0, offset_of(tensors, position), product(shape)), shape);
@@ -110,12 +106,12 @@ Value tensor_at(const PackedTensors& tensors, Value position) {
 
 PackedTensors tensors_before(const PackedTensors& tensors, Value position) {
   return {prims::slice_axis(tensors.elements, 0, 0, offset_of(tensors, position)),
-          prims::slice_axis(tensors.shapes, 0, 0, bind_size(position)), tensors.shared};
+          prims::slice_axis(tensors.shapes, 0, 0, size_from(position)), tensors.shared};
 }
 
 PackedTensors tensors_from(const PackedTensors& tensors, Value position) {
   return {slice(tensors.elements, 0, offset_of(tensors, position), {}),
-          slice(tensors.shapes, 0, bind_size(position), {}), tensors.shared};
+          slice(tensors.shapes, 0, size_from(position), {}), tensors.shared};
 }
 
 Value stacked(const PackedTensors& tensors) {
@@ -128,7 +124,7 @@ Value stacked(const PackedTensors& tensors) {
 
 PackedTensors unstacked(Value x) {
   const Shape shape = sizes_between(x, 1, x.rank());
-  return {in_one_row(x),
+  return {flatten(x),
           prims::broadcast(shape_row(x.graph(), shape), {x.size(0), std::ssize(shape)}),
           {shape.begin(), shape.end()}};
 }
@@ -138,7 +134,7 @@ Value concatenated(const PackedTensors& tensors, int64_t axis) {
   const Value lengths = select(tensors.shapes, 1, axis);
   Shape shape;
   for (int64_t other = 0; other < std::ssize(tensors.shared); ++other) {
-    shape.push_back(other == axis ? bind_size(sum(lengths)) : agreed_size(tensors, other));
+    shape.push_back(other == axis ? size_from(sum(lengths)) : agreed_size(tensors, other));
   }
   const Expr outer = product(std::span(shape).first(axis));
   if (outer == 1) return elements_as(tensors, shape);
@@ -154,7 +150,7 @@ Value concatenated(const PackedTensors& tensors, int64_t axis) {
 
 PackedTensors split_into(Value x, int64_t axis, Value lengths) {
   Graph& graph = x.graph();
-  PackedTensors parts = {in_one_row(x),
+  PackedTensors parts = {flatten(x),
                          where(eq(prims::iota(graph, x.rank()), axis), unsqueeze(lengths, 1),
                                shape_row(graph, x.shape())),
                          {x.shape().begin(), x.shape().end()}};
@@ -168,7 +164,7 @@ PackedTensors split_into(Value x, int64_t axis, Value lengths) {
   const Value sources = trunc_divide(within, owners.lengths) * x.size(axis) + owners.starts +
                         fmod(within, owners.lengths);
   const Expr inner = product(sizes_between(x, axis + 1, x.rank()));
-  parts.elements = in_one_row(take_axis(prims::reshape(x, {rows.size(0), inner}), 0, sources));
+  parts.elements = flatten(take_axis(prims::reshape(x, {rows.size(0), inner}), 0, sources));
   return parts;
 }
 

@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "ir/limits.h"
+#include "ir/strided_view.h"
 
 namespace tensmith::pt2 {
 namespace {
@@ -65,19 +66,11 @@ std::shared_ptr<const std::byte> gather(const Weight& weight, const std::byte* f
   const StorageView& view = weight.view;
   const int64_t width = element_bytes(weight);
   const auto dense = std::make_shared<std::vector<std::byte>>(dense_bytes(weight));
-  Ints index(view.sizes.size());
-  int64_t position = 0;
-  for (size_t at = 0; at < dense->size(); at += width) {
-    std::memcpy(dense->data() + at, first + position * width, width);
-    for (size_t axis = index.size(); axis-- > 0;) {
-      if (++index[axis] < view.sizes[axis]) {
-        position += view.strides[axis];
-        break;
-      }
-      position -= (view.sizes[axis] - 1) * view.strides[axis];
-      index[axis] = 0;
-    }
-  }
+  std::byte* next = dense->data();
+  StridedView{view.sizes, view.strides}.for_each_position([&](int64_t position) {
+    std::memcpy(next, first + (position * width), width);
+    next += width;
+  });
   return {dense, dense->data()};
 }
 

@@ -1,7 +1,11 @@
 // Activation functions, and softmax.
+#include "frontend/onnx/operators/activations.h"
+
+#include <absl/strings/ascii.h>
 
 #include "frontend/onnx/operands.h"
 #include "ir/builder.h"
+#include "ir/error.h"
 #include "ops/derivatives.h"
 #include "ops/ops.h"
 
@@ -10,12 +14,32 @@ namespace {
 
 using namespace ops;
 
+Value above(Value x, double bound) { return where(x > bound, x, 0); }
+
+// The node's attributes are the coefficients.
+Value activate(Operation& op, const std::string& name) {
+  const auto attribute = [&](const std::string& coefficient, std::optional<double> otherwise) {
+    return op.number(coefficient, otherwise);
+  };
+  return in_float(float_input(op), activation_named(name, attribute));
+}
+#define ONNX_ACTIVATION(name) ONNX_OP(name, [](Operation& op) { return activate(op, #name); })
+ONNX_ACTIVATION(Affine);
+ONNX_ACTIVATION(Elu);
+ONNX_ACTIVATION(HardSigmoid);
+ONNX_ACTIVATION(LeakyRelu);
+ONNX_ACTIVATION(ScaledTanh);
+ONNX_ACTIVATION(Sigmoid);
+ONNX_ACTIVATION(Softplus);
+ONNX_ACTIVATION(Softsign);
+
+// A comparison takes the bound as the input's type rounds it, so the input is not widened.
+ONNX_OP(ThresholdedRelu,
+        [](Operation& op) { return above(float_input(op), op.number("alpha", 1)); });
+
 ONNX_OP(Relu, [](Operation& op) { return relu(op.input(0)); });
-ONNX_OP(Sigmoid, [](Operation& op) { return sigmoid(float_input(op)); });
 ONNX_OP(HardSwish, [](Operation& op) { return hardswish(float_input(op)); });
-ONNX_OP(Softplus, [](Operation& op) { return softplus(float_input(op)); });
 ONNX_OP(Mish, [](Operation& op) { return mish(float_input(op)); });
-ONNX_OP(Elu, [](Operation& op) { return elu(float_input(op), op.number("alpha", 1)); });
 ONNX_OP(Celu, [](Operation& op) { return celu(float_input(op), op.number("alpha", 1)); });
 
 Value lower_selu(Operation& op) {
@@ -23,11 +47,6 @@ Value lower_selu(Operation& op) {
              op.number("gamma", 1.05070102214813232421875));
 }
 ONNX_OP(Selu, lower_selu);
-
-Value lower_leaky_relu(Operation& op) {
-  return leaky_relu(float_input(op), op.number("alpha", 0.01));
-}
-ONNX_OP(LeakyRelu, lower_leaky_relu);
 
 // Before opset 7 a vector of slopes belongs to the channels. Other slopes broadcast.
 Value lower_prelu(Operation& op) {
@@ -39,28 +58,10 @@ Value lower_prelu(Operation& op) {
 }
 ONNX_OP(PRelu, lower_prelu);
 
-Value lower_thresholded_relu(Operation& op) {
-  const Value x = float_input(op);
-  return where(x > op.number("alpha", 1), x, 0);
-}
-ONNX_OP(ThresholdedRelu, lower_thresholded_relu);
-
 Value lower_gelu(Operation& op) {
   return gelu(float_input(op), op.choice("approximate", {"none", "tanh"}));
 }
 ONNX_OP(Gelu, lower_gelu);
-
-Value lower_hard_sigmoid(Operation& op) {
-  return in_float(float_input(op), [&](Value x) {
-    return hardtanh(x * op.number("alpha", 0.2) + op.number("beta", 0.5), 0, 1);
-  });
-}
-ONNX_OP(HardSigmoid, lower_hard_sigmoid);
-
-Value lower_softsign(Operation& op) {
-  return in_float(float_input(op), [](Value x) { return x / (1 + ops::abs(x)); });
-}
-ONNX_OP(Softsign, lower_softsign);
 
 Value lower_swish(Operation& op) {
   return in_float(float_input(op), [&](Value x) { return x * sigmoid(x * op.number("alpha", 1)); });
@@ -88,8 +89,8 @@ Value hardmax(Value x, int64_t axis, OptionalDType /*dtype*/) {
 template <Value (*function)(Value, int64_t, OptionalDType)>
 Value lower_softmax(Operation& op) {
   const Value x = float_input(op);
-  if (op.opset() >= 13) return function(x, checked_axis(op.integer("axis", -1), x.rank()), {});
-  const int64_t axis = checked_axis(op.integer("axis", 1), x.rank());
+  if (op.opset() >= 13) return function(x, existing_axis(x, op.integer("axis", -1)), {});
+  const int64_t axis = existing_axis(x, op.integer("axis", 1));
   return prims::reshape(function(flatten(x, axis), axis, {}), x.shape());
 }
 ONNX_OP(Softmax, lower_softmax<softmax>);
@@ -97,4 +98,29 @@ ONNX_OP(LogSoftmax, lower_softmax<log_softmax>);
 ONNX_OP(Hardmax, lower_softmax<hardmax>);
 
 }  // namespace
+
+Activation activation_named(const std::string& name, CoefficientOf coefficient) {
+  const std::string key = absl::AsciiStrToLower(name);
+  if (key == "relu") return relu;
+  if (key == "tanh") return ops::tanh;
+  if (key == "sigmoid") return sigmoid;
+  if (key == "softsign") return [](Value x) { return x / (1 + ops::abs(x)); };
+  if (key == "softplus") return [](Value x) { return softplus(x); };
+  const auto alpha = [&](std::optional<double> otherwise) {
+    return coefficient("alpha", otherwise);
+  };
+  const auto beta = [&](std::optional<double> otherwise) { return coefficient("beta", otherwise); };
+  if (key == "leakyrelu") return [a = alpha(0.01)](Value x) { return leaky_relu(x, a); };
+  if (key == "elu") return [a = alpha(1)](Value x) { return elu(x, a); };
+  if (key == "thresholdedrelu") return [a = alpha(1)](Value x) { return above(x, a); };
+  if (key == "affine") return [a = alpha(1), b = beta(0)](Value x) { return x * a + b; };
+  if (key == "scaledtanh") {
+    return [a = alpha({}), b = beta({})](Value x) { return ops::tanh(x * b) * a; };
+  }
+  if (key == "hardsigmoid") {
+    return [a = alpha(0.2), b = beta(0.5)](Value x) { return hardtanh(x * a + b, 0, 1); };
+  }
+  fail("the activation '", name, "' is not supported");
+}
+
 }  // namespace tensmith::onnx

@@ -150,14 +150,8 @@ Ints scan_option(Operation& op, const std::string& name, size_t count) {
   return values;
 }
 
-Values agreeing_on_axis(Values tensors, int64_t axis) {
-  for (Value& x : tensors) {
-    const Expr length = tensors[0].size(checked_axis(axis, tensors[0].rank()));
-    agree(x.graph(), x.size(checked_axis(axis, x.rank())), length,
-          [] { return "the inputs of the scan differ in length"; });
-    x = restate_axis(x, axis, length);
-  }
-  return tensors;
+Values of_one_length(const Values& tensors, int64_t axis) {
+  return agree_on_axis(tensors, axis, [] { return "the inputs of the scan differ in length"; });
 }
 
 Values run_scan_body(Operation& op, const Values& arguments, size_t state_count) {
@@ -197,14 +191,14 @@ Values scan_sequences(Operation& op, const Values& states, const Values& sequenc
 Values scan_batch(Operation& op, const Values& inputs, size_t state_count) {
   Graph& graph = op.graph();
   const Ints directions = scan_option(op, "directions", inputs.size() - state_count);
-  const Values sequences = agreeing_on_axis(part(inputs, state_count), 1);
+  const Values sequences = of_one_length(part(inputs, state_count), 1);
   const Expr longest = sequences[0].size(1);
   const Value lengths = op.optional_input(0) ? to(index_input(op, 0), DType::i64)
                                              : full(graph, {sequences[0].size(0)}, longest);
   require_all((lengths >= 0) & (lengths <= longest),
               [] { return "sequence_lens holds a length that the inputs do not have"; });
   const Values batch =
-      agreeing_on_axis(joined(joined(part(inputs, 0, state_count), sequences), {lengths}), 0);
+      of_one_length(joined(joined(part(inputs, 0, state_count), sequences), {lengths}), 0);
 
   return prims::scan(graph, batch[0].size(0), {}, batch, [&](const Values& example) {
     const Value length = example.back();
@@ -244,10 +238,10 @@ Values lower_scan(Operation& op) {
   const Ints input_directions = scan_option(op, "scan_input_directions", scanned);
   for (int64_t i = 0; i < scanned; ++i) {
     Value& x = sequences[i];
-    x = movedim(x, {checked_axis(input_axes[i], x.rank())}, {0});
+    x = movedim(x, {existing_axis(x, input_axes[i])}, {0});
     if (input_directions[i] == 1) x = flip(x, {0});
   }
-  Values results = scan_sequences(op, part(inputs, 0, state_count), agreeing_on_axis(sequences, 0));
+  Values results = scan_sequences(op, part(inputs, 0, state_count), of_one_length(sequences, 0));
 
   const Ints output_axes = scan_option(op, "scan_output_axes", result_count - state_count);
   const Ints output_directions = scan_option(op, "scan_output_directions", output_axes.size());

@@ -20,7 +20,6 @@ Value lower_constant(Operation& op) {
   if (op.has("value_float")) return prims::constant(graph, DType::f32, op.number("value_float"));
   if (op.has("value_ints")) return vector_literal(graph, op.ints("value_ints"));
   if (op.has("value_floats")) return vector_literal(graph, op.numbers("value_floats"));
-  if (op.has("sparse_value")) return prims::literal(graph, op.tensor("sparse_value"));
   if (op.has("value_string") || op.has("value_strings")) fail("strings are not supported");
   return prims::literal(graph, op.tensor("value"));
 }

@@ -78,7 +78,7 @@ Value lower_non_max_suppression(Operation& op) {
     const Value passes = scores > *least;
     scores = where(passes, scores, -infinity);
     candidates = sum(passes, {2});
-    most = prims::bind(maximum(reduce(Prim::amax, candidates, {}, false), 0), {.low = 0});
+    most = largest_size(candidates);
   }
   const Value order = topk(scores, most)[1];
   const Value corners = low_and_high_corners(boxes, op.flag("center_point_box"));

@@ -86,7 +86,7 @@ Values operand_pair(Operation& op) {
   Value b = op.input(1);
   if (op.opset() < 7) {
     if (op.integer("broadcast", 0) != 0 && op.has("axis") && b.type().element_count() != 1) {
-      const int64_t trailing = a.rank() - checked_axis(op.integer("axis"), a.rank()) - b.rank();
+      const int64_t trailing = a.rank() - existing_axis(a, op.integer("axis")) - b.rank();
       if (trailing < 0) {
         fail(to_string(b.type()), " does not fit ", to_string(a.type()), " from that axis on");
       }
@@ -191,13 +191,6 @@ Value lower_where(Operation& op) {
   return where(operands[0], operands[1], operands[2]);
 }
 ONNX_OP(Where, lower_where);
-
-double largest_finite(DType dtype) {
-  if (dtype == DType::f16) return 0x1.ffcp15;
-  if (dtype == DType::bf16) return 0x1.fep127;
-  return dtype == DType::f32 ? std::numeric_limits<float>::max()
-                             : std::numeric_limits<double>::max();
-}
 
 // A missing bound is the type's last finite value.
 Value lower_clip(Operation& op) {

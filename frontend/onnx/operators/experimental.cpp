@@ -1,5 +1,5 @@
 // Operators that ONNX dropped in opset 10, and that older files still hold. Slice's forerunner,
-// DynamicSlice, is in slices.cpp.
+// DynamicSlice, is in slices.cpp; Affine and ScaledTanh are in activations.cpp.
 
 #include "frontend/onnx/operands.h"
 #include "ir/error.h"
@@ -10,18 +10,7 @@ namespace {
 
 using namespace ops;
 
-Value lower_affine(Operation& op) {
-  return in_float(float_input(op),
-                  [&](Value x) { return x * op.number("alpha", 1) + op.number("beta", 0); });
-}
-ONNX_OP(Affine, lower_affine);
 ONNX_OP(Scale, [](Operation& op) { return float_input(op) * op.number("scale", 1); });
-
-Value lower_scaled_tanh(Operation& op) {
-  return in_float(float_input(op),
-                  [&](Value x) { return ops::tanh(x * op.number("beta")) * op.number("alpha"); });
-}
-ONNX_OP(ScaledTanh, lower_scaled_tanh);
 
 Value lower_parametric_softplus(Operation& op) {
   return in_float(float_input(op),
@@ -31,7 +20,7 @@ ONNX_OP(ParametricSoftplus, lower_parametric_softplus);
 
 Value images_of(Operation& op) {
   const Value x = op.input(0);
-  if (x.rank() != 4) fail("expected images of rank 4, but got ", to_string(x.type()));
+  require_rank(x, 4, "images");
   return x;
 }
 

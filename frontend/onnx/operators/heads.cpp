@@ -90,11 +90,7 @@ Attended attend(const Heads& heads, const Scoring& scoring) {
     masks.push_back(key_positions(heads) <= query_positions(heads) + *scoring.causal_offset);
   }
   Value masked = capped;
-  for (Value mask : masks) {
-    mask = align_to(mask, masked.shape());
-    masked = mask.dtype() == DType::boolean ? where(mask, masked, -infinity)
-                                            : masked + to(mask, masked.dtype());
-  }
+  for (const Value mask : masks) masked = masked_scores(masked, align_to(mask, masked.shape()));
   const Value logits = scoring.in_float64 ? to(masked, DType::f64) : masked;
   const Value weights =
       to(scoring.sinks ? softmax_with_sinks(logits, *scoring.sinks) : safe_softmax(logits, 3),

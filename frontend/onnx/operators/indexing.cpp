@@ -19,7 +19,7 @@ using namespace ops;
 Value lower_gather(Operation& op) {
   const Value x = op.input(0);
   const Value indices = index_input(op, 1);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   // One known index is a view, which is how sizes are picked from a shape.
   if (indices.rank() <= 1 && indices.type().element_count() == 1) {
     if (const std::optional<Exprs> known = known_integers(indices)) {
@@ -33,7 +33,7 @@ ONNX_OP(Gather, lower_gather);
 
 Value lower_gather_elements(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   return gather(x, axis, wrap_indices(index_input(op, 1), x.size(axis)));
 }
 ONNX_OP(GatherElements, lower_gather_elements);
@@ -105,7 +105,7 @@ ONNX_OP(ScatterND, lower_scatter_nd);
 
 Value lower_scatter_elements(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   const Value indices = wrap_indices(index_input(op, 1), x.size(axis));
   const Value updates = of_one_type({x, op.input(2)})[1];
   if (op.text("reduction", "none") == "none") return resolved(scatter(x, axis, indices, updates));
@@ -117,7 +117,7 @@ ONNX_OP(Scatter, lower_scatter_elements);
 
 Value lower_tensor_scatter(Operation& op) {
   const Value cache = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", -2), cache.rank());
+  const int64_t axis = existing_axis(cache, op.integer("axis", -2));
   if (axis == 0) fail("the axis must not be that of the batch");
   Value update = of_one_type({cache, op.input(1)})[1];
   require_rank_from(update, cache.rank());

@@ -33,7 +33,7 @@ Value with_plain_sizes(Value x) {
 Value lower_concat(Operation& op) {
   const Values parts = of_one_type(op.inputs());
   const int64_t given = op.opset() < 4 ? op.integer("axis", 1) : op.integer("axis");
-  const int64_t axis = checked_axis(given, std::ranges::max(parts, {}, &Value::rank).rank());
+  const int64_t axis = existing_axis(std::ranges::max(parts, {}, &Value::rank), given);
   // ONNX Runtime asks nothing of the other sizes of a part that is empty along the axis.
   Values filled = parts;
   std::erase_if(filled, [&](Value part) { return axis < part.rank() && part.size(axis) == 0; });

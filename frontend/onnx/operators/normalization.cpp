@@ -33,7 +33,7 @@ Value spread_input(Operation& op, size_t position, Value x) {
 Values lower_layer_normalization(Operation& op) {
   const Value x = precise_input(op);
   if (op.opset() >= 17) of_one_type({op.input(0), op.input(1)});
-  const int64_t axis = checked_axis(op.integer("axis", -1), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", -1));
   Value y = layer_norm(x, sizes_between(x, axis, x.rank()), {}, {}, epsilon(op));
   y = y * spread_input(op, 1, x);
   if (op.optional_input(2)) y = y + spread_input(op, 2, x);
@@ -48,7 +48,7 @@ ONNX_OP(LayerNormalization, lower_layer_normalization);
 
 Value lower_rms_normalization(Operation& op) {
   const Value x = precise_input(op);
-  const int64_t axis = checked_axis(op.integer("axis", -1), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", -1));
   const Value y = rms_norm(x, sizes_between(x, axis, x.rank()), {}, epsilon(op));
   return to(y * spread_input(op, 1, x), op.input(1).dtype());
 }
@@ -57,7 +57,7 @@ ONNX_OP(RMSNormalization, lower_rms_normalization);
 // ONNX Runtime's own, though in the default domain.
 Values lower_simplified_normalization(Operation& op) {
   const Value x = precise_input(op);
-  const Ints axes = axis_range(checked_axis(op.integer("axis", -1), x.rank()), x.rank());
+  const Ints axes = axis_range(existing_axis(x, op.integer("axis", -1)), x.rank());
   return {lower_rms_normalization(op),
           to(rsqrt(mean(square(x), axes, true) + epsilon(op)), stash_type(op))};
 }
@@ -73,7 +73,6 @@ bool is_training(Operation& op) {
 Values lower_batch_normalization(Operation& op) {
   const Value given = float_input(op);
   require_rank_from(given, 1);
-  op.ignore("consumed_inputs");
   const double momentum = op.number("momentum", 0.9);
   // Without `spatial`, each element of a sample is a channel.
   const bool is_spatial = op.opset() >= 9 || op.flag("spatial", true);
@@ -105,7 +104,6 @@ Values lower_batch_normalization(Operation& op) {
 ONNX_OP(BatchNormalization, lower_batch_normalization);
 
 Value lower_instance_normalization(Operation& op) {
-  op.ignore("consumed_inputs");
   return instance_norm(float_input(op), float_input(op, 1), float_input(op, 2), epsilon(op));
 }
 ONNX_OP(InstanceNormalization, lower_instance_normalization);
@@ -130,8 +128,7 @@ Value lower_lp_normalization(Operation& op) {
   const int64_t order = op.integer("p", 2);
   if (order != 1 && order != 2) fail("p must be 1 or 2, not ", order);
   return in_float(float_input(op), [&](Value x) {
-    const Value norm =
-        vector_norm(x, order, {checked_axis(op.integer("axis", -1), x.rank())}, true);
+    const Value norm = vector_norm(x, order, {existing_axis(x, op.integer("axis", -1))}, true);
     return x / where(eq(norm, 0), infinity, norm);
   });
 }

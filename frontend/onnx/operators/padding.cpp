@@ -78,10 +78,8 @@ Value pad_axis_on_call(Value x, int64_t axis, Value low, Value high, const std::
     const Value positions = prims::iota(x.graph(), bound(size)) - before;
     return take_axis(x, axis, first + fold_back(positions, kept, mode));
   }
-  const Exprs none(x.rank());
   const Value cropped = prims::slice_axis(x, axis, bound(first), bound(kept));
-  return prims::pad(cropped, fill, with_size(none, axis, bound(before)),
-                    with_size(none, axis, bound(size) - bound(before) - bound(kept)));
+  return pad_axis(cropped, axis, bound(before), bound(size) - bound(before) - bound(kept), fill);
 }
 
 // `pads` holds the low amount of each of the axes, and then the high ones.
@@ -92,7 +90,7 @@ Value pad_axes(Value x, const Ints& axes, const Values& pads, const std::string&
   };
   Amounts amounts(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = checked_axis(axes[i], x.rank());
+    const int64_t axis = existing_axis(x, axes[i]);
     const Values pair = {pads[i], pads[i + axes.size()]};
     if (std::ranges::all_of(pair, is_known)) {
       const Exprs known = integers(pair, {}, "the pads");
@@ -141,14 +139,11 @@ Value lower_center_crop_pad(Operation& op) {
   const Exprs sizes =
       integers(elements_of(op.input(1), std::ssize(axes), "the shape"), 0, "the shape");
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = checked_axis(axes[i], x.rank());
+    const int64_t axis = existing_axis(x, axes[i]);
     const Expr kept = min(x.size(axis), sizes[i]);
     const Expr missing = sizes[i] - kept;
     x = prims::slice_axis(x, axis, floor_div(x.size(axis) - kept, 2), kept);
-    const Exprs none(x.rank());
-    x = prims::pad(x, zeros(op.graph(), {}, x.dtype()),
-                   with_size(none, axis, floor_div(missing, 2)),
-                   with_size(none, axis, missing - floor_div(missing, 2)));
+    x = pad_axis(x, axis, floor_div(missing, 2), missing - floor_div(missing, 2));
   }
   return x;
 }

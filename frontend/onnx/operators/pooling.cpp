@@ -25,18 +25,6 @@ PoolGeometry pool_geometry(Operation& op, Value x) {
 
 Shape spatial_sizes(Value x) { return sizes_between(x, 2, x.rank()); }
 
-// Row-major positions as a coordinate for each axis. Only the first can exceed its size.
-Values coordinates_in(const Shape& shape, Value positions) {
-  Values coordinates(shape.size());
-  for (size_t axis = shape.size() - 1; axis > 0; --axis) {
-    const Value outer = trunc_divide(positions, shape[axis]);
-    coordinates[axis] = positions - outer * shape[axis];
-    positions = outer;
-  }
-  coordinates[0] = positions;
-  return coordinates;
-}
-
 Value as_column_major(const Shape& shape, Value positions) {
   const Values coordinates = coordinates_in(shape, positions);
   Value turned = coordinates.back();

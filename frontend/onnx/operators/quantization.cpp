@@ -44,13 +44,13 @@ Scaling tensor_scaling(Operation& op, size_t position, DType dtype) {
 
 Value per_slice(Value factor, Value x, int64_t axis, std::string_view role) {
   if (factor.type().element_count() == 1) return prims::reshape(factor, {});
-  axis = checked_axis(axis, x.rank());
+  axis = existing_axis(x, axis);
   return along_axis(conform(factor, {x.size(axis)}, role), axis, x.rank());
 }
 
 Value per_block(Value factor, Value x, int64_t axis, int64_t block, std::string_view role) {
   if (factor.type().element_count() == 1) return prims::reshape(factor, {});
-  axis = checked_axis(axis, x.rank());
+  axis = existing_axis(x, axis);
   block = std::clamp<int64_t>(x.size(axis).bounds().high, 1, std::min(block, kFar));
   factor = conform(factor, with_size(x.shape(), axis, ceil_div(x.size(axis), block)), role);
   return prims::slice_axis(repeat_interleave(factor, block, axis), axis, 0, x.size(axis));
@@ -59,7 +59,7 @@ Value per_block(Value factor, Value x, int64_t axis, int64_t block, std::string_
 // The codes are [directions, inputs, gates], with a scale for each direction, or each gate too.
 Value dequantized_gate_weights(Operation& op, size_t position) {
   const Value codes = codes_input(op, position);
-  if (codes.rank() != 3) fail("expected a weight of rank 3, but got ", to_string(codes.type()));
+  require_rank(codes, 3, "a weight");
   const auto spread = [&](Value factor, std::string_view role) {
     if (factor.rank() < 2) return per_slice(factor, codes, 0, role);
     return unsqueeze(conform(factor, {codes.size(0), codes.size(2)}, role), 1);
@@ -158,7 +158,7 @@ ONNX_EXTENSION(QLinearLeakyRelu, [](Operation& op) {
 
 Value lower_quantized_softmax(Operation& op) {
   const Value x = dequantized_input(op, 0);
-  const int64_t axis = checked_axis(op.integer("axis", -1), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", -1));
   const Value rows = op.integer("opset") < 13 ? flatten(x, axis) : x;
   return quantized_result(op, prims::reshape(softmax(rows, axis), x.shape()), 3);
 }

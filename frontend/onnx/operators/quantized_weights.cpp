@@ -137,8 +137,8 @@ Value lower_gather_block_quantized(Operation& op) {
   const Value scales = float_input(op, 2);
   const bool is_packed = !is_narrow(table.dtype());
   const int64_t bits = code_bits(op);
-  const int64_t axis = checked_axis(op.integer("gather_axis", 0), table.rank());
-  const int64_t blocked = checked_axis(op.integer("quantize_axis", 1), table.rank());
+  const int64_t axis = existing_axis(table, op.integer("gather_axis", 0));
+  const int64_t blocked = existing_axis(table, op.integer("quantize_axis", 1));
   const int64_t block = op.integer("block_size", 128) == 0 ? kFar : op.integer("block_size", 128);
   if (block < 0) fail("block_size must not be negative, but is ", block);
   Shape shape = table.shape();

@@ -1,13 +1,12 @@
 // LSTM, GRU and RNN.
 
-#include <absl/strings/ascii.h>
-
 #include <deque>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/activations.h"
 #include "frontend/onnx/operators/quantization.h"
 #include "ir/error.h"
 #include "ops/ops.h"
@@ -17,7 +16,6 @@ namespace {
 
 using namespace ops;
 using Kind = RecurrentCell::Kind;
-using Activation = RecurrentCell::Activation;
 
 // One of the lists of coefficients. Each activation that needs such a value takes the next.
 class Coefficients {
@@ -27,7 +25,7 @@ class Coefficients {
     for (const double value : op.numbers(name)) values_.push_back(value);
   }
 
-  double take(std::optional<double> otherwise = {}) {
+  double take(std::optional<double> otherwise) {
     if (values_.empty()) {
       if (!otherwise) fail(name_, " has too few values for the activations");
       return *otherwise;
@@ -41,31 +39,6 @@ class Coefficients {
   const char* name_;
   std::deque<double> values_;
 };
-
-Activation activation_named(const std::string& given, Coefficients& alphas, Coefficients& betas) {
-  const std::string name = absl::AsciiStrToLower(given);
-  if (name == "relu") return relu;
-  if (name == "tanh") return ops::tanh;
-  if (name == "sigmoid") return sigmoid;
-  if (name == "softsign") return [](Value x) { return x / (1 + ops::abs(x)); };
-  if (name == "softplus") return [](Value x) { return softplus(x); };
-  if (name == "leakyrelu") return [a = alphas.take(0.01)](Value x) { return leaky_relu(x, a); };
-  if (name == "elu") return [a = alphas.take(1)](Value x) { return elu(x, a); };
-  if (name == "thresholdedrelu") {
-    return [a = alphas.take(1)](Value x) { return where(x > a, x, 0); };
-  }
-  if (name == "affine") {
-    return [a = alphas.take(1), b = betas.take(0)](Value x) { return x * a + b; };
-  }
-  if (name == "scaledtanh") {
-    return [a = alphas.take(), b = betas.take()](Value x) { return ops::tanh(x * b) * a; };
-  }
-  if (name == "hardsigmoid") {
-    return
-        [a = alphas.take(0.2), b = betas.take(0.5)](Value x) { return hardtanh(x * a + b, 0, 1); };
-  }
-  fail("the activation '", given, "' is not supported");
-}
 
 // Those of the first direction, then those of the second.
 std::vector<Activation> activations_of(Operation& op, Kind kind, int64_t directions) {
@@ -84,9 +57,10 @@ std::vector<Activation> activations_of(Operation& op, Kind kind, int64_t directi
   Coefficients betas(op, "activation_beta");
   std::vector<Activation> activations;
   activations.reserve(names.size());
-  for (const std::string& name : names) {
-    activations.push_back(activation_named(name, alphas, betas));
-  }
+  const auto next = [&](const std::string& name, std::optional<double> otherwise) {
+    return (name == "alpha" ? alphas : betas).take(otherwise);
+  };
+  for (const std::string& name : names) activations.push_back(activation_named(name, next));
   return activations;
 }
 
@@ -101,9 +75,7 @@ Activation clipped(Operation& op, Activation activation) {
 // One direction's share of an input that has a direction axis.
 Value share_of(Value all, int64_t rank, int64_t axis, int64_t direction, int64_t directions,
                std::string_view role) {
-  if (all.rank() != rank) {
-    fail("expected ", role, " of rank ", rank, ", but got ", to_string(all.type()));
-  }
+  require_rank(all, rank, role);
   return select(conform(all, with_size(all.shape(), axis, directions), role), axis, direction);
 }
 
@@ -161,7 +133,7 @@ Values lower_recurrent(Operation& op) {
   const bool batch_first = op.flag("layout");
   const int64_t direction_axis = batch_first ? 1 : 0;  // of a state
   Value x = float_input(op);
-  if (x.rank() != 3) fail("expected an input of rank 3, but got ", to_string(x.type()));
+  require_rank(x, 3, "an input");
   if (batch_first) x = transpose(x, 0, 1);
 
   const std::vector<RecurrentCell> cells = cells_of(op, kind, directions, is_quantized);

@@ -7,8 +7,8 @@
 #include "frontend/onnx/size_arithmetic.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ops/determinants.h"
 #include "ops/ops.h"
-#include "ops/registry.h"
 
 namespace tensmith::onnx {
 namespace {
@@ -38,7 +38,7 @@ Value reduction(Operation& op) {
   if (none_means_all && axes.empty()) axes = axis_range(0, x.rank());
   // With no axis to reduce, the elementwise parts of the formula still apply.
   if (axes.empty()) return to(squeeze(reducer(unsqueeze(x, 0), {0}), {0}), x.dtype());
-  for (int64_t& axis : axes) axis = checked_axis(axis, x.rank());
+  for (int64_t& axis : axes) axis = existing_axis(x, axis);
   std::ranges::sort(axes);
   axes.erase(std::ranges::unique(axes).begin(), axes.end());
   const Value result = to(reducer(x, axes), x.dtype());
@@ -55,9 +55,7 @@ ONNX_OP(ReduceProd, reduction<total_product>);
 
 // ONNX leaves the mean of no elements open, and ONNX Runtime gives 0.
 Value average(Value x, const Ints& axes) {
-  Expr count = 1;
-  for (const int64_t axis : axes) count = count * x.size(axis);
-  return total(as_float(x), axes) / max(count, 1);
+  return total(as_float(x), axes) / max(reduced_count(x, axes), 1);
 }
 ONNX_OP(ReduceMean, reduction<average>);
 
@@ -86,7 +84,7 @@ ONNX_OP(ReduceLogSumExp, reduction<log_sum_exp>);
 template <Value (*find)(Value, std::optional<int64_t>, bool)>
 Value position_of_extreme(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   const bool keep = op.flag("keepdims", true);
   if (!op.flag("select_last_index")) return find(x, axis, keep);
   return Scalar(x.size(axis) - 1) - find(flip(x, {axis}), axis, keep);
@@ -115,14 +113,14 @@ Value running_fold(Operation& op) {
   if (run_time_list(op, 1, "the axis")) {
     return reshape(run_along(op, fold, identity, isolate_axis(x, axis), 1), x.shape());
   }
-  return run_along(op, fold, identity, x, checked_axis(constant_ints(axis).front(), x.rank()));
+  return run_along(op, fold, identity, x, existing_axis(x, constant_ints(axis).front()));
 }
 ONNX_OP(CumSum, running_fold<cumsum, 0>);
 ONNX_OP(CumProd, running_fold<cumprod, 1>);
 
 Value lower_det(Operation& op) {
   const Value x = float_input(op);
-  return to(find_operator("aten.det.default")->call(op.graph(), {{widen(x)}})[0], x.dtype());
+  return to(determinant(widen(x)), x.dtype());
 }
 ONNX_OP(Det, lower_det);
 

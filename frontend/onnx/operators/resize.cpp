@@ -304,7 +304,7 @@ Value lower_resize(Operation& op) {
   Ints axes = op.ints("axes", Ints{});
   if (axes.empty()) axes = axis_range(0, x.rank());
   wrap_axes(axes, x.rank());
-  for (int64_t& axis : axes) axis = checked_axis(axis, x.rank());
+  for (int64_t& axis : axes) axis = existing_axis(x, axis);
 
   const Values scales = given_entries(op, 2, axes.size(), "scales");
   const Values sizes = given_entries(op, 3, axes.size(), "sizes");

@@ -60,7 +60,7 @@ ONNX_OP(Bernoulli, lower_bernoulli);
 
 Value lower_multinomial(Operation& op) {
   const Value logits = detach(float_input(op));
-  if (logits.rank() != 2) fail("expected logits of rank 2, but got ", to_string(logits.type()));
+  require_rank(logits, 2, "logits");
   const Value bounds = cumsum(softmax(widen(logits), 1), 1, DType::f64);
   const Shape shape = {logits.size(0), op.integer("sample_size", 1)};
   const Value unit = uniform_from(stream_of(op), op.graph(), shape, DType::f64);

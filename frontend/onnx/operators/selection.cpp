@@ -6,8 +6,8 @@
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/ops.h"
-#include "ops/registry.h"
 #include "ops/scatter_reduce.h"
+#include "ops/searching.h"
 #include "ops/sorting.h"
 
 namespace tensmith::onnx {
@@ -17,7 +17,7 @@ using namespace ops;
 
 Values lower_top_k(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", -1), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", -1));
   const Expr k = op.opset() < 10 ? op.integer("k") : single_integer(op.input(1), 0, "k");
   op.ignore("sorted");  // any order will do for 0
   const bool largest = op.flag("largest", true);
@@ -30,8 +30,8 @@ ONNX_OP(TopK, lower_top_k);
 Values lower_unique(Operation& op) {
   Graph& graph = op.graph();
   const Value x = op.has("axis") ? op.input(0) : flatten(op.input(0));
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
-  const Values found = find_operator("aten.unique_dim.default")->call(graph, {{x}, {Expr(axis)}});
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
+  const Values found = unique(x, axis);
   const Value groups = found[1];
   const Value counts = found[2];
   const Value firsts = reduce_into(full_like(counts, x.size(axis)),
@@ -47,7 +47,7 @@ ONNX_OP(Unique, lower_unique);
 // The axis ends where the condition does, and the condition where the axis does.
 Value lower_compress(Operation& op) {
   const Value x = op.has("axis") ? op.input(0) : flatten(op.input(0));
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   require_boolean(op.input(1));
   const Value condition = slice(flatten(op.input(1)), 0, {}, x.size(axis));
   return take_axis(x, axis, true_positions(condition).front());
@@ -58,7 +58,7 @@ Value lower_one_hot(Operation& op) {
   const Value indices = op.input(0);
   const Expr depth = single_integer(to(op.input(1), DType::i64), 0, "the depth");
   const Value values = conform(op.input(2), {2}, "the off and on values");
-  const int64_t axis = checked_axis(op.integer("axis", -1), indices.rank() + 1);
+  const int64_t axis = wrap_axis(op.integer("axis", -1), indices.rank() + 1);
   const Value classes = along_axis(prims::iota(op.graph(), depth), axis, indices.rank() + 1);
   const Value is_on = eq(unsqueeze(wrap_indices(to(indices, DType::i64), depth), axis), classes);
   return where(is_on, ops::select(values, 0, 1), ops::select(values, 0, 0));

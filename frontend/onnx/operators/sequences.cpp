@@ -115,7 +115,7 @@ Sequence split_by_lengths(Value x, int64_t axis, Value lengths) {
 
 Data lower_split_to_sequence(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   const bool keeps_axis = op.flag("keepdims", true);
   const Expr size = x.size(axis);
   if (!op.optional_input(1)) {
@@ -139,11 +139,12 @@ Value lower_concat_from_sequence(Operation& op) {
   require(op.graph(), is_less(0, length_of(sequence)), [] { return "the sequence is empty"; });
   if (const auto* list = std::get_if<Values>(&sequence)) {
     if (adds_axis) return stack(*list, axis);
-    return cat(*list, checked_axis(axis, list->front().rank()));
+    return cat(*list, existing_axis(list->front(), axis));
   }
   const PackedTensors tensors = packed(sequence);
   if (adds_axis) return movedim(stacked(tensors), {0}, {axis});
-  return concatenated(tensors, checked_axis(axis, std::ssize(tensors.shared)));
+  if (tensors.shared.empty()) fail("cannot concatenate tensors of rank 0 without a new axis");
+  return concatenated(tensors, wrap_axis(axis, std::ssize(tensors.shared)));
 }
 ONNX_OP(ConcatFromSequence, lower_concat_from_sequence);
 

@@ -73,7 +73,7 @@ Value lower_dft(Operation& op) {
   }
   int64_t axis = op.opset() < 20 ? op.integer("axis", 1) : -2;
   if (given) axis = constant_ints(as_scalar(*given, "the axis")).front();
-  axis = checked_axis(axis, x.rank());
+  axis = existing_axis(x, axis);
   if (axis == signal.rank()) fail("cannot transform the last axis, which holds the complex parts");
   return parts_of(transform_along(op, signal, axis), x.dtype());
 }

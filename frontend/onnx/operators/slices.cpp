@@ -87,7 +87,7 @@ Value slice_axes(Value x, const Ints& axes, const Exprs& starts, const Exprs& en
   }
   wrap_axes(axes, x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
-    x = slice_axis(x, checked_axis(axes[i], x.rank()), starts[i], ends[i],
+    x = slice_axis(x, existing_axis(x, axes[i]), starts[i], ends[i],
                    std::clamp(steps[i], -kFar, kFar));
   }
   return x;
@@ -139,7 +139,7 @@ Exprs split_sizes(Operation& op, const Expr& size) {
 
 Values lower_split(Operation& op) {
   const Value x = op.input(0);
-  const int64_t axis = checked_axis(op.integer("axis", 0), x.rank());
+  const int64_t axis = existing_axis(x, op.integer("axis", 0));
   const Exprs sizes = split_sizes(op, x.size(axis));
   if (sizes.size() != op.output_count()) {
     fail("the split has ", sizes.size(), " sizes for ", op.output_count(), " outputs");

@@ -115,7 +115,7 @@ ONNX_OP(Reshape, lower_reshape);
 Value lower_flatten(Operation& op) {
   const Value x = op.input(0);
   int64_t axis = op.integer("axis", 1);
-  if (axis != x.rank()) axis = checked_axis(axis, x.rank());
+  if (axis != x.rank()) axis = existing_axis(x, axis);
   return prims::reshape(
       x, {product(sizes_between(x, 0, axis)), product(sizes_between(x, axis, x.rank()))});
 }
@@ -127,7 +127,7 @@ Value lower_squeeze(Operation& op) {
   if (const OptionalValue axes = run_time_list(op, 1, "the axes")) return squeeze_on_call(x, *axes);
   const std::optional<Ints> given = axes_of(op, 13);
   Ints axes;
-  for (const int64_t axis : given.value_or(Ints{})) axes.push_back(checked_axis(axis, x.rank()));
+  for (const int64_t axis : given.value_or(Ints{})) axes.push_back(existing_axis(x, axis));
   Shape kept;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const Expr size = x.size(axis);

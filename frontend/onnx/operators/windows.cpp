@@ -3,6 +3,7 @@
 #include <string>
 
 #include "frontend/onnx/operands.h"
+#include "frontend/onnx/operators/activations.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ops/detection.h"
@@ -30,7 +31,9 @@ Expr low_share(Operation& op, const Expr& total) {
 }
 
 Value lower_conv(Operation& op) {
-  return convolve(op, float_input(op), op.input(1), op.optional_input(2));
+  const Value x = float_input(op);
+  const Geometry geometry = window_geometry(op, x, convolution_kernel(op, x, op.input(1)));
+  return convolve(x, op.input(1), op.optional_input(2), geometry, op.integer("group", 1));
 }
 ONNX_OP(Conv, lower_conv);
 
@@ -72,18 +75,17 @@ Value fused_activation(Operation& op, Value x) {
                                                     "LeakyRelu", "Clip", "HardSigmoid"});
   op.ignore("activation_params");
   if (kind.empty()) return x;
-  if (kind == "Relu") return relu(x);
-  if (kind == "Tanh") return ops::tanh(x);
-  if (kind == "Sigmoid") return sigmoid(x);
   if (kind == "HardSwish") return hardswish(x);
-  const std::vector<double> numbers = op.numbers("activation_params");
-  const size_t count = kind == "LeakyRelu" ? 1 : 2;
-  if (numbers.size() != count) {
-    fail("activation_params must hold ", count, " values for ", kind, ", not ", numbers.size());
-  }
-  if (kind == "LeakyRelu") return leaky_relu(x, numbers[0]);
-  if (kind == "Clip") return hardtanh(x, numbers[0], numbers[1]);
-  return hardtanh(x * numbers[0] + numbers[1], 0, 1);
+  const auto parameter = [&](const std::string& name, std::optional<double> /*otherwise*/ = {}) {
+    const std::vector<double> numbers = op.numbers("activation_params");
+    const size_t count = kind == "LeakyRelu" ? 1 : 2;
+    if (numbers.size() != count) {
+      fail("activation_params must hold ", count, " values for ", kind, ", not ", numbers.size());
+    }
+    return numbers[name == "alpha" ? 0 : 1];
+  };
+  if (kind == "Clip") return hardtanh(x, parameter("alpha"), parameter("beta"));
+  return activation_named(kind, parameter)(x);
 }
 
 // Input 3 is added before the activation.
@@ -151,11 +153,6 @@ Shape convolution_kernel(Operation& op, Value x, Value weight) {
     }
   }
   return kernel;
-}
-
-Value convolve(Operation& op, Value x, Value weight, const std::optional<Value>& bias) {
-  const Geometry geometry = window_geometry(op, x, convolution_kernel(op, x, weight));
-  return ops::convolve(x, weight, bias, geometry, op.integer("group", 1));
 }
 
 }  // namespace tensmith::onnx

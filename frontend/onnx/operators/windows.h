@@ -23,7 +23,5 @@ Shape convolution_kernel(Operation& op, Value x, Value weight);
 
 // By the node's attributes, which are those of AveragePool.
 Value average_pool(Operation& op, Value x);
-// By the node's attributes, which are those of Conv. `x` and the weight are of one type.
-Value convolve(Operation& op, Value x, Value weight, const std::optional<Value>& bias);
 
 }  // namespace tensmith::onnx
