@@ -1,5 +1,5 @@
-# LLVM, MLIR and LLD, linked statically, as the interface targets tensmith_llvm, tensmith_mlir and
-# tensmith_lld.
+# LLVM, MLIR and LLD, linked statically, as the interface targets tensmith_llvm, tensmith_mlir,
+# tensmith_disassemblers and tensmith_lld.
 include_guard(GLOBAL)
 
 find_program(TENSMITH_LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED)
@@ -49,6 +49,10 @@ target_link_libraries(tensmith_mlir INTERFACE
   MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVM
   MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRTargetLLVMIRExport
   tensmith_llvm)
+
+add_library(tensmith_disassemblers INTERFACE)
+target_link_libraries(tensmith_disassemblers INTERFACE
+  LLVMX86Disassembler LLVMAArch64Disassembler tensmith_llvm)
 
 add_library(tensmith_lld INTERFACE)
 target_include_directories(tensmith_lld SYSTEM INTERFACE ${LLD_INCLUDE_DIRS})

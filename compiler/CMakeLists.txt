@@ -15,6 +15,7 @@ tensmith_layer(compiler
     link.cpp lld_driver.cpp merge_programs.cpp native_preparations.cpp optional_inputs.cpp report.cpp
     run_passes.cpp
     stage_log.cpp static_archive.cpp system_libraries.cpp training.cpp unused_llvm.cpp weights.cpp)
+add_subdirectory(explanation)
 add_subdirectory(verification)
 set(layers tensmith_ir tensmith_ops tensmith_passes tensmith_autodiff tensmith_quantization
            tensmith_frontend tensmith_runtime tensmith_cpu

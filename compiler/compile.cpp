@@ -10,6 +10,8 @@
 #include "compiler/cpu_kernels.h"
 #include "compiler/device_program.h"
 #include "compiler/elf_image.h"
+#include "compiler/explanation/explain.h"
+#include "compiler/explanation/section.h"
 #include "compiler/graph_stages.h"
 #include "compiler/importing.h"
 #include "compiler/library_output.h"
@@ -33,7 +35,11 @@
 namespace tensmith {
 namespace {
 
-ModelObjects write_library(const Program& program, const Account& account, const Target& target,
+// A traced graph is compiled while its caller waits, and gets no explanation.
+enum class Explain : bool { no, yes };
+
+ModelObjects write_library(const Program& program, const Account& account,
+                           const std::optional<std::string>& explanation, const Target& target,
                            const File& file, StageLog& log) {
   const auto progress = [&](size_t done, size_t total) { log.progress(done, total); };
   cpu::KernelOptions options{.progress = progress};
@@ -59,8 +65,9 @@ ModelObjects write_library(const Program& program, const Account& account, const
       cpu::compile_host(program, interfaces, layout, report, host, options, on_device));
 
   log.start("link");
-  const std::string code =
+  std::string code =
       link_library(objects, layout.bytes, host, model_function(account.options.name));
+  if (explanation) explanation::add_to_library(code, *explanation);
 
   log.start("weights");
   const LibraryParts parts = make_room_for_weights(code, layout.bytes);
@@ -80,11 +87,15 @@ ModelObjects write_library(const Program& program, const Account& account, const
   return {std::move(objects), host};
 }
 
-QuantizationRecord quantize(std::vector<EntryGraph>& entries, const Target& target, StageLog& log) {
+std::vector<Graph*> graphs_of(std::vector<EntryGraph>& entries) {
   std::vector<Graph*> graphs;
   graphs.reserve(entries.size());
   for (EntryGraph& entry : entries) graphs.push_back(&entry.graph);
-  return quantize_graphs(graphs, log.options(), target, log);
+  return graphs;
+}
+
+QuantizationRecord quantize(std::vector<EntryGraph>& entries, const Target& target, StageLog& log) {
+  return quantize_graphs(graphs_of(entries), log.options(), target, log);
 }
 
 Program make_entry_program(EntryGraph& entry, const QuantizationRecord& quantization,
@@ -108,7 +119,7 @@ Program make_entry_program(EntryGraph& entry, const QuantizationRecord& quantiza
 // The graphs are quantized as the record says.
 ModelObjects compile_quantized(std::vector<EntryGraph> entries,
                                const QuantizationRecord& quantization, const Target& target,
-                               const File& library, StageLog& log) {
+                               Explain explain, const File& library, StageLog& log) {
   Account account{.options = log.options(), .quantization = quantization};
   Program program;
   for_each_entry(entries, [&](EntryGraph& entry, size_t position) {
@@ -120,16 +131,21 @@ ModelObjects compile_quantized(std::vector<EntryGraph> entries,
     }
     account.entries.push_back(std::move(entry.provenance));
   });
+  std::optional<std::string> explanation;
+  if (explain == Explain::yes) {
+    log.start("explain");
+    explanation = explanation::explain(graphs_of(entries), program);
+  }
   entries.clear();
-  ModelObjects objects = write_library(program, account, target, library, log);
+  ModelObjects objects = write_library(program, account, explanation, target, library, log);
   log.finish();
   return objects;
 }
 
-ModelObjects compile_entries(std::vector<EntryGraph> entries, const Target& target,
+ModelObjects compile_entries(std::vector<EntryGraph> entries, const Target& target, Explain explain,
                              const File& library, StageLog& log) {
   const QuantizationRecord quantization = quantize(entries, target, log);
-  return compile_quantized(std::move(entries), quantization, target, library, log);
+  return compile_quantized(std::move(entries), quantization, target, explain, library, log);
 }
 
 std::vector<EntryGraph> copy_of(const std::vector<EntryGraph>& entries) {
@@ -166,7 +182,7 @@ void compile_package(const std::vector<EntryReader>& readers, const std::vector<
       }
     }
     const File& library = new_file();
-    compile_quantized(std::move(entries), record->second, target, library, own_log);
+    compile_quantized(std::move(entries), record->second, target, Explain::yes, library, own_log);
     libraries.push_back({mappings.emplace_back(library).bytes(), read_report(library)});
   }
   log.start("package");
@@ -174,20 +190,20 @@ void compile_package(const std::vector<EntryReader>& readers, const std::vector<
   log.finish();
 }
 
-Artifact compile_in_memory(std::vector<EntryGraph> entries, const Target& target, StageLog& log,
-                           std::vector<std::filesystem::path> sources = {}) {
+Artifact compile_in_memory(std::vector<EntryGraph> entries, const Target& target, Explain explain,
+                           StageLog& log, std::vector<std::filesystem::path> sources = {}) {
   File library = File::in_memory("the compiled model");
-  auto objects =
-      std::make_shared<ModelObjects>(compile_entries(std::move(entries), target, library, log));
+  auto objects = std::make_shared<ModelObjects>(
+      compile_entries(std::move(entries), target, explain, library, log));
   return Artifact(std::move(library), std::move(sources), std::move(objects));
 }
 
 Artifact compile_models(const std::vector<EntryReader>& readers, const CompileOptions& options,
-                        std::vector<std::filesystem::path> files = {}) {
+                        Explain explain, std::vector<std::filesystem::path> files = {}) {
   const std::vector<Target> targets = targets_of(options);
   if (targets.size() == 1) {
     StageLog log(options);
-    return compile_in_memory(import_entries(readers, options, log), targets.front(), log,
+    return compile_in_memory(import_entries(readers, options, log), targets.front(), explain, log,
                              std::move(files));
   }
   File package = File::in_memory("the compiled model");
@@ -234,11 +250,12 @@ Artifact compile(const ModelBytes& model, const CompileOptions& options) {
 }
 
 Artifact compile(const std::vector<EntrySource>& entries, const CompileOptions& options) {
-  return compile_models(readers_of(entries), options, files_of(entries));
+  return compile_models(readers_of(entries), options, Explain::yes, files_of(entries));
 }
 
 Artifact compile(const TracedText& traced, const CompileOptions& options) {
-  return compile_models({{"main", [&] { return pt2::read_traced(traced.text); }}}, options);
+  return compile_models({{"main", [&] { return pt2::read_traced(traced.text); }}}, options,
+                        Explain::no);
 }
 
 Artifact compile(const Graph& graph, const CompileOptions& options) {
@@ -252,7 +269,7 @@ Artifact compile(const Graph& graph, const Target& target, const CompileOptions&
   std::optional<Graph> changed = add_state_and_gradients(graph, options, log);
   std::vector<EntryGraph> entries(1);
   entries.front().graph = changed ? std::move(*changed) : remove_dead_code(graph);
-  return compile_in_memory(std::move(entries), target, log);
+  return compile_in_memory(std::move(entries), target, Explain::no, log);
 }
 
 void compile_to_file(const std::filesystem::path& model, const std::filesystem::path& library,
@@ -267,7 +284,8 @@ void compile_to_file(const std::vector<EntrySource>& entries, const std::filesys
   LibraryOutput output(library, files_of(entries));
   if (names_archive(library)) return compile(entries, options).save(library);
   StageLog log(options);
-  compile_entries(import_entries(readers_of(entries), options, log), target, output.library(), log);
+  compile_entries(import_entries(readers_of(entries), options, log), target, Explain::yes,
+                  output.library(), log);
   output.commit();
 }
 

@@ -18,6 +18,24 @@ std::string read_whole(const File& file, uint64_t offset, uint64_t count) {
   return bytes;
 }
 
+// `read` gives `count` bytes from an offset on, or throws.
+std::optional<Elf64_Shdr> find_section_header(std::string_view name, const auto& read) {
+  const auto header = load_record<Elf64_Ehdr>(read(0, sizeof(Elf64_Ehdr)), 0);
+  if (header.e_shstrndx >= header.e_shnum) return std::nullopt;
+  // The table comes last, so reading it also shows that the file is whole.
+  const auto table = read(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const auto section = [&](uint64_t i) {
+    return load_record<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
+  };
+  const Elf64_Shdr names_header = section(header.e_shstrndx);
+  const std::string names(read(names_header.sh_offset, names_header.sh_size));
+  for (uint64_t i = 0; i < header.e_shnum; ++i) {
+    const uint32_t at = section(i).sh_name;
+    if (at < names.size() && name == &names[at]) return section(i);
+  }
+  return std::nullopt;
+}
+
 // Where the header of the last segment lies.
 uint64_t find_weights_header(std::string_view library) {
   const auto header = load_record<Elf64_Ehdr>(library, 0);
@@ -94,29 +112,58 @@ LibraryParts make_room_again(std::string_view code, int64_t bytes) {
   return resize_weights(code, bytes);
 }
 
+// The sections' names and headers are written anew, after the contents.
+void append_section(std::string& library, std::string_view name, std::string_view contents) {
+  auto header = load_record<Elf64_Ehdr>(library, 0);
+  std::string table = library.substr(header.e_shoff);
+  if (table.size() != header.e_shnum * sizeof(Elf64_Shdr)) bug("the section table is not last");
+  library.resize(header.e_shoff);
+
+  const uint64_t names_at = header.e_shstrndx * sizeof(Elf64_Shdr);
+  auto names = load_record<Elf64_Shdr>(table, names_at);
+  const std::string all_names = concat(library.substr(names.sh_offset, names.sh_size), name) + '\0';
+  table.resize(table.size() + sizeof(Elf64_Shdr));
+  store_record(table, header.e_shnum * sizeof(Elf64_Shdr),
+               Elf64_Shdr{.sh_name = static_cast<Elf64_Word>(names.sh_size),
+                          .sh_type = SHT_PROGBITS,
+                          .sh_offset = library.size(),
+                          .sh_size = contents.size(),
+                          .sh_addralign = 1});
+  library += contents;
+  names.sh_offset = library.size();
+  names.sh_size = all_names.size();
+  store_record(table, names_at, names);
+  library += all_names;
+
+  library.append(-library.size() % alignof(Elf64_Shdr), '\0');
+  header.e_shoff = library.size();
+  ++header.e_shnum;
+  store_record(library, 0, header);
+  library += table;
+}
+
+std::optional<Section> find_section(std::string_view library, std::string_view name) {
+  const auto read = [&](uint64_t offset, uint64_t count) {
+    if (offset > library.size() || count > library.size() - offset) fail_as_altered();
+    return library.substr(offset, count);
+  };
+  const std::optional<Elf64_Shdr> found = find_section_header(name, read);
+  if (!found) return std::nullopt;
+  return Section{found->sh_addr, read(found->sh_offset, found->sh_size)};
+}
+
 std::optional<std::string> read_section(const File& file, std::string_view name, int64_t start) {
   if (file.size() == 0) fail("'", file.name(), "' is empty");
   const std::string identity = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB};
   if (file.read(start, std::ssize(identity)) != identity) {
     fail("'", file.name(), "' is not a library compiled by tensmith");
   }
-  const auto header = load_record<Elf64_Ehdr>(read_whole(file, start, sizeof(Elf64_Ehdr)), 0);
-  if (header.e_shstrndx >= header.e_shnum) return std::nullopt;
-  // The table comes last, so reading it also shows that the file is whole.
-  const std::string table =
-      read_whole(file, start + header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-  const auto section = [&](uint64_t i) {
-    return load_record<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
+  const auto read = [&](uint64_t offset, uint64_t count) {
+    return read_whole(file, start + offset, count);
   };
-  const auto contents = [&](uint64_t i) {
-    return read_whole(file, start + section(i).sh_offset, section(i).sh_size);
-  };
-  const std::string names = contents(header.e_shstrndx);
-  for (uint64_t i = 0; i < header.e_shnum; ++i) {
-    const uint32_t at = section(i).sh_name;
-    if (at < names.size() && name == &names[at]) return contents(i);
-  }
-  return std::nullopt;
+  const std::optional<Elf64_Shdr> found = find_section_header(name, read);
+  if (!found) return std::nullopt;
+  return read(found->sh_offset, found->sh_size);
 }
 
 }  // namespace tensmith

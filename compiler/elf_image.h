@@ -37,6 +37,16 @@ struct SplitLibrary {
 SplitLibrary take_out_weights(std::string_view library, int64_t bytes);
 LibraryParts make_room_again(std::string_view code, int64_t bytes);
 
+// Adds a section that is not loaded, to a library that is fresh from the linker.
+void append_section(std::string& library, std::string_view name, std::string_view contents);
+
+struct Section {
+  uint64_t address = 0;
+  std::string_view bytes;
+};
+
+std::optional<Section> find_section(std::string_view library, std::string_view name);
+
 // Nothing if there is no such section. An Error unless the file is a whole, 64-bit ELF file from
 // `start` on.
 std::optional<std::string> read_section(const File& file, std::string_view name, int64_t start = 0);

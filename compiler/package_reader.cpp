@@ -23,6 +23,12 @@ struct ReadContents : loader::Contents {
          name.c_str(), *this);
   }
 
+  const loader::PackagedTarget& find(const std::string& name, const std::string& target) const {
+    const loader::PackagedTarget* found = nullptr;
+    must(loader::find_packaged_target, *this, name.c_str(), target.c_str(), found);
+    return *found;
+  }
+
   int64_t weight_bytes(const loader::PackagedTarget& target) const {
     int64_t bytes = 0;
     for (int64_t i = 0; i < target.use_count; ++i) bytes += block(target, i).bytes;
@@ -59,10 +65,15 @@ void check_package_weights(std::string_view package, const std::string& name) {
   must(loader::check_weight_blocks, ReadContents(package, name), name.c_str());
 }
 
+std::string_view packaged_code(std::string_view package, const std::string& name,
+                               const std::string& target) {
+  const ReadContents contents(package, name);
+  return view_of(contents.find(name, target).library);
+}
+
 File unpack_library(std::string_view package, const std::string& name, const std::string& target) {
   const ReadContents contents(package, name);
-  const loader::PackagedTarget* chosen = nullptr;
-  must(loader::find_packaged_target, contents, name.c_str(), target.c_str(), chosen);
+  const loader::PackagedTarget* chosen = &contents.find(name, target);
   must(loader::check_weight_blocks, contents, name.c_str());
   const LibraryParts parts =
       make_room_again(view_of(chosen->library), contents.weight_bytes(*chosen));

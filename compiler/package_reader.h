@@ -17,6 +17,9 @@ bool is_package(const File& file);
 // None of these runs code. Each checks all but the weights, and `name` is for messages.
 PackageSummary summarize_package(std::string_view package, const std::string& name);
 void check_package_weights(std::string_view package, const std::string& name);
+// The library of a target, without its weights.
+std::string_view packaged_code(std::string_view package, const std::string& name,
+                               const std::string& target);
 // The library as if it had been compiled by itself. This checks the weights too.
 File unpack_library(std::string_view package, const std::string& name, const std::string& target);
 

@@ -10,7 +10,11 @@
 
 #include "ir/error.h"
 #include "ir/lists.h"
+#include "tools/inspect/page.h"
+#include "tools/output_files.h"
 #include "tools/printing.h"
+#include "tools/profile/saved_profile.h"
+#include "tools/spared_files.h"
 
 namespace tensmith::tools {
 namespace {
@@ -182,6 +186,31 @@ void print_package(const PackageSummary& package) {
   std::cout << '\n';
 }
 
+void write_page(const InspectCommand& command) {
+  Artifact artifact = command.open();
+  std::vector<std::string> read_files = {command.library};
+  Json profile;
+  if (command.profile) {
+    read_files.push_back(*command.profile);
+    profile = read_profile(*command.profile);
+    if (const PackageSummary* package = artifact.package(); package && command.target.empty()) {
+      const std::string target = profile.at("target");
+      if (std::ranges::count(package->targets, target, &PackageSummary::Target::name) > 0) {
+        artifact = artifact.with_target(target);
+      }
+    }
+    check_profile_is_of(artifact, profile, *command.profile);
+  }
+  if (command.html->empty()) {
+    std::cout << make_page(artifact, command.library, profile);
+    return;
+  }
+  check_spares(read_files, *command.html, "the page", "--html");
+  OutputFiles files;
+  files.add(*command.html).write(0, make_page(artifact, command.library, profile));
+  files.commit();
+}
+
 }  // namespace
 
 Artifact ArtifactOptions::open() const {
@@ -191,6 +220,7 @@ Artifact ArtifactOptions::open() const {
 
 void InspectCommand::run() const {
   try {
+    if (html) return write_page(*this);
     const Artifact artifact = open();
     const PackageSummary* package = artifact.package();
     Json report = Json::parse(artifact.report());

@@ -9,10 +9,13 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
+#include "tools/inspect/page.h"
 #include "tools/output_files.h"
 #include "tools/profile/peaks.h"
 #include "tools/profile/recorder.h"
+#include "tools/profile/saved_profile.h"
 #include "tools/profile/trace.h"
+#include "tools/spared_files.h"
 
 namespace tensmith::tools {
 namespace {
@@ -21,7 +24,7 @@ namespace {
 constexpr size_t kMostCalls = 1 << 12;
 constexpr size_t kMostLaunches = 1 << 23;
 
-// The figures of one kernel, or of all, in one call.
+// The figures of one kernel, of its launches for the same nodes, or of all kernels, in one call.
 struct Row {
   std::string name;
   int64_t launches = 0;
@@ -29,7 +32,14 @@ struct Row {
   int64_t bytes = 0;
   double milliseconds = 0;
   std::vector<std::string> nodes;
+  std::vector<Row> places;  // of a kernel, in the order of their first launches
 
+  void add(const Row& part) {
+    launches += part.launches;
+    flops += part.flops;
+    bytes += part.bytes;
+    milliseconds += part.milliseconds;
+  }
   double rate(int64_t amount) const {
     return milliseconds > 0 ? 1e-6 * static_cast<double>(amount) / milliseconds : 0;
   }
@@ -50,46 +60,56 @@ struct Profile {
   }
 };
 
-// Gives the kernels' rows, but for their times, and for each launch the position of its row.
-std::vector<Row> list_kernels(const Recorder& recorder, std::vector<size_t>& row_of_launch) {
-  std::vector<Row> rows;
-  absl::flat_hash_map<std::string, size_t> positions;
+// Gives a row for each kernel, in the order of their first launches.
+std::vector<Row> list_kernels(std::span<const Recorder::Launch> launches,
+                              std::span<const Samples> times) {
+  using Nodes = std::vector<std::string>;
+  std::vector<Row> kernels;
+  absl::flat_hash_map<std::string, size_t> kernel_positions;
+  absl::flat_hash_map<std::pair<size_t, Nodes>, size_t> place_positions;
   absl::flat_hash_set<std::pair<size_t, std::string>> listed_nodes;
-  for (const auto& [launch, time] : recorder.launches()) {
-    const size_t position = positions.try_emplace(launch.kernel, rows.size()).first->second;
-    if (position == rows.size()) rows.push_back({.name = launch.kernel});
-    row_of_launch.push_back(position);
-    Row& row = rows[position];
-    ++row.launches;
-    row.flops += launch.flops;
-    row.bytes += launch.bytes;
-    for (const char* node : std::span(launch.nodes, launch.node_count)) {
-      if (listed_nodes.emplace(position, node).second) row.nodes.emplace_back(node);
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const TensmithLaunchInfo& launch = launches[i].info;
+    const size_t position =
+        kernel_positions.try_emplace(launch.kernel, kernels.size()).first->second;
+    if (position == kernels.size()) kernels.push_back({.name = launch.kernel});
+    Row& kernel = kernels[position];
+    const Nodes nodes(launch.nodes, launch.nodes + launch.node_count);
+    const size_t place =
+        place_positions.try_emplace(std::pair(position, nodes), kernel.places.size()).first->second;
+    if (place == kernel.places.size()) kernel.places.push_back({.nodes = nodes});
+    for (const std::string& node : nodes) {
+      if (listed_nodes.emplace(position, node).second) kernel.nodes.push_back(node);
     }
+    const Row own{.launches = 1,
+                  .flops = launch.flops,
+                  .bytes = launch.bytes,
+                  .milliseconds = times[i].percentile(50)};
+    kernel.add(own);
+    kernel.places[place].add(own);
   }
-  return rows;
+  return kernels;
 }
 
 // Calls with equal inputs and state launch the same kernels, so the first gives the rows.
 Profile measure_kernels(Timer& timer) {
   Recorder recorder;
   timer.call(recorder.context());
-  std::vector<size_t> row_of_launch;
-  Profile profile{.kernels = list_kernels(recorder, row_of_launch),
-                  .total = {.name = "all kernels"}};
+  const std::vector<Recorder::Launch> first = recorder.launches();
+  Profile profile{.total = {.name = "all kernels"}};
   recorder.clear();
 
   // A median for each launch leaves out more interruptions than one for each kernel would.
-  const size_t kept = std::min(kMostCalls, 1 + kMostLaunches / (1 + row_of_launch.size()));
+  const size_t kept = std::min(kMostCalls, 1 + kMostLaunches / (1 + first.size()));
   Samples calls(kept);
   Samples outside(kept);
-  std::vector launches(row_of_launch.size(), Samples(kept));
+  std::vector launches(first.size(), Samples(kept));
   profile.runs = timer.measure(recorder.context(), [&](Interval call) {
-    if (recorder.launches().size() != row_of_launch.size()) {
+    if (recorder.launches().size() != first.size()) {
       bug("two calls with the same inputs launched different kernels");
     }
     double rest = call.milliseconds();
-    for (size_t i = 0; i < row_of_launch.size(); ++i) {
+    for (size_t i = 0; i < first.size(); ++i) {
       const double milliseconds = recorder.launches()[i].time.milliseconds();
       launches[i].add(milliseconds);
       rest -= milliseconds;
@@ -101,15 +121,8 @@ Profile measure_kernels(Timer& timer) {
 
   profile.call_milliseconds = calls.percentile(50);
   profile.outside_milliseconds = outside.percentile(50);
-  for (size_t i = 0; i < launches.size(); ++i) {
-    profile.kernels[row_of_launch[i]].milliseconds += launches[i].percentile(50);
-  }
-  for (const Row& row : profile.kernels) {
-    profile.total.launches += row.launches;
-    profile.total.flops += row.flops;
-    profile.total.bytes += row.bytes;
-    profile.total.milliseconds += row.milliseconds;
-  }
+  profile.kernels = list_kernels(first, launches);
+  for (const Row& row : profile.kernels) profile.total.add(row);
   std::ranges::sort(profile.kernels, std::greater(), &Row::milliseconds);
   return profile;
 }
@@ -122,20 +135,20 @@ std::string trace_call(Timer& timer, const TensmithPool& pool, const std::string
   return format_trace(recorder, call, title);
 }
 
-void check_trace_spares_inputs(const ProfileCommand& command, const std::string& trace) {
+void check_outputs_spare_inputs(const ProfileCommand& command) {
   std::vector<std::string> files = {command.library};
   for (const std::string& input : command.inputs) {
+    files.push_back(input);
     // Any '=' may be the one that ends the name.
     for (size_t at = input.find('='); at != std::string::npos; at = input.find('=', at + 1)) {
       files.push_back(input.substr(at + 1));
     }
   }
-  for (const std::string& file : files) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(trace, file, missing)) {
-      fail("the trace would overwrite '", file, "'; choose another file for --trace");
-    }
+  if (command.trace) {
+    check_spares(files, *command.trace, "the trace", "--trace");
+    files.push_back(*command.trace);
   }
+  if (command.html) check_spares(files, *command.html, "the page", "--html");
 }
 
 Json as_json(const Row& row, const Profile& profile) {
@@ -153,24 +166,34 @@ Json as_json(const Row& row, const Profile& profile) {
           {"share_of_peak_gb_per_s", share(row.gb_per_second(), &Peaks::gb_per_second)}};
 }
 
-void print_json(const Profile& profile, const Timer& timer, const Session& session) {
+Json as_json(const Profile& profile, const Timer& timer, const Session& session,
+             const Artifact& artifact) {
   Json kernels = Json::array();
   for (const Row& row : profile.kernels) {
     Json kernel = {{"name", row.name}};
     kernel.update(as_json(row, profile));
     kernel["nodes"] = row.nodes;
-    kernels.push_back(kernel);
+    for (const Row& place : row.places) {
+      kernel["places"].push_back({{"nodes", place.nodes},
+                                  {"launches", place.launches},
+                                  {"ms", place.milliseconds},
+                                  {"flops", place.flops},
+                                  {"bytes", place.bytes}});
+    }
+    kernels.push_back(std::move(kernel));
   }
-  print(Json{{"inputs", timer.inputs_as_json()},
-             {"target", session.target()},
-             {"threads", session.threads()},
-             {"peak_gflops", profile.peaks ? Json(profile.peaks->gflops) : Json()},
-             {"peak_gb_per_s", profile.peaks ? Json(profile.peaks->gb_per_second) : Json()},
-             {"runs", profile.runs},
-             {"median_ms", profile.call_milliseconds},
-             {"outside_kernels_ms", profile.outside_milliseconds},
-             {"all_kernels", as_json(profile.total, profile)},
-             {"kernels", kernels}});
+  return {{"inputs", timer.inputs_as_json()},
+          {"target", session.target()},
+          {"entry", session.entry()},
+          {"report_checksum", report_checksum(artifact)},
+          {"threads", session.threads()},
+          {"peak_gflops", profile.peaks ? Json(profile.peaks->gflops) : Json()},
+          {"peak_gb_per_s", profile.peaks ? Json(profile.peaks->gb_per_second) : Json()},
+          {"runs", profile.runs},
+          {"median_ms", profile.call_milliseconds},
+          {"outside_kernels_ms", profile.outside_milliseconds},
+          {"all_kernels", as_json(profile.total, profile)},
+          {"kernels", kernels}};
 }
 
 void print_table(const Profile& profile, const Timer& timer, const Session& session) {
@@ -215,18 +238,24 @@ void print_table(const Profile& profile, const Timer& timer, const Session& sess
 }  // namespace
 
 void ProfileCommand::run() const {
-  Session session(open(), inputs, entry);
+  Artifact artifact = open();
+  Session session(artifact, inputs, entry);
+  if (artifact.package() != nullptr) artifact = artifact.with_target(session.target());
   Timer timer(session, *this);
   OutputFiles files;
-  if (trace) check_trace_spares_inputs(*this, *trace);
+  check_outputs_spare_inputs(*this);
   const File* trace_file = trace ? &files.add(*trace) : nullptr;
+  const File* page_file = html ? &files.add(*html) : nullptr;
 
   Profile profile = measure_kernels(timer);
   if (trace_file != nullptr) trace_file->write(0, trace_call(timer, session.pool(), library));
   if (!session.is_on_gpu())
     profile.peaks = measure_peaks(find_target(session.target()), session.pool());
+  const Json report = as_json(profile, timer, session, artifact);
+  if (page_file != nullptr) page_file->write(0, make_page(artifact, library, report));
   files.commit();
-  (json ? print_json : print_table)(profile, timer, session);
+  if (json) return print(report);
+  print_table(profile, timer, session);
 }
 
 }  // namespace tensmith::tools
