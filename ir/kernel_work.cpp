@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "ir/counters.h"
+
 namespace tensmith {
 namespace {
 
@@ -27,7 +29,7 @@ Expr at_middle(const Expr& expr) {
                           [](const Expr& extent) { return floor_div(at_middle(extent) - 1, 2); });
 }
 
-Expr points_of(const Exprs& counters) { return at_middle(product(extents_of(counters))); }
+Expr points_of(const Exprs& counters) { return at_middle(count_of(counters)); }
 
 bool is_arithmetic(const Op& op) {
   return op.kind == Op::Kind::compute && is_float(op.dtype) && op.prim != Prim::convert &&

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ir/graph_queries.h"
+
 namespace tensmith {
 
 OriginScope::OriginScope(Graph& graph, const Node& node) : graph_(graph), outer_(graph.origin()) {
@@ -59,7 +61,7 @@ Values Replay::copy(const Node& node) {
     for (Type& type : types) type.shape = renamed(std::move(type.shape));
     regions.push_back(graph_.build_region(
         types, [&](const Values& arguments) { return call(region, arguments); },
-        node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
+        scope_of_copy(node)));
   }
   if (node.prim == Prim::bind) {
     const Expr& symbol = node.attributes.expr("symbol");

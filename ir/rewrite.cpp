@@ -2,32 +2,23 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/replay.h"
 
 namespace tensmith {
 namespace {
 
-bool holds(const Region& region, Prim prim);
-
-bool is_or_holds(const Node& node, Prim prim) {
-  return node.prim == prim ||
-         std::ranges::any_of(node.regions, [&](const Region& inner) { return holds(inner, prim); });
-}
-
-bool holds(const Region& region, Prim prim) {
-  return std::ranges::any_of(region.nodes,
-                             [&](const Node* node) { return is_or_holds(*node, prim); });
-}
+bool is_bind(const Node& node) { return node.prim == Prim::bind; }
+bool is_check(const Node& node) { return node.prim == Prim::check; }
 
 // The nodes that an output or a check needs, found in one sweep from the end.
 class Liveness {
  public:
   explicit Liveness(const Graph& graph)
-      : live_(graph.node_count()), follows_symbols_(holds(graph.body(), Prim::bind)) {
+      : live_(graph.node_count()), follows_symbols_(any_node(graph.body(), is_bind)) {
     sweep(graph.body());
   }
 
@@ -39,8 +30,8 @@ class Liveness {
     for (Value result : region.results) live_[result.node->id] = true;
     for (size_t i = region.nodes.size(); i-- > 0;) {
       const Node& node = *region.nodes[i];
-      if (is_or_holds(node, Prim::check) ||
-          (node.prim == Prim::bind && symbols_.contains(node.attributes.expr("symbol")))) {
+      if (is_or_holds(node, is_check) ||
+          (is_bind(node) && symbols_.contains(node.attributes.expr("symbol")))) {
         live_[node.id] = true;
       }
       if (!live_[node.id]) {
@@ -90,7 +81,7 @@ class Copier {
       regions.push_back(target_.build_region(
           types_of(region.arguments),
           [&](const Values& arguments) { return copy_nodes(region, arguments); },
-          node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
+          scope_of_copy(node)));
     }
     return regions;
   }

@@ -15,6 +15,7 @@ namespace {
 constexpr size_t kLongestName = 256;  // since comparing takes quadratic time
 constexpr size_t kMostSlips = 3;
 constexpr size_t kShortestPart = 3;
+constexpr size_t kMostListed = 12;
 
 // Without what people do not hear: case, the kind of a separator, and a flag's dashes.
 std::string plain(std::string_view name) {
@@ -76,6 +77,13 @@ void require_choice(std::string_view kind, std::string_view given,
   const std::vector<std::string> names(choices.begin(), choices.end());
   fail("unknown ", kind, " '", given, "'", did_you_mean(given, names), "; the choices are ",
        absl::StrJoin(names.begin(), names.end() - 1, ", "), " and ", names.back());
+}
+
+std::string list_names(const std::vector<std::string>& names) {
+  if (names.empty()) return "none";
+  const size_t shown = std::min(names.size(), kMostListed);
+  return concat("'", absl::StrJoin(std::span(names).first(shown), "', '"), "'",
+                shown < names.size() ? concat(" and ", names.size() - shown, " more") : "");
 }
 
 }  // namespace tensmith

@@ -16,4 +16,7 @@ std::string did_you_mean(std::string_view given, const std::vector<std::string>&
 void require_choice(std::string_view kind, std::string_view given,
                     std::span<const std::string_view> choices);
 
+// For a message: "'a', 'b'", "none", or the first few "and 30 more".
+std::string list_names(const std::vector<std::string>& names);
+
 }  // namespace tensmith

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/combiner.h"
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/known_values.h"
@@ -38,18 +39,6 @@ bool lies_within(const Expr& expr, Bounds range) {
 int64_t constant_of(const Expr& expr) {
   if (!expr.is_constant()) throw Unknown{};
   return expr.constant();
-}
-
-// Bounds come first, since the difference of extreme values would overflow.
-Expr less(const Expr& a, const Expr& b) {
-  if (a.bounds().high < b.bounds().low) return 1;
-  if (a.bounds().low >= b.bounds().high) return 0;
-  return is_less(a, b);
-}
-
-Expr equal(const Expr& a, const Expr& b) {
-  if (a.bounds().high < b.bounds().low || b.bounds().high < a.bounds().low) return 0;
-  return is_equal(a, b);
 }
 
 // At most one of a number's positive and negative parts is nonzero, and a divisor of 0 gives 0.
@@ -94,15 +83,15 @@ Expr binary(Prim prim, bool boolean, const Expr& a, const Expr& b) {
     case Prim::bitwise_or:
       return boolean ? max(a, b) : constant_of(a) | constant_of(b);
     case Prim::bitwise_xor:
-      return boolean ? 1 - equal(a, b) : constant_of(a) ^ constant_of(b);
+      return boolean ? 1 - is_equal(a, b) : constant_of(a) ^ constant_of(b);
     case Prim::eq:
-      return equal(a, b);
+      return is_equal(a, b);
     case Prim::ne:
-      return 1 - equal(a, b);
+      return 1 - is_equal(a, b);
     case Prim::lt:
-      return less(a, b);
+      return is_less(a, b);
     case Prim::le:
-      return 1 - less(b, a);
+      return 1 - is_less(b, a);
     default:
       return arithmetic(prim, a, b);
   }
@@ -120,7 +109,7 @@ Expr elementwise(const Node& node, int64_t position) {
   const Expr& x = operand(0);
   switch (node.prim) {
     case Prim::convert:
-      return boolean ? 1 - equal(x, 0) : x;
+      return boolean ? 1 - is_equal(x, 0) : x;
     case Prim::bitcast:
       throw Unknown{};
     case Prim::neg:
@@ -167,10 +156,7 @@ Expr gathered(const Node& node, int64_t at) {
 }
 
 Exprs reduce(const Node& node, int64_t count) {
-  Prim step = node.prim == Prim::sum    ? Prim::add
-              : node.prim == Prim::prod ? Prim::mul
-              : node.prim == Prim::amax ? Prim::maximum
-                                        : Prim::minimum;
+  const Prim step = combiner_of(node.prim);
   const Exprs& elements = elements_of(node.operands[0]);
   if (elements.empty() && step != Prim::add && step != Prim::mul) throw Unknown{};
   Exprs result(count, step == Prim::mul ? 1 : 0);
@@ -234,7 +220,8 @@ Expr no_wrap_condition(const Node& node, const Exprs& elements) {
     if (dtype == DType::boolean || lies_within(element, range)) continue;
     if (dtype != DType::i32) throw Unknown{};
     if (!computes_numbers(node.prim)) continue;
-    condition = min(condition, min(less(range.low - 1, element), less(element, range.high + 1)));
+    condition =
+        min(condition, min(is_less(range.low - 1, element), is_less(element, range.high + 1)));
   }
   if (condition == 0) throw Unknown{};
   return condition;

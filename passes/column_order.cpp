@@ -4,10 +4,10 @@
 
 #include "ir/builder.h"
 #include "ir/rewrite.h"
-#include "passes/axes.h"
-#include "passes/fusion/contraction.h"
-#include "passes/preparable.h"
-#include "passes/uses.h"
+#include "passes/analysis/axes.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/uses.h"
 
 namespace tensmith {
 namespace {
@@ -20,7 +20,7 @@ std::optional<int64_t> first_column_axis(const Node& node) {
   }
   const Value split = node.operands[0];
   const Value sums = split.node->operands[0];
-  if (sums.node->prim != Prim::matmul || !fusion::is_tiled(*sums.node) ||
+  if (sums.node->prim != Prim::matmul || !is_tiled(*sums.node) ||
       sums.type().element_count() == 0) {
     return std::nullopt;
   }

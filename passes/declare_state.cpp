@@ -4,13 +4,12 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/replay.h"
 #include "ir/suggestion.h"
 
 namespace tensmith {
 namespace {
-
-constexpr size_t kMostNamesListed = 8;
 
 struct Patterns {
   std::string_view input, output;
@@ -54,23 +53,12 @@ std::optional<std::string> output_for(Patterns patterns, std::string_view name) 
 bool is_passed(const Input& input) { return !input.initial_state; }
 bool is_passed(const Output& output) { return !output.updates_input; }
 
-std::string suggest_among(const auto& tensors, const std::string& name) {
+std::vector<std::string> passed_names(const auto& tensors) {
   std::vector<std::string> names;
   for (const auto& tensor : tensors) {
     if (is_passed(tensor)) names.push_back(tensor.name);
   }
-  return did_you_mean(name, names);
-}
-
-std::string list_names(const auto& tensors) {
-  std::string names;
-  size_t count = 0;
-  for (const auto& tensor : tensors) {
-    if (!is_passed(tensor)) continue;
-    if (++count > kMostNamesListed) return names + ", ...";
-    names += concat(count == 1 ? "'" : ", '", tensor.name, "'");
-  }
-  return count == 0 ? "none" : names;
+  return names;
 }
 
 void check_types(const std::string& input, const Type& before, const std::string& output,
@@ -91,8 +79,7 @@ void check_types(const std::string& input, const Type& before, const std::string
 // GroupQueryAttention's (past, kept, fresh): after the rows that each sequence keeps of the past
 // come the fresh ones. The result is as long as the past, or as they need.
 bool extends(const Node& node, Value past) {
-  return node.prim == Prim::composite && node.attributes.text("name") == "extend_cache" &&
-         node.operands[0] == past;
+  return is_composite(node, "extend_cache") && node.operands[0] == past;
 }
 
 // In a state they must fit, and the rows after them stay as they are.
@@ -160,9 +147,9 @@ void pair_up(const Region& body, Signature& signature, int input, const std::str
     return is_passed(candidate) && candidate.name == name;
   });
   if (output == signature.outputs.end()) {
-    fail("there is no output '", name, "'", suggest_among(signature.outputs, name),
-         " to replace the state '", state.name, "'; the outputs are ",
-         list_names(signature.outputs));
+    const std::vector<std::string> names = passed_names(signature.outputs);
+    fail("there is no output '", name, "'", did_you_mean(name, names), " to replace the state '",
+         state.name, "'; the outputs are ", list_names(names));
   }
   const Type& type = body.arguments[input].type();
   const Value next = body.results[output - signature.outputs.begin()];
@@ -186,9 +173,9 @@ Graph declare_state(const Graph& graph, const std::vector<std::string>& options)
   Signature signature = graph.signature();
   for (const std::string& option : options) {
     if (!names_an_input(graph, option)) {
-      fail("--state ", option, " names no input",
-           suggest_among(inputs, option.substr(0, option.find('='))), "; the inputs are ",
-           list_names(inputs));
+      const std::vector<std::string> names = passed_names(inputs);
+      fail("--state ", option, " names no input", did_you_mean(parse_patterns(option).input, names),
+           "; the inputs are ", list_names(names));
     }
     for (int input = 0; input < std::ssize(inputs); ++input) {
       const auto output = output_for(parse_patterns(option), inputs[input].name);

@@ -1,16 +1,14 @@
 #include "passes/fold_batch_norm.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
-
-#include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/graph_queries.h"
 #include "ir/rewrite.h"
-#include "passes/axes.h"
-#include "passes/fold_constants.h"
-#include "passes/merged_views.h"
-#include "passes/uses.h"
+#include "passes/analysis/axes.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/uses.h"
+#include "passes/builders/merged_views.h"
 
 namespace tensmith {
 namespace {
@@ -86,14 +84,11 @@ void absorb(Chain& chain, Prim prim, Value vector) {
 
 class Folder {
  public:
-  explicit Folder(const Graph& graph) : uses_(graph) {}
+  explicit Folder(const Graph& graph) : uses_(graph), preparable_(graph) {}
 
   std::optional<Values> operator()(Graph& graph, const Node& node, const Values& operands,
                                    const std::vector<Region>& /*regions*/) {
-    if (is_fixed(node)) {
-      fixed_.insert(node.result());
-      return std::nullopt;
-    }
+    if (preparable_.is_fixed(node.result())) return std::nullopt;
     switch (node.prim) {
       case Prim::convolution:
       case Prim::matmul:
@@ -116,20 +111,14 @@ class Folder {
   }
 
  private:
-  // Whether a preparation can compute the node.
-  bool is_fixed(const Node& node) const {
-    return node.types.size() == 1 && node.regions.empty() && node.prim != Prim::unpack &&
-           node.types[0].is_static() && !has_symbols(node.attributes) &&
-           std::ranges::all_of(node.operands, [&](Value x) { return fixed_.contains(x); });
-  }
-
-  // Scaled 16-bit weights would be rounded anew, and a broadcast one would be stored in full.
+  // Scaled 16-bit weights would be rounded anew, and broadcast or packed ones stored in full.
   void start(const Node& node, const Values& operands) {
     const Value weight = node.operands[1];
     const Value result = node.result();
     const bool wide = weight.dtype() == DType::f32 || weight.dtype() == DType::f64;
-    if (!wide || result.dtype() != weight.dtype() || !fixed_.contains(weight) ||
-        weight.node->prim == Prim::broadcast || node.attributes.integer("panel") != 0) {
+    if (!wide || result.dtype() != weight.dtype() || !preparable_.is_fixed(weight) ||
+        weight.node->prim == Prim::broadcast || without_views(weight).node->prim == Prim::unpack ||
+        node.attributes.integer("panel") != 0) {
       return;
     }
     chains_[result] = {.product = &node,
@@ -157,7 +146,7 @@ class Folder {
   // A single number is left alone: it is free in an epilogue, and needs no copy of the weights.
   std::optional<Values> extend(Graph& graph, const Node& node, const Values& operands, int side) {
     const Chain* before = chain_of(node.operands[side]);
-    if (before == nullptr || !fixed_.contains(merged::unbroadcast(node.operands[1 - side]))) {
+    if (before == nullptr || !preparable_.is_fixed(merged::unbroadcast(node.operands[1 - side]))) {
       return std::nullopt;
     }
     const Value factor = merged::unbroadcast(operands[1 - side]);
@@ -174,7 +163,7 @@ class Folder {
   }
 
   Uses uses_;
-  absl::flat_hash_set<Value> fixed_;
+  Preparable preparable_;
   absl::flat_hash_map<Value, Chain> chains_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/interpreter.h"
 #include "ir/known_values.h"
 #include "ir/limits.h"
@@ -80,12 +81,6 @@ std::optional<Value> fold_splats(Graph& graph, Prim prim, const Values& operands
 }
 
 }  // namespace
-
-bool has_symbols(const Attributes& attributes) {
-  return !std::ranges::all_of(attributes.entries(), [](const Attributes::Entry& entry) {
-    return std::ranges::all_of(exprs_in(entry.second), &Expr::is_constant);
-  });
-}
 
 std::optional<Value> fold_literal(Graph& graph, const TensorData& data) {
   if (is_complex(data.dtype) || !is_uniform(data)) return std::nullopt;

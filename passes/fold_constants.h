@@ -21,6 +21,4 @@ std::optional<Value> fold_literal(Graph& graph, const TensorData& data);
 std::optional<Values> fold_control(Graph& graph, const Node& node, const Values& operands,
                                    const std::vector<Region>& regions);
 
-bool has_symbols(const Attributes& attributes);
-
 }  // namespace tensmith

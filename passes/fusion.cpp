@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/limits.h"
-#include "passes/batch_launches.h"
-#include "passes/check_products.h"
+#include "passes/analysis/contraction.h"
 #include "passes/fusion/anonymous_kernel.h"
+#include "passes/fusion/batch_launches.h"
+#include "passes/fusion/check_products.h"
 #include "passes/fusion/scheduler.h"
 
 namespace tensmith {
@@ -27,40 +29,38 @@ Region slice_for(Value value) {
   return region;
 }
 
-double count_of(const Shape& shape) { return static_cast<double>(product(shape).constant()); }
+double size_of(const Shape& shape) { return static_cast<double>(product(shape).constant()); }
 
 // About how many scalar operations a node of fixed sizes takes.
 double steps_of(const Node& node) {
   if (has_trait(node.prim, trait::view) || has_trait(node.prim, trait::source)) return 0;
-  double steps = count_of(node.types[0].shape);
-  if (node.prim == Prim::matmul) steps *= count_of({node.operands[0].size(-1)});
-  if (node.prim == Prim::convolution) {
-    steps *= count_of(node.operands[1].shape()) / std::max(count_of({node.result().size(-1)}), 1.0);
-  }
-  for (const Value operand : node.operands) steps = std::max(steps, count_of(operand.shape()));
+  double steps = size_of(node.types[0].shape);
+  if (has_trait(node.prim, trait::contraction)) steps *= size_of({depth_of(node)});
+  for (const Value operand : node.operands) steps = std::max(steps, size_of(operand.shape()));
   return steps;
 }
 
 class ProgramBuilder final : public fusion::Catalog {
  public:
-  // False if the preparations would make far more of the stored tensors than a real model does.
-  bool schedule_entry(const Graph& graph, const Preparable* preparable,
+  void schedule_entry(const Graph& graph, const Preparable* preparable,
                       const FusionOptions& options) {
     program_.entries.push_back(
         fusion::schedule(graph.body(), graph.signature(), preparable, *this, options));
     program_.entries.back().name = "main";
+  }
 
+  // False if the preparations would make far more of the stored tensors than a real model does.
+  bool keeps_to_limits() const {
     absl::flat_hash_set<const Node*> sources;
     int64_t stored = 0;
     double made = 0;
     double largest = 0;
     double steps = 0;
     for (const auto& [slot, value] : prepared_) {
-      made += count_of({value.type().byte_size()});
+      made += size_of({value.type().byte_size()});
       for (const Node* node : slice_for(value).nodes) {
         const int64_t bytes = node->types[0].byte_size().constant();
-        const bool is_stored = node->attributes.find("data") != nullptr;
-        if (is_stored && sources.insert(node).second) stored += bytes;
+        if (is_stored(*node) && sources.insert(node).second) stored += bytes;
         if (steps_of(*node) > 0) largest = std::max(largest, static_cast<double>(bytes));
         steps += steps_of(*node);
       }
@@ -135,14 +135,15 @@ class ProgramBuilder final : public fusion::Catalog {
 Program fuse(const Graph& graph, const FusionOptions& options) {
   const Preparable preparable(graph);
   ProgramBuilder builder;
-  if (!builder.schedule_entry(graph, &preparable, options)) {
+  builder.schedule_entry(graph, &preparable, options);
+  if (!builder.keeps_to_limits()) {
     builder = {};
     builder.schedule_entry(graph, nullptr, options);
   }
   Program program = builder.finish();
   for (Function& entry : program.entries) {
-    check_products(entry.steps, program.kernels);
-    batch_launches(entry, program.kernels);
+    fusion::check_products(entry.steps, program.kernels);
+    fusion::batch_launches(entry, program.kernels);
   }
   return program;
 }

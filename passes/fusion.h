@@ -16,8 +16,8 @@ struct FusionOptions {
   bool turns_terms = true;
 };
 
-// The graph holds no composite and no scan. The program has one entry, "main", and its temporaries
-// are not yet placed. The options do not apply to preparations.
+// The graph holds no scan, and no composite but tile transforms. The program has one entry, "main",
+// and its temporaries are not yet placed. The options do not apply to preparations.
 Program fuse(const Graph& graph, const FusionOptions& options = {});
 
 }  // namespace tensmith

@@ -1,19 +1,16 @@
 #include "passes/gpu_products.h"
 
 #include "ir/builder.h"
-#include "ir/kernel.h"
 #include "ir/rewrite.h"
-#include "passes/fusion/contraction.h"
-#include "passes/fusion/view_index.h"
-#include "passes/pack_weights.h"
-#include "passes/preparable.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/operand_forms.h"
 
 namespace tensmith {
 namespace {
 
 constexpr int64_t kPackBits = 128;
-// So few rows are dot products, which need no second launch if the weights run along the depth.
-constexpr int64_t kFewRows = 2;
 // With so many columns, the tiles read the first operand several times, and a padded copy pays.
 constexpr int64_t kManyColumns = 256;
 
@@ -22,42 +19,30 @@ int64_t pack_of(Value x) { return kPackBits / bit_width(x.dtype()); }
 bool has_whole_packs(Value x, int64_t axis) { return mod(x.size(axis), pack_of(x)) == 0; }
 
 // Whether neighbours along the axis are neighbours in the tensor that `x` views.
-bool runs_along(Value x, int64_t axis) {
-  Exprs index = fusion::counters_over(x.shape(), "i");
-  const Expr counter = index[x.rank() + axis];
-  for (; has_trait(x.node->prim, trait::view); x = x.node->operands[0]) {
-    index = fusion::operand_index(*x.node, index);
-  }
-  return stride_along(flatten(index, x.shape()), counter) == Expr(1);
-}
+bool runs_along(Value x, int64_t axis) { return Placement(x).stride(axis) == 1; }
 
 bool has_packs(Value weight) {
   return (runs_along(weight, -1) && has_whole_packs(weight, -1)) ||
          (runs_along(weight, -2) && has_whole_packs(weight, -2));
 }
 
-Value padded(Value x, int64_t axis, const Expr& size) {
-  Exprs high(x.rank());
-  high[x.rank() + axis] = size - x.size(axis);
-  return prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), Exprs(x.rank()), high);
-}
-
 // Both get zeros, so an infinity in either meets none of them. Gives whether anything changed.
 bool pad_depth(Value& x, Value& weight, int64_t multiple) {
   const Expr depth = round_up(x.size(-1), multiple);
   if (depth == x.size(-1)) return false;
-  x = padded(x, -1, depth);
-  weight = padded(weight, -2, depth);
+  x = padded_to(x, -1, depth);
+  weight = padded_to(weight, -2, depth);
   return true;
 }
 
-void arrange_matmul(Value& x, Value& weight) {
-  const bool has_few_rows = provably_less_equal(x.size(-2), kFewRows);
+// Dot products need no second launch if the weights run along the depth.
+void arrange_matmul(const Node& node, Value& x, Value& weight) {
   // Copies of 4-byte elements are asynchronous at any alignment.
-  const bool is_padded = bit_width(x.dtype()) == 16 && !has_few_rows && !has_packs(x) &&
+  const bool is_padded = bit_width(x.dtype()) == 16 && !has_few_rows(node) && !has_packs(x) &&
                          provably_less_equal(kManyColumns, weight.size(-1)) &&
                          pad_depth(x, weight, pack_of(x));
-  const bool wants_depth = has_few_rows || (!has_packs(weight) && has_whole_packs(weight, -2));
+  const bool wants_depth =
+      has_few_rows(node) || (!has_packs(weight) && has_whole_packs(weight, -2));
   if (is_padded || (wants_depth && !runs_along(weight, -2))) {
     weight = store_with_axis_moved(weight, weight.rank() - 1, weight.rank() - 2);
   }
@@ -88,7 +73,7 @@ void arrange_convolution(Value& x, Value& filter, bool on_tensor_cores) {
 
 // Neighbouring threads take neighbouring groups.
 void arrange_depthwise(Value& filter) {
-  if (runs_along(filter, -filter.rank())) return;
+  if (runs_along(filter, 0)) return;
   filter = store_with_axis_moved(filter, 0, filter.rank() - 2);
 }
 
@@ -108,14 +93,14 @@ Graph arrange_gpu_products(const Graph& graph, const Target& target) {
                        x.type().element_count() == 0 || weight.type().element_count() == 0) {
                      return std::nullopt;
                    }
-                   if (fusion::is_depthwise(node)) {
+                   if (is_depthwise(node)) {
                      arrange_depthwise(weight);
-                   } else if (fusion::is_tiled(node) && node.prim == Prim::convolution) {
+                   } else if (is_tiled(node) && node.prim == Prim::convolution) {
                      arrange_convolution(x, weight,
                                          bit_width(x.dtype()) == 16 ||
                                              (x.dtype() == DType::f32 && target.allows_tf32));
-                   } else if (fusion::is_tiled(node) && is_dense) {
-                     arrange_matmul(x, weight);
+                   } else if (is_tiled(node) && is_dense) {
+                     arrange_matmul(node, x, weight);
                    }
                    return out.emit(node.prim, operands, node.attributes);
                  });

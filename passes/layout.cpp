@@ -5,12 +5,15 @@
 #include <algorithm>
 
 #include "ir/rewrite.h"
-#include "passes/axes.h"
-#include "passes/fusion/view_index.h"
-#include "passes/merged_views.h"
+#include "passes/analysis/axes.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/merged_views.h"
 
 namespace tensmith {
 namespace {
+
+// Keeps the search for an input short.
+constexpr int kMaxStepsFromInput = 4;
 
 // A value of the old graph as transpose(stored, axes), where `stored` is in a convolution's order.
 struct Form {
@@ -44,15 +47,8 @@ bool commutes_with_transpose(Prim prim) {
          has_trait(prim, trait::cumulative) || prim == Prim::window || prim == Prim::barrier;
 }
 
-// Whether each element is its own position on the axis.
-bool counts_along(Value index, int64_t axis) {
-  if (index.node->prim == Prim::broadcast) index = index.node->operands[0];
-  return fusion::without_reshapes(index).node->prim == Prim::iota &&
-         index.size(axis) == index.type().element_count();
-}
-
 // Simplifying moves elementwise nodes between an input and its transpose.
-bool comes_from_input(Value x, int steps = 4) {
+bool comes_from_input(Value x, int steps = kMaxStepsFromInput) {
   if (x.node->prim == Prim::arguments) return true;
   return steps > 0 && has_trait(x.node->prim, trait::elementwise) &&
          std::ranges::any_of(x.node->operands,

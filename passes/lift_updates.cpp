@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/rewrite.h"
-#include "passes/tensor_window.h"
+#include "passes/builders/tensor_window.h"
 
 namespace tensmith {
 namespace {

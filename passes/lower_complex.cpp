@@ -7,10 +7,11 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/lists.h"
 #include "ir/pairs.h"
 #include "ir/rewrite.h"
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
 
 namespace tensmith {
 namespace {
@@ -19,12 +20,6 @@ constexpr int64_t kProductCycles = 8;  // the latency of one complex multiplicat
 
 bool has_complex(const Values& values) {
   return std::ranges::any_of(values, [](Value value) { return is_complex(value.dtype()); });
-}
-
-bool makes_complex(const Region& region) {
-  return has_complex(region.arguments) || std::ranges::any_of(region.nodes, [](const Node* node) {
-           return has_complex(node->results()) || std::ranges::any_of(node->regions, makes_complex);
-         });
 }
 
 // What stands for one value: itself if it is real, or else its real and imaginary parts.
@@ -233,9 +228,8 @@ class ComplexLowering {
         for (const Node* inner : region.nodes) lower(*inner);
         return all_planes(region.results);
       };
-      regions.push_back(graph_.build_region(
-          plane_types(region.arguments), fill,
-          node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
+      regions.push_back(
+          graph_.build_region(plane_types(region.arguments), fill, scope_of_copy(node)));
     }
     Attributes attributes = node.attributes;
     if (node.prim == Prim::scan) {
@@ -318,7 +312,7 @@ class ComplexLowering {
 
 }  // namespace
 
-bool holds_complex(const Graph& graph) { return makes_complex(graph.body()); }
+bool holds_complex(const Graph& graph) { return holds_dtype(graph.body(), is_complex); }
 
 Graph lower_complex(const Graph& graph) {
   Graph result;

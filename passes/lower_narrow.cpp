@@ -4,19 +4,12 @@
 #include <utility>
 #include <vector>
 
+#include "ir/graph_queries.h"
 #include "ir/replay.h"
 #include "ir/rewrite.h"
 
 namespace tensmith {
 namespace {
-
-bool makes_narrow(const Region& region) {
-  return std::ranges::any_of(region.arguments, is_narrow, &Value::dtype) ||
-         std::ranges::any_of(region.nodes, [](const Node* node) {
-           return std::ranges::any_of(node->types, is_narrow, &Type::dtype) ||
-                  std::ranges::any_of(node->regions, makes_narrow);
-         });
-}
 
 Type as_bytes(Type type) {
   if (is_narrow(type.dtype)) type.dtype = DType::u8;
@@ -57,7 +50,7 @@ class NarrowLowering {
       std::ranges::transform(types, types.begin(), as_bytes);
       regions.push_back(graph_.build_region(
           types, [&](const Values& arguments) { return lower(region, arguments); },
-          node.prim == Prim::composite ? Graph::Scope::isolated : Graph::Scope::nested));
+          scope_of_copy(node)));
     }
     graph_.set_origin(node.origin);
     Values operands = copies_(node.operands);
@@ -74,7 +67,7 @@ class NarrowLowering {
 
 }  // namespace
 
-bool holds_narrow(const Graph& graph) { return makes_narrow(graph.body()); }
+bool holds_narrow(const Graph& graph) { return holds_dtype(graph.body(), is_narrow); }
 
 Graph lower_narrow(const Graph& graph) {
   const auto marked = [](auto declared, Value value) {

@@ -4,22 +4,19 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/rewrite.h"
 #include "passes/expand_composites.h"
 
 namespace tensmith {
 namespace {
 
-bool draws(const Region& region) {
-  return std::ranges::any_of(region.nodes, [](const Node* node) {
-    return node->prim == Prim::random_state || std::ranges::any_of(node->regions, draws);
-  });
-}
+bool draws(const Node& node) { return node.prim == Prim::random_state; }
 
 }  // namespace
 
 Graph lower_random(const Graph& graph) {
-  if (!draws(graph.body())) return remove_dead_code(graph);
+  if (!any_node(graph.body(), draws)) return remove_dead_code(graph);
   const std::vector<Input>& inputs = graph.signature().inputs;
   if (std::ranges::find(inputs, kRandomState, &Input::name) != inputs.end()) {
     fail("the name '", kRandomState, "' is reserved for the state of the random numbers");
@@ -28,7 +25,7 @@ Graph lower_random(const Graph& graph) {
   Graph result = rewrite(expand_composites(graph),
                          [&](Graph& target, const Node& node, const Values& /*operands*/,
                              const std::vector<Region>& /*regions*/) -> std::optional<Values> {
-                           if (node.prim != Prim::random_state) return std::nullopt;
+                           if (!draws(node)) return std::nullopt;
                            if (std::ssize(target.body().arguments) == position) {
                              target.add_input({kRandomState, TensorData::zeros(DType::i64, {2})},
                                               node.types[0]);

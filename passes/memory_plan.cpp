@@ -8,8 +8,8 @@
 #include <map>
 
 #include "ir/error.h"
-#include "passes/lifetimes.h"
-#include "passes/typical_size.h"
+#include "passes/analysis/lifetimes.h"
+#include "passes/analysis/typical_size.h"
 
 namespace tensmith {
 namespace {

@@ -6,10 +6,11 @@
 #include "ir/builder.h"
 #include "ir/register_tile.h"
 #include "ir/rewrite.h"
-#include "passes/axes.h"
-#include "passes/fusion/contraction.h"
-#include "passes/fusion/view_index.h"
-#include "passes/preparable.h"
+#include "passes/analysis/axes.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/operand_forms.h"
 
 namespace tensmith {
 namespace {
@@ -24,17 +25,6 @@ constexpr int64_t kFewWeights = 32 << 10;
 constexpr int64_t kRowsWorthPacking = 96;
 // A row of codes is two vectors, whose sums leave registers to unpack them in.
 constexpr int64_t kCodeVectors = 2;
-
-Value padded_to(Value x, int64_t axis, const Expr& size) {
-  Exprs high(x.rank());
-  high[axis] = size - x.size(axis);
-  return prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), Exprs(x.rank()), high);
-}
-
-// The same tensor, stored with its axes in that order.
-Value store_in_order(Value x, const Ints& order) {
-  return prims::transpose(prims::clone(prims::transpose(x, order)), inverse(order));
-}
 
 // The same [batch..., depth..., columns] tensor, stored as [batch..., panels, depth..., panel].
 // That many `steps` of the depth lie together, as the word of a column.
@@ -63,12 +53,11 @@ Value without_denormals(Value weight) {
 // A tile takes its rows' elements one at a time, and again for each panel, so 16-bit ones are
 // converted beforehand. That happens below the views, unless they leave elements out.
 Value widened(Value x) {
-  const Node& node = *x.node;
-  if (x.dtype() == compute_type(x.dtype())) return x;
-  if (!has_trait(node.prim, trait::view) || node.prim == Prim::slice) {
-    return prims::convert(x, compute_type(x.dtype()));
-  }
-  return x.graph().emit(node.prim, {widened(node.operands[0])}, node.attributes)[0];
+  const DType dtype = compute_type(x.dtype());
+  if (x.dtype() == dtype) return x;
+  return change_before_views(
+      x, [](const Node& view) { return view.prim == Prim::slice; },
+      [&](Value source) { return prims::convert(source, dtype); });
 }
 
 // Writes the padding out, so that taps need no test, and those of a row may join into one run.
@@ -77,7 +66,7 @@ void pad_explicitly(Value& x, Attributes& attributes) {
   Exprs high(x.rank());
   std::ranges::copy(attributes.exprs("low"), low.begin() + 1);
   std::ranges::copy(attributes.exprs("high"), high.begin() + 1);
-  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), low, high);
+  x = zero_padded(x, low, high);
   attributes.set("low", Exprs(x.rank() - 2));
   attributes.set("high", Exprs(x.rank() - 2));
 }
@@ -107,7 +96,7 @@ class Packer {
     Attributes attributes = node.attributes;
     if (node.prim == Prim::unpack) {
       for (Value& part : operands) {
-        if (!fusion::Placement(part).position.is_constant()) {
+        if (!Placement(part).position.is_constant()) {
           part = store_in_panels(part, 0, code_panel());
         }
       }
@@ -152,7 +141,7 @@ class Packer {
     const Value x = node.operands[0];
     const Value weight = node.operands[1];
     const std::optional<Dot> dot = dot_of(target_, x.dtype(), weight.dtype());
-    if (!dot || !fusion::fills_tile(node) || x.type().element_count() == 0 ||
+    if (!dot || !fills_tile(node) || x.type().element_count() == 0 ||
         weight.type().element_count() == 0 || !gains_from_words(node, *dot, is_dense)) {
       return std::nullopt;
     }
@@ -165,8 +154,8 @@ class Packer {
     const bool is_dense =
         preparable_.is_dense(node.operands[1]) && weight.type().element_count() != 0;
     const std::optional<Dot> dot = dot_for(node, is_dense);
-    if (!dot && !(is_float(weight.dtype()) && fusion::is_tiled(node))) {
-      if (is_dense && fusion::is_depthwise(node)) {
+    if (!dot && !(is_float(weight.dtype()) && is_tiled(node))) {
+      if (is_dense && is_depthwise(node)) {
         weight = store_with_axis_moved(without_denormals(weight), 0, weight.rank() - 2);
       }
       return 0;
@@ -193,7 +182,7 @@ class Packer {
         weight = prims::clone(weight);
       }
     }
-    if (dot && fusion::Placement(x).stride(x.rank() - 1) != 1) x = prims::clone(x);
+    if (dot && Placement(x).stride(-1) != 1) x = prims::clone(x);
     return panel;
   }
 
@@ -202,13 +191,6 @@ class Packer {
 };
 
 }  // namespace
-
-Value store_with_axis_moved(Value x, int64_t from, int64_t to) {
-  Ints order = identity_axes(x.rank());
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return store_in_order(x, order);
-}
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   const Packer packer(graph, target);

@@ -10,7 +10,4 @@ namespace tensmith {
 // Runs last before fusion: simplifying afterwards could undo the promised layout.
 Graph pack_weights(const Graph& graph, const Target& target);
 
-// The same tensor, stored with axis `from` moved to position `to`.
-Value store_with_axis_moved(Value x, int64_t from, int64_t to);
-
 }  // namespace tensmith

@@ -6,9 +6,9 @@
 #include "ir/builder.h"
 #include "ir/known_values.h"
 #include "ir/rewrite.h"
+#include "passes/analysis/uses.h"
 #include "passes/fold_constants.h"
 #include "passes/simplify/rules.h"
-#include "passes/uses.h"
 
 namespace tensmith {
 namespace rules {

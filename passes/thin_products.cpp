@@ -2,11 +2,11 @@
 
 #include "ir/builder.h"
 #include "ir/kernel.h"
+#include "ir/lists.h"
 #include "ir/rewrite.h"
-#include "passes/axes.h"
-#include "passes/fusion/view_index.h"
-#include "passes/merged_views.h"
-#include "passes/preparable.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/merged_views.h"
 
 namespace tensmith {
 namespace {
@@ -24,31 +24,13 @@ bool is_long(const Expr& size) { return !provably_less_equal(size, 2 * kBlockLen
 
 Shape batch_of(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
-Shape after(Shape batch, const Shape& sizes) {
-  batch.insert(batch.end(), sizes.begin(), sizes.end());
-  return batch;
-}
-
-Value with_axes_swapped(Value x, int64_t first) {
-  Ints axes = identity_axes(x.rank());
-  std::swap(axes[x.rank() + first], axes[x.rank() + first + 1]);
-  return merged::transpose(x, axes);
-}
-
 // How many neighbours along the last axis of the batch are views of one matrix.
-int64_t repeats_of(const fusion::Placement& factor) {
+int64_t repeats_of(const Placement& factor) {
   if (factor.counters.size() < 3) return 1;
-  const Expr& head = factor.counters[factor.counters.size() - 3];
-  const Expr heads = extent_of(head);
-  const auto repeats = [&](int64_t count) {
-    if (heads.constant() % count != 0) return false;
-    const Expr copy = Expr::counter("copy", count);
-    const Expr first = Expr::counter("group", heads.constant() / count) * count;
-    return !depends_on(substitute(factor.position, {{head, first + copy}}), copy);
-  };
-  for (int64_t count = heads.is_constant() ? std::min(heads.constant(), kNarrow) : 1; count > 1;
-       --count) {
-    if (repeats(count)) return count;
+  const Expr heads = extent_of(factor.counter(-3));
+  if (!heads.is_constant()) return 1;
+  for (int64_t count = std::min(heads.constant(), kNarrow); count > 1; --count) {
+    if (heads.constant() % count == 0 && factor.repeats_in_runs(-3, count)) return count;
   }
   return 1;
 }
@@ -68,9 +50,9 @@ Value sum_of_products(Value a, Value b, int64_t axis, DType dtype) {
 Value dot_products(Value a, Value b, DType dtype) {
   const Shape batch = batch_of(a);
   return sum_of_products(
-      merged::reshape(a, after(batch, {1, a.size(-2), 1, a.size(-1)})),
-      merged::reshape(with_axes_swapped(b, -2), after(batch, {1, 1, b.size(-1), b.size(-2)})), -1,
-      dtype);
+      merged::reshape(a, joined(batch, {1, a.size(-2), 1, a.size(-1)})),
+      merged::reshape(merged::swap_axes(b, -2, -1), joined(batch, {1, 1, b.size(-1), b.size(-2)})),
+      -1, dtype);
 }
 
 // Gives [batch..., count, rows, 1, columns], over `count` blocks of the depth from `start` on.
@@ -78,10 +60,10 @@ Value block_sums(Value a, Value b, const Expr& start, const Expr& count, const E
                  DType dtype) {
   const Shape batch = batch_of(a);
   const Value weights = merged::reshape(prims::slice_axis(a, a.rank() - 1, start, count * length),
-                                        after(batch, {a.size(-2), count, length, 1}));
+                                        joined(batch, {a.size(-2), count, length, 1}));
   const Value rows = merged::reshape(prims::slice_axis(b, b.rank() - 2, start, count * length),
-                                     after(batch, {count, 1, length, b.size(-1)}));
-  return sum_of_products(with_axes_swapped(weights, -4), rows, -2, dtype);
+                                     joined(batch, {count, 1, length, b.size(-1)}));
+  return sum_of_products(merged::swap_axes(weights, -4, -3), rows, -2, dtype);
 }
 
 // For a factor whose rows are contiguous. The threads share its depth, or else the batch.
@@ -89,7 +71,7 @@ Value weighted_rows(Value a, Value b, DType dtype) {
   const Shape batch = batch_of(a);
   const Expr depth = a.size(-1);
   if (a.size(-2) == 1 && provably_less_equal(kManyMatrices, product(batch))) {
-    return sum_of_products(with_axes_swapped(a, -2), b, -2, dtype);
+    return sum_of_products(merged::swap_axes(a, -2, -1), b, -2, dtype);
   }
   const Expr blocks = floor_div(depth, kBlockLength);
   const Value whole = block_sums(a, b, 0, blocks, kBlockLength, dtype);
@@ -113,20 +95,20 @@ std::optional<Value> streamed(Value a, Value b, const Attributes& attributes) {
   if (!(narrow_depth || narrow_rows) || (b.rank() == 2 && b.type().element_count().is_constant())) {
     return std::nullopt;
   }
-  const fusion::Placement placement(b);
+  const Placement placement(b);
   const int64_t repeats = repeats_of(placement);
   if (repeats > 1) {
     Shape batch = batch_of(a);
     batch.back() = floor_div(batch.back(), repeats);
-    a = merged::reshape(a, after(batch, {a.size(-2) * repeats, a.size(-1)}));
+    a = merged::reshape(a, joined(batch, {a.size(-2) * repeats, a.size(-1)}));
     b = prims::slice_axis(b, b.rank() - 3, 0, batch.back(), repeats);
   }
   if (a.size(-2).constant() <= kFewRows) {
     // A single row's dot products are a plain sum already.
-    if (narrow_depth && placement.stride(b.rank() - 2) == 1 && a.size(-2) != 1) {
+    if (narrow_depth && placement.stride(-2) == 1 && a.size(-2) != 1) {
       return dot_products(a, b, dtype);
     }
-    if (narrow_rows && placement.stride(b.rank() - 1) == 1) return weighted_rows(a, b, dtype);
+    if (narrow_rows && placement.stride(-1) == 1) return weighted_rows(a, b, dtype);
   }
   return a.graph().emit(Prim::matmul, {a, b}, attributes)[0];
 }

@@ -8,17 +8,17 @@
 #include <tuple>
 
 #include "ir/builder.h"
+#include "ir/graph_queries.h"
 #include "ir/register_tile.h"
 #include "ir/rewrite.h"
-#include "passes/fusion/view_index.h"
-#include "passes/preparable.h"
-#include "passes/tile_transform.h"
-#include "passes/typical_size.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/typical_size.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/operand_forms.h"
+#include "passes/builders/tile_transform.h"
 
 namespace tensmith {
 namespace {
-
-using fusion::Placement;
 
 constexpr int64_t kTaps = 3;
 // For one core. The transforms are bound by the caches, whatever the vector width.
@@ -132,8 +132,7 @@ Value transform_tiles(Value x, const Exprs& low, const Shape& result, int64_t ti
   const auto high = [&](int64_t axis) {
     return round_up(result[axis], tile) + (side - tile) - low[axis - 1] - x.size(axis);
   };
-  x = prims::pad(x, prims::constant(x.graph(), x.dtype(), 0.0), {0, low[0], low[1], 0},
-                 {0, high(1), high(2), 0});
+  x = zero_padded(x, {0, low[0], low[1], 0}, {0, high(1), high(2), 0});
   x = prims::window(x, {1, 2}, {side, side}, {tile, tile}, {1, 1});
   x = tile_transform(prims::transpose(x, {0, 1, 2, 4, 5, 3}), 3, matrix);
   const Shape flat = {x.size(0) * x.size(1) * x.size(2), x.size(3) * x.size(4), x.size(5)};
@@ -254,14 +253,14 @@ std::optional<Value> correlate(const Node& node, Value rows, Value patches, cons
 }
 
 // Sums that become integers are meant to be exact, and the transforms round.
-void find_integer_sums(const Region& region, absl::flat_hash_set<const Node*>& sums) {
-  for (const Node* node : region.nodes) {
-    for (const Region& inner : node->regions) find_integer_sums(inner, sums);
-    if (node->prim != Prim::convert || !is_integer(node->types[0].dtype)) continue;
-    const Node* source = node->operands[0].node;
-    while (has_trait(source->prim, trait::view)) source = source->operands[0].node;
-    sums.insert(source);
-  }
+absl::flat_hash_set<const Node*> integer_sums(const Graph& graph) {
+  absl::flat_hash_set<const Node*> sums;
+  for_each_node(graph.body(), [&](const Node& node) {
+    if (node.prim == Prim::convert && is_integer(node.types[0].dtype)) {
+      sums.insert(without_views(node.operands[0]).node);
+    }
+  });
+  return sums;
 }
 
 }  // namespace
@@ -269,8 +268,7 @@ void find_integer_sums(const Region& region, absl::flat_hash_set<const Node*>& s
 Graph use_winograd(const Graph& graph, const Target& target) {
   const Preparable preparable(graph);
   ChangingWeights changing;
-  absl::flat_hash_set<const Node*> exact;
-  find_integer_sums(graph.body(), exact);
+  const absl::flat_hash_set<const Node*> exact = integer_sums(graph);
   return rewrite(graph,
                  [&](Graph&, const Node& node, const Values& operands,
                      const std::vector<Region>&) -> std::optional<Values> {

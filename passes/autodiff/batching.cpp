@@ -1,5 +1,4 @@
 // vmap: copies a region's nodes, giving a leading axis to each value that differs between examples.
-#include <algorithm>
 
 #include "ir/builder.h"
 #include "ir/error.h"

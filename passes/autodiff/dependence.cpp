@@ -3,17 +3,12 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 
 namespace tensmith::autodiff {
 namespace {
 
-bool has_effect(const Node& node) {
-  return has_trait(node.prim, trait::effect) ||
-         std::ranges::any_of(node.regions, [](const Region& region) {
-           return std::ranges::any_of(region.nodes,
-                                      [](const Node* inner) { return has_effect(*inner); });
-         });
-}
+bool has_effect(const Node& node) { return has_trait(node.prim, trait::effect); }
 
 }  // namespace
 
@@ -24,7 +19,7 @@ Region trace(Function function, const Values& inputs) {
   for (Value result : region.results) live.insert(result.node);
   for (size_t i = region.nodes.size(); i-- > 0;) {
     const Node& node = *region.nodes[i];
-    if (has_effect(node)) live.insert(&node);
+    if (is_or_holds(node, has_effect)) live.insert(&node);
     if (!live.contains(&node)) continue;
     for (Value used : joined(captured_values(node), node.operands)) live.insert(used.node);
   }

@@ -1,5 +1,4 @@
 // The forward rule of each primitive. Where a derivative does not exist, it is PyTorch's choice.
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 

@@ -1,7 +1,6 @@
 #include "passes/autodiff/whole_graph.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <span>
@@ -15,15 +14,6 @@
 
 namespace tensmith::autodiff {
 namespace {
-
-constexpr size_t kMaxListedNames = 12;
-
-std::string listed(const std::vector<std::string>& names) {
-  if (names.empty()) return "none";
-  const size_t shown = std::min(names.size(), kMaxListedNames);
-  return concat("'", absl::StrJoin(std::span(names).first(shown), "', '"), "'",
-                shown < names.size() ? concat(" and ", names.size() - shown, " more") : "");
-}
 
 // The named inputs and parameters. An input goes before a parameter of the same name.
 Values find_subjects(const Graph& graph, const std::vector<std::string>& names) {
@@ -45,8 +35,8 @@ Values find_subjects(const Graph& graph, const std::vector<std::string>& names) 
     if (found == known.end()) {
       fail("cannot take the gradient of '", name, "'",
            did_you_mean(name, joined(inputs, parameters)),
-           ": the model has no such input or parameter", "\n  its inputs are ", listed(inputs),
-           "\n  its parameters are ", listed(parameters));
+           ": the model has no such input or parameter", "\n  its inputs are ", list_names(inputs),
+           "\n  its parameters are ", list_names(parameters));
     }
     if (!is_inexact(found->second.dtype())) {
       fail("cannot take the gradient of '", name, "': it is ", to_string(found->second.type()),

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "ir/error.h"
-#include "passes/fusion/view_index.h"
+#include "ir/graph_queries.h"
+#include "ir/kernel_body.h"
+#include "passes/analysis/view_index.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -191,26 +193,12 @@ int BodyBuilder::store(int buffer, const Expr& position, int operand, const Expr
 }
 
 Body BodyBuilder::finish(int last) const {
-  std::vector<bool> live(body_.size());
-  live[last] = true;
-  for (size_t position = body_.size(); position-- > 0;) {
+  std::vector<int> roots = {last};
+  for (int position = 0; position < std::ssize(body_); ++position) {
     const Op::Kind kind = body_[position].kind;
-    if (kind == Op::Kind::lookup || kind == Op::Kind::store) live[position] = true;
-    if (!live[position]) continue;
-    for (int operand : body_[position].operands) live[operand] = true;
+    if (kind == Op::Kind::lookup || kind == Op::Kind::store) roots.push_back(position);
   }
-  Body result;
-  std::vector<int> moved(body_.size());
-  const auto keep = [&](size_t position) {
-    moved[position] = static_cast<int>(result.size());
-    result.push_back(body_[position]);
-    for (int& operand : result.back().operands) operand = moved[operand];
-  };
-  for (size_t position = 0; position < body_.size(); ++position) {
-    if (live[position]) keep(position);
-  }
-  if (moved[last] + 1 != std::ssize(result)) keep(last);  // a lookup came after it
-  return result;
+  return needed_for(body_, roots);
 }
 
 int BodyBuilder::add(Op op) {
@@ -272,7 +260,7 @@ int BodyBuilder::pad(const Node& node, const Exprs& index, const Exprs& guard) {
   return zero_fill && guarded ? value : choose(inside, value, fill);
 }
 
-// The CPU's product kernel knows this form: see codegen/cpu/code_form.h.
+// The CPU's product kernel knows this form: see codegen/cpu/products/code_form.h.
 int BodyBuilder::unpack(const Node& node, const Exprs& index, const Exprs& guard) {
   const int64_t bits = node.attributes.integer("bits");
   const auto row_of = [&](Value operand) {

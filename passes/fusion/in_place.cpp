@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/counters.h"
+
 namespace tensmith::fusion {
 namespace {
 
@@ -25,8 +27,7 @@ bool HeldUpdates::can_hold(const Nest& nest) {
   const Stage& stage = nest.stage;
   return stage.kind == Stage::Kind::map && nest.by_rows && nest.faults.empty() &&
          std::ranges::count(stage.epilogue, Op::Kind::store, &Op::kind) == 1 &&
-         store_of(nest).guard.empty() &&
-         store_of(nest).index == flatten(stage.parallel, extents_of(stage.parallel));
+         store_of(nest).guard.empty() && store_of(nest).index == position_of(stage.parallel);
 }
 
 void HeldUpdates::hold(Nest nest, int target) {

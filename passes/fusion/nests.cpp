@@ -4,24 +4,22 @@
 
 #include "ir/combiner.h"
 #include "ir/error.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/tile_transform.h"
 #include "passes/fusion/body_builder.h"
-#include "passes/fusion/contraction.h"
 #include "passes/fusion/unrolled_tile.h"
-#include "passes/fusion/view_index.h"
-#include "passes/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
 
 bool is_empty(Value value) { return value.type().element_count() == 0; }
 
-// With so few rows, reading a transposed factor along its depth is cheaper than making panels of
-// it.
-bool is_dot_products(const Stage& product, const Expr& rows) {
-  constexpr int64_t kFewRows = 2;
+// Whether a product's factor is a transposed matrix in memory.
+bool runs_along_depth(const Stage& product) {
   const Body& factor = product.factor;
-  return provably_less_equal(rows, kFewRows) && factor.size() == 1 &&
-         factor[0].kind == Op::Kind::load && !product.serial[0].is_constant() &&
+  return factor.size() == 1 && factor[0].kind == Op::Kind::load &&
+         !product.serial[0].is_constant() &&
          stride_along(factor[0].index, product.serial[0]) == Expr(1);
 }
 
@@ -252,7 +250,7 @@ class NestBuilder {
     const ProductIndices at =
         node.prim == Prim::matmul ? matmul_indices(node, stage) : convolution_indices(node, stage);
     if (stage.kind == Stage::Kind::product) stage.factor = read(factor, at.factor);
-    if (node.prim == Prim::matmul && is_float(dtype) && is_dot_products(stage, term.size(-2))) {
+    if (has_few_rows(node) && is_float(dtype) && runs_along_depth(stage)) {
       stage = {.kind = Stage::Kind::reduce, .parallel = stage.parallel, .serial = stage.serial};
     }
     if (stage.kind == Stage::Kind::product) {

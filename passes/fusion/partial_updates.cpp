@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/graph_queries.h"
+#include "ir/kernel_body.h"
 #include "ir/lists.h"
-#include "passes/fusion/view_index.h"
-#include "passes/typical_size.h"
+#include "passes/analysis/typical_size.h"
+#include "passes/analysis/view_index.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -64,11 +66,9 @@ Body position_body(const Node& scatter, const Exprs& index, NestContext& context
 // Whether a step of the counter only moves the position on by that many elements.
 bool only_advances(const Body& body, const Expr& counter, const Expr& distance) {
   if (counter.is_constant()) return true;
-  const auto depends = [&](const Expr& expr) { return depends_on(expr, counter); };
   return stride_along(body.back().index, counter) == distance &&
-         std::none_of(body.begin(), body.end() - 1, [&](const Op& op) {
-           return depends(op.index) || std::ranges::any_of(op.guard, depends);
-         });
+         std::none_of(body.begin(), body.end() - 1,
+                      [&](const Op& op) { return uses_counter(op, counter); });
 }
 
 }  // namespace

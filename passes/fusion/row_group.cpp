@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
+#include "ir/counters.h"
 #include "ir/error.h"
+#include "passes/analysis/typical_size.h"
 #include "passes/fusion/loop_shaping.h"
-#include "passes/typical_size.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -23,12 +24,12 @@ bool touches(const Nest& nest, int buffer) {
 }
 
 Expr row_length(const Nest& nest, size_t depth) {
-  return product(extents_of(std::span(nest.stage.parallel).subspan(depth)));
+  return count_of(std::span(nest.stage.parallel).subspan(depth));
 }
 
 bool makes_good_tasks(const Nest& nest, size_t depth) {
-  const Expr rows = product(extents_of(std::span(nest.stage.parallel).first(depth)));
-  const Expr work = row_length(nest, depth) * product(extents_of(nest.stage.serial));
+  const Expr rows = count_of(std::span(nest.stage.parallel).first(depth));
+  const Expr work = row_length(nest, depth) * count_of(nest.stage.serial);
   if (provably_less_equal(work, kShortRow) || provably_less_equal(kManyRows, rows)) return true;
   return !work.is_constant() && rows != 1 && depth + 1 == nest.stage.parallel.size();
 }
@@ -38,12 +39,12 @@ std::optional<Nest> with_rows_of(const Nest& leader, const Nest& nest) {
   if (nest.stage.parallel.empty()) return std::nullopt;
   const Exprs ours(leader.stage.parallel.begin(), leader.stage.parallel.end() - 1);
   const Exprs theirs(nest.stage.parallel.begin(), nest.stage.parallel.end() - 1);
-  if (ours == theirs || product(extents_of(ours)) != product(extents_of(theirs))) {
+  if (ours == theirs || count_of(ours) != count_of(theirs)) {
     return std::nullopt;
   }
   Nest renumbered = nest;
   Stage& stage = renumbered.stage;
-  const Exprs row = unflatten(flatten(ours, extents_of(ours)), extents_of(theirs));
+  const Exprs row = unflatten(position_of(ours), extents_of(theirs));
   const Expr column = Expr::counter(concat("i", ours.size()), extent_of(stage.parallel.back()));
   Substitution replacements;
   for (size_t axis = 0; axis <= theirs.size(); ++axis) {
@@ -153,7 +154,7 @@ bool RowGroup::try_add_as_it_is(Nest& nest) {
 
 std::vector<RowGroup> RowGroup::pieces() const {
   const auto heaviest = std::ranges::max_element(nests_, {}, [](const Nest& nest) {
-    return typical_size(row_length(nest, 0) * product(extents_of(nest.stage.serial)));
+    return typical_size(row_length(nest, 0) * count_of(nest.stage.serial));
   });
   std::vector<RowGroup> pieces;
   bool is_open = false;
@@ -177,7 +178,7 @@ const Nest* RowGroup::writer_of(int buffer) const {
 // first and the last row keep it inside the row at hand.
 bool RowGroup::reads_own_rows(const Nest& nest, size_t depth) const {
   const auto outer = std::span(nest.stage.parallel).first(depth);
-  const Expr row = flatten(outer, extents_of(outer));
+  const Expr row = position_of(outer);
   bool own = true;
   for_each_op(nest.stage, [&](const Op& op) {
     const Nest* writer = op.kind == Op::Kind::load ? writer_of(op.buffer) : nullptr;

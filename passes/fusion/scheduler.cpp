@@ -5,13 +5,14 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/lists.h"
+#include "passes/builders/tile_transform.h"
 #include "passes/fusion/in_place.h"
 #include "passes/fusion/loop_turns.h"
 #include "passes/fusion/partial_updates.h"
+#include "passes/fusion/pending_launches.h"
 #include "passes/fusion/row_group.h"
-#include "passes/fusion/view_index.h"
-#include "passes/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -43,7 +44,7 @@ class Scheduler {
             [&](const Region& all) { return StoragePlan(all, preparable, options.turns_terms); }),
         plan_(updates_.plan()),
         catalog_(catalog),
-        options_(options) {
+        launches_(function_, catalog, options) {
     function_.signature = signature;
   }
 
@@ -81,10 +82,7 @@ class Scheduler {
       }
       update_inputs(updates);
     });
-    make_kernels(function_.steps);
-    for (int buffer = 0; buffer < std::ssize(function_.buffers); ++buffer) {
-      if (is_local(buffer)) function_.buffers[buffer].type.shape = {0};  // its kernel holds it
-    }
+    launches_.finish();
     return std::move(function_);
   }
 
@@ -120,7 +118,7 @@ class Scheduler {
   // The buffer of a value that a host step reads.
   int shared_buffer_of(Value value) {
     const int buffer = buffer_of(value);
-    shared_.insert(buffer);
+    launches_.share(buffer);
     return buffer;
   }
 
@@ -130,8 +128,8 @@ class Scheduler {
   }
 
   void copy(int from, int to) {
-    shared_.insert(from);
-    shared_.insert(to);
+    launches_.share(from);
+    launches_.share(to);
     if (from != to) add(Copy{from, to});
   }
 
@@ -295,9 +293,7 @@ class Scheduler {
         if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
       }
     }
-    catalog_.choose_kernel(step, std::move(kernel));
-    step.kernel = ~step.kernel;
-    add(std::move(step));
+    add(launches_.of_routine(std::move(step), std::move(kernel)));
   }
 
   NestContext nest_context() {
@@ -390,87 +386,13 @@ class Scheduler {
     }
   }
 
-  // Until `make_kernels`, a launch's number is that of its group, or for a routine the complement
-  // of its kernel's.
-  void launch(RowGroup group) { add(Launch{.kernel = add_group(std::move(group))}); }
-
-  int add_group(RowGroup group) {
-    const int number = static_cast<int>(groups_.size());
-    for (const Nest& nest : group.nests()) {
-      for_each_op(nest.stage, [&](const Op& op) {
-        if (is_access(op) && first_user_.emplace(op.buffer, number).first->second != number) {
-          shared_.insert(op.buffer);
-        }
-      });
-    }
-    groups_.push_back(std::move(group));
-    return number;
-  }
-
-  std::pair<Kernel, Launch> finish_group(int number) const {
-    return groups_[number].finish([this](int buffer) { return is_local(buffer); });
-  }
-
-  // Appends the launch of a group, or those of its pieces if the target rejects it.
-  void append_suited(Steps& steps, int number) {
-    if (groups_[number].nests().size() == 1 ||
-        options_.keeps_together(finish_group(number).first)) {
-      return steps.push_back({Launch{.kernel = number}});
-    }
-    for (const Nest& nest : groups_[number].nests()) first_user_.erase(nest.buffer);
-    std::vector<int> pieces;
-    for (RowGroup& piece : groups_[number].pieces()) pieces.push_back(add_group(std::move(piece)));
-    for (const int piece : pieces) append_suited(steps, piece);
-  }
-
-  void split_unsuited_groups(Steps& steps) {
-    for (Step& step : std::exchange(steps, {})) {
-      const auto* launch = std::get_if<Launch>(&step.action);
-      if (launch != nullptr && launch->kernel >= 0) {
-        append_suited(steps, launch->kernel);
-      } else {
-        steps.push_back(std::move(step));
-      }
-    }
-  }
-
-  bool is_local(int buffer) const {
-    const auto user = first_user_.find(buffer);
-    return function_.buffers[buffer].home == Buffer::Home::temporary && !shared_.contains(buffer) &&
-           user != first_user_.end() && groups_[user->second].nests().size() > 1 &&
-           std::ranges::count(groups_[user->second].nests(), buffer, &Nest::buffer) == 1;
-  }
-
-  // Only now is it known which buffers never leave their kernel.
-  void make_kernels(Steps& steps) {
-    if (options_.keeps_together) split_unsuited_groups(steps);
-    std::erase_if(steps, [&](const Step& step) {
-      const auto* allocate = std::get_if<Allocate>(&step.action);
-      return allocate != nullptr && is_local(allocate->buffer);
-    });
-    for (Step& step : steps) {
-      auto* launch = std::get_if<Launch>(&step.action);
-      if (launch != nullptr && launch->kernel < 0) {
-        launch->kernel = ~launch->kernel;
-      } else if (launch != nullptr) {
-        auto [kernel, finished] = finish_group(launch->kernel);
-        *launch = std::move(finished);
-        catalog_.choose_kernel(*launch, std::move(kernel));
-      } else if (auto* branch = std::get_if<Branch>(&step.action)) {
-        make_kernels(branch->then);
-        make_kernels(branch->otherwise);
-      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-        make_kernels(loop->test);
-        make_kernels(loop->body);
-      }
-    }
-  }
+  void launch(RowGroup group) { add(launches_.of_group(std::move(group))); }
 
   const Region& body_;
   const PartialUpdates updates_;
   const StoragePlan& plan_;
   Catalog& catalog_;
-  const FusionOptions& options_;
+
   Function function_;
   Block* block_ = nullptr;
   absl::flat_hash_map<Value, int> buffers_;
@@ -480,9 +402,7 @@ class Scheduler {
   HeldUpdates held_;
   // By a scatter's indices and shape: the buffer of its places, and the shape of what it saves.
   absl::flat_hash_map<std::pair<Values, Shape>, std::pair<int, Shape>> places_;
-  std::vector<RowGroup> groups_;
-  absl::flat_hash_map<int, int> first_user_;  // buffer to group
-  absl::flat_hash_set<int> shared_;           // buffers that several groups, or the host, use
+  PendingLaunches launches_;
 };
 
 }  // namespace

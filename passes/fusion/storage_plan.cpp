@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/graph_queries.h"
 #include "ir/kernel.h"
-#include "passes/fusion/contraction.h"
-#include "passes/fusion/view_index.h"
-#include "passes/tile_transform.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/tile_transform.h"
 
 namespace tensmith::fusion {
 namespace {
@@ -34,13 +35,12 @@ bool is_crop(const Node& node) {
 // The distance in memory between neighbours along the last axis of a chain of views.
 std::optional<Expr> last_axis_stride(Value value) {
   if (value.type().element_count() == 0 || value.size(-1) == 1) return 1;
-  Exprs index = counters_over(value.shape(), "i");
-  const Expr last = index.back();
-  for (int depth = 0; is_view(*value.node); value = value.node->operands[0]) {
+  int depth = 0;
+  for (Value view = value; is_view(*view.node); view = view.node->operands[0]) {
     if (++depth > kMaxDepth / 2) return std::nullopt;
-    index = operand_index(*value.node, index);
   }
-  return stride_along(flatten(index, value.shape()), last);
+  const Placement place(value);
+  return stride_along(place.position, place.counter(-1));
 }
 
 // Read in place, a transposed term takes a new cache line at each step, and does so for each panel.
@@ -82,19 +82,11 @@ bool StoragePlan::is_in_memory(Value value) const {
 }
 
 bool StoragePlan::is_last_use_of_base(const Node& scatter) const {
-  const Node* base = scatter.operands[0].node;
-  const Facts& facts = facts_.at(base);
-  if (facts.region != facts_.at(&scatter).region) return false;
-  if (base->prim == Prim::scatter) return facts.root && facts.uses == 1;
-  if (base->prim != Prim::arguments) return false;
-  // The arguments of a region are one node, so this one's uses are counted here.
-  const Value argument = scatter.operands[0];
-  auto uses = std::ranges::count(facts.region->results, argument);
-  for (const Node* node : facts.region->nodes) {
-    uses += std::ranges::count(node->operands, argument);
-    if (!node->regions.empty()) uses += std::ranges::count(captured_values(*node), argument);
-  }
-  return uses == 1;
+  const Value base = scatter.operands[0];
+  const Facts& facts = facts_.at(base.node);
+  const bool has_buffer =
+      base.node->prim == Prim::arguments || (base.node->prim == Prim::scatter && facts.root);
+  return has_buffer && facts.region == facts_.at(&scatter).region && uses_.at(base) == 1;
 }
 
 StoragePlan::Anchor StoragePlan::anchor_of(const Node& root, int part) const {
@@ -110,9 +102,7 @@ StoragePlan::Anchor StoragePlan::anchor_of(const Node& root, int part) const {
 }
 
 bool StoragePlan::is_given(const Node& node) const {
-  if (node.prim == Prim::arguments || node.prim == Prim::parameter || node.prim == Prim::literal) {
-    return true;
-  }
+  if (node.prim == Prim::arguments || is_stored(node)) return true;
   return preparable_ != nullptr && node.types.size() == 1 &&
          preparable_->is_prepared(node.result());
 }
@@ -134,14 +124,14 @@ void StoragePlan::survey(const Region& region) {
         !is_given(*node) && (cheap || is_view(*node) || has_trait(node->prim, trait::source));
     int ops = is_view(*node) ? 0 : 1;
     for (Value operand : node->operands) {
-      Facts& known = facts_[operand.node];
-      ++known.uses;
+      ++uses_[operand];
+      const Facts& known = facts_[operand.node];
       free &= known.index_ops > 0;
       ops += known.index_ops;
     }
     if (free && ops <= kMaxFreeOps) facts.index_ops = ops;
   }
-  for (Value result : region.results) ++facts_[result.node].uses;
+  for (Value result : region.results) ++uses_[result];
 }
 
 void StoragePlan::plan(const Region& region) {

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "passes/preparable.h"
+#include "passes/analysis/preparable.h"
 
 namespace tensmith::fusion {
 
@@ -60,8 +60,7 @@ class StoragePlan {
     bool repeated = false;  // each element is read many times
     bool required = false;  // a user needs it in memory
     bool root = false;
-    int depth = 0;  // the longest chain of inlined users
-    int uses = 0;
+    int depth = 0;      // the longest chain of inlined users
     int index_ops = 0;  // if made of indices and constants alone, the number of operations
     int inlined = 0;    // of a root: the nodes computed in place
     const Region* region = nullptr;
@@ -82,6 +81,7 @@ class StoragePlan {
   const Preparable* preparable_;
   bool turns_terms_;
   absl::node_hash_map<const Node*, Facts> facts_;
+  absl::flat_hash_map<Value, int> uses_;
   absl::flat_hash_map<std::pair<const Node*, int>, const Node*> anchors_;  // by root and part
 };
 

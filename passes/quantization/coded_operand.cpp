@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/graph_queries.h"
 #include "ir/known_values.h"
 #include "ops/narrow.h"
 #include "ops/quantization.h"
 #include "passes/fold_constants.h"
-#include "passes/fusion/view_index.h"
 
 namespace tensmith::quantization {
 namespace {
@@ -51,7 +51,7 @@ Value CodedOperand::codes_as(DType wanted) const {
 
 std::optional<int64_t> CodedOperand::known_zero_point() const {
   if (!has_whole_zero_points()) return std::nullopt;
-  Value zero = fusion::without_views(decoding_->operands[1]);
+  Value zero = without_views(decoding_->operands[1]);
   if (zero.node->prim == Prim::literal) {
     zero = fold_literal(zero.graph(), zero.node->attributes.data("data")).value_or(zero);
   }

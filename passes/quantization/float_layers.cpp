@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "passes/fusion/contraction.h"
-#include "passes/merged_views.h"
+#include "passes/analysis/contraction.h"
+#include "passes/builders/merged_views.h"
 
 namespace tensmith {
 namespace {
 
-// A shallower product is rather geometry than a layer, and no long sum averages its errors out.
-constexpr int64_t kLeastDepth = 16;
 // Fewer take less room than the code that would unpack them.
 constexpr int64_t kLeastWeights = 256;
 // An integer step takes up to 4 channels of a tap, so an image's colours would fill few of them.
@@ -33,7 +31,7 @@ std::string_view reason_for_table(const Layer& table, std::span<const Layer> all
 
 std::string_view reason_for_convolution(const Layer& layer, Scheme::Kind kind) {
   if (is_weights_only(kind)) return "it is a convolution";
-  if (fusion::is_depthwise(*layer.node)) {
+  if (is_depthwise(*layer.node)) {
     // Between static layers it passes their codes on.
     return kind == Scheme::Kind::int8_static ? "" : "it is depthwise";
   }
@@ -48,9 +46,9 @@ std::string_view reason_to_keep_float(const Layer& layer, Scheme::Kind kind,
   const bool convolves = layer.kind == Layer::Kind::convolution;
   if (convolves) {
     const std::string_view reason = reason_for_convolution(layer, kind);
-    if (!reason.empty() || fusion::is_depthwise(*layer.node)) return reason;
+    if (!reason.empty() || is_depthwise(*layer.node)) return reason;
   }
-  if (layer.depth() < kLeastDepth) return "it is shallow";
+  if (layer.depth() < kLeastLayerDepth) return "it is shallow";
   if (layer.columns() == 1 || layer.depth() * layer.columns() < kLeastWeights) return "it is small";
   if (layer.kind == Layer::Kind::embedding) return reason_for_table(layer, all);
   const Expr weights = merged::unbroadcast(layer.weight()).type().element_count();

@@ -6,9 +6,10 @@
 #include "ir/dot_product.h"
 #include "ops/narrow.h"
 #include "ops/ops.h"
-#include "passes/fusion/contraction.h"
-#include "passes/fusion/view_index.h"
-#include "passes/merged_views.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/merged_views.h"
+#include "passes/builders/operand_forms.h"
 
 namespace tensmith::quantization {
 namespace {
@@ -23,7 +24,7 @@ constexpr int64_t kColumnsWorthScreening = 32;
 constexpr int64_t kSafeTerm = 64;  // in magnitude, whatever its neighbour
 
 bool is_constant_along(Value x, const Ints& axes) {
-  const fusion::Placement place(x);
+  const Placement place(x);
   return std::ranges::none_of(axes, [&](int64_t axis) { return place.varies_along(axis); });
 }
 
@@ -36,10 +37,7 @@ Value first_along(Value x, const Ints& axes) {
 // Makes two axes of one: the parts, and the steps of each, which end in zeros.
 Value split_in_parts(Value x, int64_t axis, int64_t parts) {
   const Expr steps = ceil_div(x.size(axis), parts);
-  Exprs high(x.rank());
-  high[wrap_axis(axis, x.rank())] = steps * parts - x.size(axis);
-  const Value zero = prims::constant(x.graph(), x.dtype(), 0.0);
-  return unflatten(prims::pad(x, zero, Exprs(x.rank()), high), axis, {parts, steps});
+  return unflatten(padded_to(x, axis, steps * parts), axis, {parts, steps});
 }
 
 class IntegerProduct {
@@ -56,7 +54,7 @@ class IntegerProduct {
   bool can_scale_sums() const {
     return is_constant_along(term_.scales(), term_depth_) &&
            is_constant_along(factor_.scales(), factor_depth_) &&
-           provably_less_equal(depth(), INT32_MAX / widest_product());
+           provably_less_equal(depth_of(node_), INT32_MAX / widest_product());
   }
 
   Value scaled(Value sums) const {
@@ -73,7 +71,7 @@ class IntegerProduct {
     const auto multiply = [&](Value term, Value factor) {
       return term.graph().emit(node_.prim, {term, factor}, attributes)[0];
     };
-    if (!fusion::fills_tile(node_)) return multiply(term_.offsets(), factor_.offsets());
+    if (!fills_tile(node_)) return multiply(term_.offsets(), factor_.offsets());
 
     if (!is_constant_along(factor_.zero_points(), factor_depth_)) {
       return multiply(term_.offsets(), factor_.offsets());
@@ -96,8 +94,9 @@ class IntegerProduct {
   // For a target without integer tiles: floats, in parts that are too short to round.
   Value sums_through_floats() const {
     const Expr length = node_.operands[1].size(-2);
-    const int64_t step = depth().is_constant()
-                             ? depth().constant() / length.constant() * widest_product()
+    const Expr depth = depth_of(node_);
+    const int64_t step = depth.is_constant()
+                             ? depth.constant() / length.constant() * widest_product()
                              : kExactInFloat + 1;
     const DType dtype = step > kExactInFloat ? DType::f64 : DType::f32;
     const int64_t parts =
@@ -123,12 +122,6 @@ class IntegerProduct {
   }
 
  private:
-  Expr depth() const {
-    Expr steps = 1;
-    for (const int64_t axis : factor_depth_) steps = steps * node_.operands[1].size(axis);
-    return steps;
-  }
-
   int64_t widest_product() const { return term_.widest_offset() * factor_.widest_offset(); }
 
   bool is_padded() const {
@@ -201,7 +194,7 @@ class IntegerProduct {
 
   static Value moved_zero_points(const CodedOperand& operand, DType dtype) {
     // Arithmetic would hide that they repeat, so the repetitions go first.
-    const fusion::Placement place(operand.zero_points());
+    const Placement place(operand.zero_points());
     Ints repeating = axis_range(0, std::ssize(place.counters));
     std::erase_if(repeating, [&](int64_t axis) { return place.varies_along(axis); });
     const Value moved = to(first_along(operand.zero_points(), repeating), DType::i32) +

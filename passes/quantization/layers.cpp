@@ -6,9 +6,11 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "passes/fusion/view_index.h"
-#include "passes/merged_views.h"
-#include "passes/preparable.h"
+#include "ir/graph_queries.h"
+#include "passes/analysis/contraction.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/merged_views.h"
 
 namespace tensmith {
 namespace {
@@ -39,9 +41,8 @@ std::string name_of_stored(const Node& stored) {
 bool takes_whole_rows(const Node& gather) {
   const Value table = gather.operands[0];
   if (table.rank() != 2 || gather.types[0].rank() == 0) return false;
-  const Value columns = merged::unbroadcast(gather.operands[2]);
-  return fusion::without_reshapes(columns).node->prim == Prim::iota &&
-         columns.size(-1) == table.size(1) && columns.type().element_count() == table.size(1);
+  const Value columns = gather.operands[2];
+  return counts_along(columns, -1) && merged::unbroadcast(columns).size(-1) == table.size(1);
 }
 
 class LayerFinder {
@@ -80,7 +81,7 @@ class LayerFinder {
   static int64_t count(const Node& node) { return node.types[0].element_count().constant(); }
 
   Sources sources_of(const Node& node) const {
-    if (node.prim == Prim::parameter || node.prim == Prim::literal) {
+    if (is_stored(node)) {
       return is_float(node.types[0].dtype) ? Sources{&node, count(node)} : Sources{};
     }
     Sources all;
@@ -127,11 +128,7 @@ class LayerFinder {
 }  // namespace
 
 int64_t Layer::depth() const {
-  const Shape& shape = weight().shape();
-  if (kind == Kind::convolution) {
-    return product(std::span(shape).subspan(1, shape.size() - 2)).constant();
-  }
-  return weight().size(weight_operand == 0 ? -1 : -2).constant();
+  return (kind == Kind::embedding ? weight().size(-1) : depth_of(*node)).constant();
 }
 
 int64_t Layer::columns() const {

@@ -1,7 +1,8 @@
 #include "passes/quantization/packed_codes.h"
 
 #include "ops/ops.h"
-#include "passes/fusion/view_index.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/operand_forms.h"
 
 namespace tensmith::quantization {
 namespace {
@@ -12,18 +13,12 @@ constexpr int64_t kLeastGroup = 16;
 // A kernel takes the zero point off a group's sum, which loses more as that grows.
 constexpr int64_t kLargestGroup = 256;
 
-bool is_constant_in_groups(Value matrix, int64_t group) {
-  const fusion::Placement place(matrix);
-  if (!place.varies_along(0)) return true;
-  const Expr step = Expr::counter("step", group);
-  const Expr row = Expr::counter("group", ceil_div(matrix.size(0), group)) * group + step;
-  return !depends_on(substitute(place.position, {{place.counters[0], row}}), step);
-}
-
 std::optional<int64_t> group_of(Value scales, Value zero_points) {
+  const Placement scale(scales);
+  const Placement zero_point(zero_points);
   for (int64_t group = kLargestGroup; group >= kLeastGroup; group /= 2) {
     if ((group == kLeastGroup || mod(scales.size(0), group) == 0) &&
-        is_constant_in_groups(scales, group) && is_constant_in_groups(zero_points, group)) {
+        scale.repeats_in_runs(0, group) && zero_point.repeats_in_runs(0, group)) {
       return group;
     }
   }
@@ -31,15 +26,14 @@ std::optional<int64_t> group_of(Value scales, Value zero_points) {
 }
 
 Value stored_unless_uniform(Value x) {
-  return fusion::Placement(x).position.is_constant() ? x : prims::clone(x);
+  return Placement(x).position.is_constant() ? x : prims::clone(x);
 }
 
 Value words_of(Value codes, const Expr& depth, int64_t bits) {
   Graph& graph = codes.graph();
   const int64_t steps = 32 / bits;
-  codes = prims::pad(codes, prims::constant(graph, codes.dtype(), int64_t{0}), {0, 0},
-                     {depth - codes.size(0), 0});
-  codes = prims::reshape(codes, {floor_div(depth, steps), steps, codes.size(1)});
+  codes =
+      prims::reshape(padded_to(codes, 0, depth), {floor_div(depth, steps), steps, codes.size(1)});
   const Value shifts = to(prims::positions(graph, codes.shape(), 1), DType::i32) * bits;
   const Value fields = prims::apply(Prim::shift_left, {to(codes, DType::i32), shifts});
   return prims::clone(reduce(Prim::sum, fields, {1}, false));

@@ -6,7 +6,7 @@
 
 #include "ops/ops.h"
 #include "ops/quantization.h"
-#include "passes/merged_views.h"
+#include "passes/builders/merged_views.h"
 #include "passes/quantization/weight_codes.h"
 
 namespace tensmith {
@@ -17,11 +17,7 @@ using namespace ops;
 constexpr int64_t kLargestCode = 255;
 constexpr float kLeastScale = std::numeric_limits<float>::min();
 
-Value turned(Value matrices) {
-  Ints axes = axis_range(0, matrices.rank());
-  std::swap(axes[axes.size() - 2], axes.back());
-  return merged::transpose(matrices, axes);
-}
+Value turned(Value matrices) { return merged::swap_axes(matrices, -2, -1); }
 
 // x, rounded to the u8 codes that just cover each run of `axes`, and 0.
 Value dynamically_quantized(Value x, const Ints& axes) {

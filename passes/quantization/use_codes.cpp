@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "ir/graph_queries.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
-#include "ops/stored_codes.h"
-#include "passes/fusion/view_index.h"
-#include "passes/preparable.h"
+#include "passes/analysis/preparable.h"
+#include "passes/analysis/view_index.h"
+#include "passes/builders/operand_forms.h"
+#include "passes/expand_composites.h"
 #include "passes/quantization/integer_products.h"
 #include "passes/quantization/packed_codes.h"
 
@@ -19,21 +21,13 @@ using quantization::CodedOperand;
 // A smaller matrix stays in the cache as floats, and is as likely a mask as a layer's weight.
 constexpr int64_t kLeastPlainCodes = 16 << 10;
 
-bool holds(const Region& region, bool (*is_wanted)(const Node&)) {
-  return std::ranges::any_of(region.nodes, [&](const Node* node) {
-    return is_wanted(*node) || std::ranges::any_of(node->regions, [&](const Region& inner) {
-             return holds(inner, is_wanted);
-           });
-  });
-}
-
 // Whether the value is a view of stored bytes that were only converted to floats.
 bool is_plain_codes(Value x) {
-  const Node& node = ops::node_behind_views(x);
+  const Node& node = *without_views(x).node;
   if (node.prim != Prim::convert || !is_float(x.dtype()) || x.dtype() == DType::f64) return false;
   const Value bytes = node.operands[0];
   return (bytes.dtype() == DType::i8 || bytes.dtype() == DType::u8) &&
-         ops::is_stored_tensor(bytes) && bytes.type().is_static() &&
+         is_stored(*without_views(bytes).node) && bytes.type().is_static() &&
          bytes.type().element_count().constant() >= kLeastPlainCodes;
 }
 
@@ -42,30 +36,18 @@ bool multiplies_plain_codes(const Node& node) {
 }
 
 Value with_unit_scale(Value plain_codes) {
-  const Node& node = *plain_codes.node;
-  const Value source = node.operands[0];
-  Graph& graph = source.graph();
-  if (node.prim != Prim::convert) {
-    return graph.emit(node.prim, {with_unit_scale(source)}, node.attributes)[0];
-  }
-  const ops::Scaling unit = {prims::constant(graph, DType::f32, 1.0),
-                             prims::constant(graph, source.dtype(), int64_t{0})};
-  return ops::dequantize(source, unit, plain_codes.dtype());
-}
-
-// A composite's region sees only its own arguments, and would hide that they are codes or weights.
-Graph expand_other_composites(const Graph& graph) {
-  return rewrite(graph,
-                 [](Graph& target, const Node& node, const Values& operands,
-                    const std::vector<Region>& regions) -> std::optional<Values> {
-                   if (node.prim != Prim::composite || ops::is_decoding(node)) return std::nullopt;
-                   return inline_region(target, regions[0], operands);
-                 });
+  const auto never = [](const Node&) { return false; };
+  return change_before_views(plain_codes, never, [](Value converted) {
+    const Value bytes = converted.node->operands[0];
+    const ops::Scaling unit = {prims::constant(bytes.graph(), DType::f32, 1.0),
+                               prims::constant(bytes.graph(), bytes.dtype(), int64_t{0})};
+    return ops::dequantize(bytes, unit, converted.dtype());
+  });
 }
 
 // The product of each matrix of a batch with the same one is a single tall product.
 bool repeats_one_matrix(Value batch) {
-  const fusion::Placement place(batch);
+  const Placement place(batch);
   for (int64_t axis = 0; axis < batch.rank() - 2; ++axis) {
     if (place.varies_along(axis)) return false;
   }
@@ -138,10 +120,7 @@ class CodeUser {
     }
     const std::optional<Value> matrix = packed_matrix(*factor, /*transposed=*/false);
     if (!matrix) return std::nullopt;
-    const Value rows =
-        prims::pad(prims::convert(x, DType::f32), prims::constant(graph, DType::f32, 0.0), {0, 0},
-                   {0, matrix->size(0) - x.size(1)});
-    return prims::matmul(rows, *matrix);
+    return prims::matmul(padded_to(prims::convert(x, DType::f32), 1, matrix->size(0)), *matrix);
   }
 
   std::optional<Value> gather(const Node& node, Values operands) const {
@@ -163,14 +142,16 @@ class CodeUser {
 
 }  // namespace
 
-bool holds_codes(const Graph& graph) { return holds(graph.body(), ops::is_decoding); }
+bool holds_codes(const Graph& graph) { return any_node(graph.body(), ops::is_decoding); }
 
 bool can_use_codes(const Graph& graph) {
-  return holds_codes(graph) || holds(graph.body(), multiplies_plain_codes);
+  return holds_codes(graph) || any_node(graph.body(), multiplies_plain_codes);
 }
 
 Graph use_codes(const Graph& graph, const Target& target) {
-  const Graph expanded = expand_other_composites(graph);
+  // A composite's region sees only its own arguments, and would hide that they are codes or
+  // weights.
+  const Graph expanded = expand_composites_except(graph, ops::is_decoding);
   const CodeUser user(expanded, target);
   return rewrite(expanded, user);
 }

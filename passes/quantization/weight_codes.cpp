@@ -4,6 +4,7 @@
 
 #include "ops/ops.h"
 #include "ops/quantization.h"
+#include "passes/builders/operand_forms.h"
 
 namespace tensmith::quantization {
 namespace {
@@ -74,9 +75,7 @@ Coded int4_codes(Value groups) {
 // As f32[rows, groups, length]. Zeros fill the last group, and change no range.
 Value split_in_groups(Value matrix, int64_t length) {
   const Expr depth = matrix.size(1);
-  const Value zero = prims::constant(matrix.graph(), DType::f32, 0.0);
-  const Value padded =
-      prims::pad(to(matrix, DType::f32), zero, {0, 0}, {0, round_up(depth, length) - depth});
+  const Value padded = padded_to(to(matrix, DType::f32), 1, round_up(depth, length));
   return unflatten(padded, 1, {ceil_div(depth, length), length});
 }
 

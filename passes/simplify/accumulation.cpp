@@ -1,9 +1,8 @@
 // Reductions, running sums, matrix products and convolutions.
-#include <algorithm>
 
 #include "ir/builder.h"
-#include "passes/axes.h"
-#include "passes/merged_views.h"
+#include "passes/analysis/axes.h"
+#include "passes/builders/merged_views.h"
 #include "passes/simplify/rules.h"
 
 namespace tensmith::rules {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/known_values.h"
-#include "passes/axes.h"
-#include "passes/merged_views.h"
+#include "passes/analysis/axes.h"
+#include "passes/builders/merged_views.h"
 #include "passes/simplify/rules.h"
 
 namespace tensmith::rules {

@@ -5,7 +5,8 @@
 
 #include "ir/error.h"
 #include "ir/known_values.h"
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
+#include "passes/analysis/view_index.h"
 
 namespace tensmith {
 namespace {
@@ -152,13 +153,7 @@ std::optional<Expr> IndexFormulas::of(Prim prim, const Values& operands) {
   return unless_overflow([&] { return combine(prim, operands, 0); });
 }
 
-Exprs IndexFormulas::positions(const Shape& shape) {
-  Exprs result;
-  for (const Expr& size : shape) {
-    result.push_back(size == 1 ? Expr(0) : Expr::counter(concat("#", result.size()), size));
-  }
-  return result;
-}
+Exprs IndexFormulas::positions(const Shape& shape) { return counters_over(shape, "#"); }
 
 std::optional<Expr> IndexFormulas::lookup(Value value, int depth) {
   if (value.dtype() != DType::i64 && value.dtype() != DType::boolean) return std::nullopt;

@@ -6,7 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/verifier.h"
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
 #include "passes/pass_checks.h"
 #include "passes/registry.h"
 

@@ -1,9 +1,9 @@
-#include "passes/merged_views.h"
+#include "passes/builders/merged_views.h"
 
 #include <algorithm>
 
 #include "ir/builder.h"
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
 
 namespace tensmith::merged {
 namespace {
@@ -94,6 +94,12 @@ Value transpose(Value x, const Ints& axes) {
     if (const auto result = transpose_across_reshape(x, axes)) return *result;
   }
   return prims::transpose(x, axes);
+}
+
+Value swap_axes(Value x, int64_t a, int64_t b) {
+  Ints axes = identity_axes(x.rank());
+  std::swap(axes[a < 0 ? a + x.rank() : a], axes[b < 0 ? b + x.rank() : b]);
+  return transpose(x, axes);
 }
 
 Value broadcast(Value x, const Shape& shape) { return prims::broadcast(unbroadcast(x), shape); }

@@ -5,9 +5,9 @@
 
 #include "ir/program.h"
 
-namespace tensmith {
+namespace tensmith::fusion {
 
 // Sets `Launch::joins_next`. Call it before the memory plan.
 void batch_launches(Function& function, const std::vector<Kernel>& kernels);
 
-}  // namespace tensmith
+}  // namespace tensmith::fusion

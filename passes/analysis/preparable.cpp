@@ -1,8 +1,9 @@
-#include "passes/preparable.h"
+#include "passes/analysis/preparable.h"
 
 #include <algorithm>
 
-#include "passes/tile_transform.h"
+#include "ir/graph_queries.h"
+#include "passes/builders/tile_transform.h"
 
 namespace tensmith {
 namespace {
@@ -12,16 +13,7 @@ constexpr int64_t kSmallBytes = 256 << 10;
 // A kernel finds an element of a `sizes` node by testing each position, so a longer one is stored.
 constexpr int64_t kMaxInlinedSizes = 16;
 
-bool is_stored(Prim prim) { return prim == Prim::parameter || prim == Prim::literal; }
 bool is_lazy(Prim prim) { return has_trait(prim, trait::view) || prim == Prim::pad; }
-
-bool mentions_symbols(const Node& node) {
-  return std::ranges::any_of(node.attributes.entries(), [](const Attributes::Entry& entry) {
-    if (const auto* expr = std::get_if<Expr>(&entry.second)) return !expr->is_constant();
-    const auto* exprs = std::get_if<Exprs>(&entry.second);
-    return exprs != nullptr && !std::ranges::all_of(*exprs, &Expr::is_constant);
-  });
-}
 
 }  // namespace
 
@@ -39,7 +31,7 @@ bool Preparable::is_dense(Value value) const {
 }
 
 bool Preparable::is_prepared(Value value) const {
-  return is_early(value) && !is_stored(value.node->prim) && !is_lazy(value.node->prim);
+  return is_early(value) && !is_stored(*value.node) && !is_lazy(value.node->prim);
 }
 
 void Preparable::analyze(const Region& region, bool nested) {
@@ -52,12 +44,12 @@ void Preparable::analyze(const Region& region, bool nested) {
 Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
   const bool transforms = is_tile_transform(node);
   if (node.types.size() != 1 || (!node.regions.empty() && !transforms) ||
-      has_trait(node.prim, trait::opaque) || mentions_symbols(node)) {
+      has_trait(node.prim, trait::opaque) || has_symbols(node.attributes)) {
     return {};
   }
   // A bad index in a branch that never runs must not fail the preparation.
   if (nested && (node.prim == Prim::gather || node.prim == Prim::scatter)) return {};
-  Facts facts{.fixed = true, .compact = true, .reads_stored = is_stored(node.prim)};
+  Facts facts{.fixed = true, .compact = true, .reads_stored = is_stored(node)};
   int64_t operand_bytes = 0;
   for (Value operand : node.operands) {
     const Facts& known = facts_[operand.node->id];
@@ -77,7 +69,7 @@ Preparable::Facts Preparable::facts_of(const Node& node, bool nested) const {
     facts.compact = true;  // it asks for the memory
   } else if (node.prim == Prim::unpack) {
     facts.compact = false;
-  } else if (!is_stored(node.prim) && !transforms) {
+  } else if (!is_stored(node) && !transforms) {
     facts.compact &= facts.bytes <= std::max(kSmallBytes, operand_bytes + operand_bytes / 2);
   }
   return facts;

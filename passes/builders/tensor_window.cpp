@@ -1,10 +1,10 @@
-#include "passes/tensor_window.h"
+#include "passes/builders/tensor_window.h"
 
 #include <algorithm>
 #include <map>
 
 #include "ir/builder.h"
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
 
 namespace tensmith {
 namespace {

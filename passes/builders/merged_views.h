@@ -10,6 +10,7 @@ namespace tensmith::merged {
 
 Value reshape(Value x, const Shape& shape);
 Value transpose(Value x, const Ints& axes);
+Value swap_axes(Value x, int64_t a, int64_t b);  // they may count from the end
 Value broadcast(Value x, const Shape& shape);
 Value slice(Value x, const Exprs& starts, const Ints& steps, const Shape& shape);
 

@@ -1,9 +1,10 @@
-#include "passes/fusion/view_index.h"
+#include "passes/analysis/view_index.h"
 
 #include "ir/error.h"
+#include "ir/graph_queries.h"
 #include "ir/kernel.h"
 
-namespace tensmith::fusion {
+namespace tensmith {
 namespace {
 
 // Axes that both shapes share at either end keep their index; only the middle is divided up.
@@ -103,11 +104,6 @@ Exprs result_index(const Node& view, const Exprs& index) {
   return result;
 }
 
-Value without_views(Value value) {
-  while (has_trait(value.node->prim, trait::view)) value = value.node->operands[0];
-  return value;
-}
-
 Placement::Placement(Value view) : base(view), counters(counters_over(view.shape(), "i")) {
   Exprs index = counters;
   for (; has_trait(base.node->prim, trait::view); base = base.node->operands[0]) {
@@ -116,19 +112,31 @@ Placement::Placement(Value view) : base(view), counters(counters_over(view.shape
   position = flatten(index, base.shape());
 }
 
+const Expr& Placement::counter(int64_t axis) const {
+  return counters[axis < 0 ? axis + std::ssize(counters) : axis];
+}
+
 int64_t Placement::stride(int64_t axis) const {
-  if (counters[axis].is_constant()) return 0;
-  const std::optional<Expr> step = stride_along(position, counters[axis]);
+  if (counter(axis).is_constant()) return 0;
+  const std::optional<Expr> step = stride_along(position, counter(axis));
   return step && step->is_constant() ? step->constant() : 0;
 }
 
 bool Placement::varies_along(int64_t axis) const {
-  return !counters[axis].is_constant() && depends_on(position, counters[axis]);
+  return !counter(axis).is_constant() && depends_on(position, counter(axis));
 }
 
-Value without_reshapes(Value value) {
-  while (value.node->prim == Prim::reshape) value = value.node->operands[0];
-  return value;
+bool Placement::repeats_in_runs(int64_t axis, int64_t length) const {
+  if (!varies_along(axis)) return true;
+  const Expr step = Expr::counter("step", length);
+  const Expr run = Expr::counter("run", ceil_div(extent_of(counter(axis)), length));
+  return !depends_on(substitute(position, {{counter(axis), run * length + step}}), step);
 }
 
-}  // namespace tensmith::fusion
+bool counts_along(Value index, int64_t axis) {
+  if (index.node->prim == Prim::broadcast) index = index.node->operands[0];
+  return without_reshapes(index).node->prim == Prim::iota &&
+         index.size(axis) == index.type().element_count();
+}
+
+}  // namespace tensmith

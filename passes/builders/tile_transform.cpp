@@ -1,8 +1,8 @@
-#include "passes/tile_transform.h"
-
-#include <numeric>
+#include "passes/builders/tile_transform.h"
 
 #include "ir/builder.h"
+#include "ir/graph_queries.h"
+#include "passes/analysis/axes.h"
 
 namespace tensmith {
 namespace {
@@ -10,8 +10,7 @@ namespace {
 constexpr std::string_view kName = "tile_transform";
 
 Value multiply_along(Value x, int64_t axis, const TensorData& matrix) {
-  Ints swap(x.rank());
-  std::iota(swap.begin(), swap.end(), 0);
+  Ints swap = identity_axes(x.rank());
   std::swap(swap[0], swap[axis]);
   const Value leading = prims::transpose(x, swap);
   Shape shape = leading.shape();
@@ -34,8 +33,6 @@ Value tile_transform(Value x, int64_t axis, const Matrix& matrix) {
       })[0];
 }
 
-bool is_tile_transform(const Node& node) {
-  return node.prim == Prim::composite && node.attributes.text("name") == kName;
-}
+bool is_tile_transform(const Node& node) { return is_composite(node, kName); }
 
 }  // namespace tensmith

@@ -1,4 +1,4 @@
-#include "passes/uses.h"
+#include "passes/analysis/uses.h"
 
 #include <algorithm>
 #include <ranges>

@@ -1,10 +1,10 @@
-#include "passes/batch_launches.h"
+#include "passes/fusion/batch_launches.h"
 
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 
-namespace tensmith {
+namespace tensmith::fusion {
 namespace {
 
 // The buffers of a batch are alive together, so a longer one would cost memory for little gain.
@@ -89,4 +89,4 @@ void batch_launches(Function& function, const std::vector<Kernel>& kernels) {
   function.steps = Batcher(function, kernels).run(std::move(function.steps));
 }
 
-}  // namespace tensmith
+}  // namespace tensmith::fusion

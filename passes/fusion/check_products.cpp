@@ -1,4 +1,4 @@
-#include "passes/check_products.h"
+#include "passes/fusion/check_products.h"
 
 #include <absl/container/flat_hash_set.h>
 
@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-namespace tensmith {
+namespace tensmith::fusion {
 namespace {
 
 bool is_product_of_sizes(const Expr& expr) {
@@ -69,4 +69,4 @@ void check_products(Steps& steps, const std::vector<Kernel>& kernels) {
   steps = std::move(done);
 }
 
-}  // namespace tensmith
+}  // namespace tensmith::fusion

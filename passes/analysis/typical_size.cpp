@@ -1,4 +1,4 @@
-#include "passes/typical_size.h"
+#include "passes/analysis/typical_size.h"
 
 #include <absl/container/flat_hash_map.h>
 

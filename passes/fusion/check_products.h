@@ -4,9 +4,9 @@
 
 #include "ir/program.h"
 
-namespace tensmith {
+namespace tensmith::fusion {
 
 // Has the host compute each such product first, so that the call fails if it overflows.
 void check_products(Steps& steps, const std::vector<Kernel>& kernels);
 
-}  // namespace tensmith
+}  // namespace tensmith::fusion

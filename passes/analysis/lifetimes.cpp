@@ -1,4 +1,4 @@
-#include "passes/lifetimes.h"
+#include "passes/analysis/lifetimes.h"
 
 #include <absl/container/flat_hash_set.h>
 

@@ -1,4 +1,4 @@
-#include "passes/axes.h"
+#include "passes/analysis/axes.h"
 
 #include <algorithm>
 #include <numeric>

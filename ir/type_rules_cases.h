@@ -1,4 +1,5 @@
-// What the type rules require of a node's operands and attributes, and how they refuse it.
+// The type rules that the primitive table names, for the type_rules*.cpp files alone, and what
+// those require of a node's operands and attributes.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +8,19 @@
 #include "ir/error.h"
 #include "ir/graph.h"
 
-namespace tensmith::checks {
+namespace tensmith::type_rule {
 
 using Types = std::vector<Type>;
+
+// A rule is given a node with the right number of operands and regions.
+#define PRIMITIVE(name, arity, traits, rule) Types rule(const Node& node);
+#include "ir/primitives.def"
+#undef PRIMITIVE
+
+// How many windows fit whole along an axis of that size.
+inline Expr window_count(const Expr& size, const Expr& window, int64_t stride, int64_t dilation) {
+  return max(floor_div(size - (window - 1) * dilation - 1, stride) + 1, 0);
+}
 
 inline std::string describe(const Types& types) {
   std::string text;
@@ -92,4 +103,4 @@ inline void require_types(const Node& node, std::string_view what, const Values&
   }
 }
 
-}  // namespace tensmith::checks
+}  // namespace tensmith::type_rule
