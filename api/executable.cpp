@@ -54,10 +54,9 @@ Values build_under(std::string_view name, Trace& trace, absl::FunctionRef<Values
 }  // namespace
 
 Executable::Executable(const Graph& graph, const CompileOptions& options)
-    : library_(compile(graph, options).path().c_str()) {
-  if (library_.model() == nullptr) fail("cannot load the compiled function: ", library_.error());
+    : model_(compile(graph, options).load().model) {
   for (const Output& output : graph.signature().outputs) {
-    if (output.updates_input) updated_inputs_.push_back(*output.updates_input);
+    if (output.updates_input) updated_inputs_.emplace_back(output.name, *output.updates_input);
   }
 }
 
@@ -66,7 +65,7 @@ Executable::Instance Executable::take_instance() const {
   if (idle_.empty()) {
     TensmithInstance* instance = nullptr;
     TensmithError error;
-    if (tensmith_instance_create(library_.model(), &instance, &error)) fail(error.message);
+    if (tensmith_instance_create(model_.get(), &instance, &error)) fail(error.message);
     return {instance, tensmith_instance_destroy};
   }
   Instance instance = std::move(idle_.back());
@@ -83,21 +82,21 @@ Tensors Executable::run(const Tensors& inputs) const {
     idle_.push_back(std::move(instance));
   };
   // The random counter is the only state that such a graph can have.
-  if (tensmith_state(library_.model(), 0) != nullptr) {
+  if (tensmith_state(model_.get(), 0) != nullptr) {
     const std::scoped_lock lock(generator.mutex);
     tensmith_seed(instance.get(), generator.seed, generator.counter++);
   }
 
   std::vector<TensmithTensor> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), view_of);
-  std::vector<TensmithTensor> outputs(tensmith_entry(library_.model(), 0)->output_count);
+  std::vector<TensmithTensor> outputs(tensmith_entry(model_.get(), 0)->output_count);
   const TensmithContext context = {sizeof context, runtime::shared_pool(), &kAllocator};
   TensmithError error;
   if (tensmith_call(instance.get(), 0, views.data(), std::ssize(views), outputs.data(),
                     std::ssize(outputs), &context, &error)) {
     fail(error.message);
   }
-  for (size_t position : updated_inputs_) ++Access::state(inputs[position]).version;
+  for (const UpdatedInput& input : updated_inputs_) ++Access::state(inputs[input.position]).version;
   Tensors results(outputs.size());
   std::ranges::transform(outputs, results.begin(), adopt);
   return results;

@@ -8,24 +8,30 @@
 
 #include "api/trace.h"
 #include "compiler/compile.h"
-#include "runtime/library.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith::api {
 
 // Any number of threads may run it. Calls that update an input take turns.
 class Executable {
  public:
+  struct UpdatedInput {
+    std::string name;
+    size_t position = 0;
+  };
+
   explicit Executable(const Graph& graph, const CompileOptions& options = {});
 
   // The inputs are concrete.
   Tensors run(const Tensors& inputs) const;
+  const std::vector<UpdatedInput>& updated_inputs() const { return updated_inputs_; }
 
  private:
   using Instance = std::unique_ptr<TensmithInstance, void (*)(TensmithInstance*)>;
   Instance take_instance() const;
 
-  runtime::Library library_;
-  std::vector<size_t> updated_inputs_;
+  std::shared_ptr<const TensmithModel> model_;
+  std::vector<UpdatedInput> updated_inputs_;
   mutable std::mutex update_mutex_;
   mutable std::mutex idle_mutex_;
   mutable std::vector<Instance> idle_;

@@ -18,8 +18,7 @@ struct Specialization {
   Tensors captured;
   std::vector<api::Snapshot> snapshots;
   std::shared_ptr<const void> tree;
-  std::vector<std::pair<std::string, int>> updated_inputs;  // by name and position
-  absl::flat_hash_set<const TensorState*> all_captures;     // be they inputs or compiled in
+  absl::flat_hash_set<const TensorState*> all_captures;  // be they inputs or compiled in
 
   Specialization(api::TracedGraph traced, const CompileOptions& options,
                  std::shared_ptr<const void> returned)
@@ -27,9 +26,6 @@ struct Specialization {
         captured(std::move(traced.captured)),
         snapshots(std::move(traced.snapshots)),
         tree(std::move(returned)) {
-    for (const Output& output : traced.graph.signature().outputs) {
-      if (output.updates_input) updated_inputs.emplace_back(output.name, *output.updates_input);
-    }
     for (const Tensor& tensor : captured) all_captures.insert(&Access::state(tensor));
     for (const api::Snapshot& each : snapshots) all_captures.insert(&Access::state(each.tensor));
   }
@@ -38,8 +34,8 @@ struct Specialization {
 
   // Inside the function the two would be separate values, and only one would see the update.
   void refuse_updates_of_captures(const Tensors& arguments) const {
-    for (const auto& [name, position] : updated_inputs) {
-      if (position >= std::ssize(arguments)) continue;
+    for (const auto& [name, position] : executable.updated_inputs()) {
+      if (position >= arguments.size()) continue;
       if (!all_captures.contains(&Access::state(arguments[position]))) continue;
       fail("the function assigns to its argument '", name,
            "', and also captures that tensor; use it in only one of the two ways");

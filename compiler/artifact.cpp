@@ -11,11 +11,12 @@
 #include "compiler/c_header.h"
 #include "compiler/elf_image.h"
 #include "compiler/library_output.h"
+#include "compiler/loaded_library.h"
 #include "compiler/package_reader.h"
 #include "compiler/package_writer.h"
 #include "compiler/static_archive.h"
 #include "ir/error.h"
-#include "runtime/library.h"
+#include "ir/suggestion.h"
 #include "runtime/memory.h"
 
 namespace tensmith {
@@ -27,9 +28,12 @@ void fill(const File& file, std::string_view bytes) {
   file.write(0, bytes);
 }
 
-std::string field_of(const std::string& report, const char* key, const std::string& owner) {
+template <class... Keys>
+std::array<std::string, sizeof...(Keys)> fields_of(const std::string& report,
+                                                   const std::string& owner, Keys... keys) {
   try {
-    return nlohmann::json::parse(report).at(key);
+    const nlohmann::json parsed = nlohmann::json::parse(report);
+    return {parsed.at(keys).template get<std::string>()...};
   } catch (const nlohmann::json::exception& error) {
     fail("the report of '", owner, "' is damaged: ", error.what());
   }
@@ -90,7 +94,7 @@ const PackageSummary* Artifact::package() const {
 }
 
 std::string Artifact::target_name() const {
-  if (package() == nullptr) return field_of(report(), "target", contents_->name);
+  if (package() == nullptr) return fields_of(report(), contents_->name, "target")[0];
   return target_.empty() ? package()->targets.front().name : target_;
 }
 
@@ -102,8 +106,8 @@ Artifact Artifact::with_target(const std::string& target) const {
     for (const PackageSummary::Target& each : package()->targets) names.push_back(each.name);
   }
   if (std::ranges::count(names, target) == 0) {
-    fail("'", contents_->name, "' has no target '", target, "'; it has ",
-         absl::StrJoin(names, ", "));
+    fail("'", contents_->name, "' has no target '", target, "'", did_you_mean(target, names),
+         "; it has ", absl::StrJoin(names, ", "));
   }
   Artifact chosen = *this;
   chosen.target_ = target;
@@ -124,14 +128,14 @@ Artifact::Loaded Artifact::load() const {
   // `dlopen` would call a library of another architecture missing.
   utsname machine{};
   uname(&machine);
-  std::string target = target_name();
-  if (field_of(report(), "architecture", contents_->name) != machine.machine) {
+  auto [target, architecture] = fields_of(report(), contents_->name, "target", "architecture");
+  if (architecture != machine.machine) {
     fail("'", contents_->name, "' was compiled for ", target, " and cannot run on this ",
          machine.machine, " machine");
   }
-  const auto library = std::make_shared<runtime::Library>(path().c_str());
-  if (library->model() == nullptr) fail("cannot load '", contents_->name, "': ", library->error());
-  return {{library, library->model()}, std::move(target)};
+  const auto library = std::make_shared<const LoadedLibrary>(*contents_->file);
+  return {{library, library->function<decltype(tensmith_model)>("tensmith_model")()},
+          std::move(target)};
 }
 
 File Artifact::copy_library() const {
@@ -188,7 +192,7 @@ void Artifact::write_archive(const File& archive) const {
   }
   with_bytes([&](std::string_view library) {
     write_static_archive(*contents_->objects, weights_of(library),
-                         field_of(report(), "function", contents_->name), archive);
+                         fields_of(report(), contents_->name, "function")[0], archive);
   });
 }
 
@@ -215,12 +219,6 @@ void Artifact::save(const std::filesystem::path& output) const {
     fill(written.library(), bytes);
   });
   written.commit();
-}
-
-std::string Artifact::path() const {
-  const std::optional<File>& file = contents_->file;
-  if (!file) bug("an artifact without a descriptor has no path");
-  return file->unique_path();
 }
 
 const std::string& Artifact::report() const {

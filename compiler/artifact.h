@@ -56,7 +56,8 @@ class Artifact {
   // Of a package; a library has no checksums.
   void check_weights() const;
 
-  // Runs the artifact's code. Without `with_target`, a package gives the best target that runs.
+  // Runs the artifact's code, which then outlives it. Without `with_target`, a package gives the
+  // best target that runs.
   Loaded load() const;
   // The library of the present target, with the weights of a model that was derived from its own.
   Artifact with_weights(const TensmithModel* derived, const TensmithModel* compiled) const;
@@ -66,13 +67,7 @@ class Artifact {
   // came from.
   void save(const std::filesystem::path& output) const;
 
-  // A path to the library that lasts as long as the artifact. It is new with each call, so `dlopen`
-  // cannot mistake it for a library that it has loaded before. A loaded library outlives the
-  // artifact.
-  std::string path() const;
-
-  // The same library, held by a mapping, since a process has few descriptors. It has no `path`, and
-  // cannot be loaded.
+  // The same library, held by a mapping, since a process has few descriptors. It cannot be loaded.
   Artifact without_descriptor() const;
 
   // Lends the contents of the library's file.

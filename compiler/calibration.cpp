@@ -12,7 +12,6 @@
 #include "ir/replay.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
-#include "runtime/library.h"
 
 namespace tensmith {
 namespace {
@@ -123,18 +122,16 @@ class Calibrator {
   void observe(Statistic statistic, Collect collect) const {
     CompileOptions native;
     native.progress = [&](const Progress& step) { log_.progress(step.done, step.total); };
-    const runtime::Library library(
-        compile(statistics_graph(graph_, layers_, statistic), native).path().c_str());
-    if (library.model() == nullptr) fail("cannot load the code that calibrates: ", library.error());
+    const auto model = compile(statistics_graph(graph_, layers_, statistic), native).load().model;
     TensmithInstance* created = nullptr;
     TensmithError error;
-    if (tensmith_instance_create(library.model(), &created, &error) != TENSMITH_OK) {
+    if (tensmith_instance_create(model.get(), &created, &error) != TENSMITH_OK) {
       fail("cannot calibrate: ", error.message);
     }
     const std::unique_ptr<TensmithInstance, void (*)(TensmithInstance*)> instance(
         created, tensmith_instance_destroy);
     std::vector<const TensmithTensorInfo*> inputs;
-    while (const auto* input = tensmith_input(library.model(), 0, std::ssize(inputs))) {
+    while (const auto* input = tensmith_input(model.get(), 0, std::ssize(inputs))) {
       inputs.push_back(input);
     }
     for (size_t i = 0; i < samples_.size(); ++i) {

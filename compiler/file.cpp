@@ -8,7 +8,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <random>
 #include <system_error>
@@ -104,15 +103,10 @@ int64_t File::size() const {
   return status.st_size;
 }
 
-std::string File::unique_path() const {
-  static std::atomic<uint64_t> paths = 0;
-  // Not /proc/self, which a debugger that follows this path would take for itself.
+std::string File::path() const {
   std::error_code error;
-  const fs::path process = fs::read_symlink("/proc/self", error);
-  if (error) fail("tensmith needs /proc to be mounted: ", error.message());
-  std::string path = concat("/proc/", process.string(), "/fd/");
-  for (uint64_t digits = paths++; digits != 0; digits /= 2) path += digits % 2 == 0 ? "/" : "./";
-  return concat(path, descriptor_);
+  if (!fs::exists("/proc/self/fd", error)) fail("tensmith needs /proc to be mounted");
+  return concat("/proc/self/fd/", descriptor_);
 }
 
 std::string File::read(int64_t offset, int64_t count) const {
@@ -202,7 +196,7 @@ PendingFile::~PendingFile() {
 
 void PendingFile::take_temporary_name() {
   if (is_named_) return;
-  const std::string source = file_.unique_path();
+  const std::string source = file_.path();
   if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
     fail_to("write", file_.name());
   }

@@ -29,9 +29,8 @@ class File {
   const std::string& name() const { return name_; }
   int64_t size() const;
 
-  // Valid while the file is open, and spelled differently each time: `dlopen` remembers libraries
-  // by their paths, and the numbers of descriptors come back.
-  std::string unique_path() const;
+  // Valid while the file is open. Not for `dlopen`: see compiler/loaded_library.h.
+  std::string path() const;
 
   // Gives fewer bytes where the file ends.
   std::string read(int64_t offset, int64_t count) const;

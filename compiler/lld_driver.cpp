@@ -60,7 +60,7 @@ void LinkCommand::add(std::initializer_list<std::string> arguments) {
 }
 
 std::string LinkCommand::hold(std::string_view contents) {
-  return files_.emplace_back(File::in_memory("an input of the linker", contents)).unique_path();
+  return files_.emplace_back(File::in_memory("an input of the linker", contents)).path();
 }
 
 // One archive takes one descriptor, however many objects there are.

@@ -1,12 +1,11 @@
 #include "compiler/weights.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "compiler/file.h"
+#include "compiler/loaded_library.h"
 #include "ir/error.h"
 #include "runtime/generated_code.h"
 
@@ -122,13 +121,9 @@ void copy_weights(const Program& program, const cpu::WeightLayout& layout, std::
 void prepare_weights(const Program& program, const cpu::WeightLayout& layout,
                      const std::string& library, std::byte* weights,
                      absl::FunctionRef<void(size_t done, size_t total)> progress) {
-  const File file = File::in_memory("the code that prepares the weights", library);
-  const std::unique_ptr<void, int (*)(void*)> handle(
-      dlopen(file.unique_path().c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
-  if (handle == nullptr) fail("cannot load ", file.name(), ": ", dlerror());
-  const auto run = reinterpret_cast<decltype(&runtime::tensmith_run_preparation)>(
-      dlsym(handle.get(), "tensmith_run_preparation"));
-  if (run == nullptr) bug(file.name(), " has no entry point");
+  const LoadedLibrary code(File::in_memory("the weights' preparation", library));
+  auto& run =
+      code.function<decltype(runtime::tensmith_run_preparation)>("tensmith_run_preparation");
 
   std::vector<void*> addresses(program.stored.size());
   std::vector<std::vector<std::byte>> copies;  // kept, so that their pages fault only once

@@ -6,9 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensmith)
 nanobind_add_module(tensmith_python NB_DOMAIN tensmith NB_SUPPRESS_WARNINGS NOMINSIZE
-  arrays.cpp build_identity.cpp dlpack.cpp fork_guard.cpp gpu_call.cpp limited_pool.cpp
-  loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp signal_poll.cpp
-  torch_library.cpp torch_tensors.cpp torch_threads.cpp)
+  arrays.cpp build_identity.cpp dlpack.cpp fork_guard.cpp gpu_call.cpp instance.cpp
+  limited_pool.cpp loaded_model.cpp module.cpp output_memory.cpp released_gil.cpp signal_poll.cpp
+  stateful_instance.cpp torch_library.cpp torch_tensors.cpp torch_threads.cpp)
 tensmith_expose_folder(tensmith_python)
 target_link_libraries(tensmith_python PRIVATE tensmith Python::NumPy)
 target_compile_definitions(tensmith_python PRIVATE TENSMITH_VERSION="${PROJECT_VERSION}")

@@ -1,9 +1,6 @@
 #include "python/loaded_model.h"
 
-#include <absl/cleanup/cleanup.h>
-
 #include <algorithm>
-#include <chrono>
 #include <span>
 #include <utility>
 
@@ -14,16 +11,11 @@
 #include "python/released_gil.h"
 #include "python/signal_poll.h"
 #include "runtime/pool.h"
-#include "runtime/tensor.h"
 
 namespace nb = nanobind;
 
 namespace tensmith::python {
 namespace {
-
-TensmithContext shared_context() {
-  return {sizeof(TensmithContext), runtime::shared_pool(), output_allocator()};
-}
 
 TensorViews& view(TensorViews& views, const nb::tuple& arrays) {
   if (!views.assign(arrays)) bug("an array reached the runtime without being converted");
@@ -67,15 +59,6 @@ class DescribedTensors {
   absl::InlinedVector<int64_t, 64> numbers_;
 };
 
-bool has_state_on(const TensmithModel* model, TensmithInstance* instance, int32_t gpu) {
-  for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model, i); ++i) {
-    TensmithTensor view = {};
-    if (tensmith_state_read(instance, info->name, &view, nullptr) != TENSMITH_OK) return false;
-    if (view.device == TENSMITH_DEVICE_CUDA) return view.device_index == gpu;
-  }
-  return false;
-}
-
 }  // namespace
 
 LoadedModel::LoadedModel(const Model& compiled) : LoadedModel(compiled, compiled) {}
@@ -97,7 +80,7 @@ void LoadedModel::inspect() {
     }
     entries_.push_back(std::move(entry));
   }
-  if (tensmith_state(model, 0)) turn_ = std::make_shared<Turn>();
+  has_state_ = tensmith_state(model, 0) != nullptr;
 }
 
 const LoadedModel::Entry& LoadedModel::entry_at(size_t number) const {
@@ -105,84 +88,19 @@ const LoadedModel::Entry& LoadedModel::entry_at(size_t number) const {
   return entries_[number];
 }
 
-LoadedModel::Instance LoadedModel::create_instance(const Model& model, int32_t gpu) {
-  TensmithInstance* instance = nullptr;
-  TensmithError error;
-  if (gpu == kAnywhere ? tensmith_instance_create(model.get(), &instance, &error)
-                       : tensmith_instance_create_on(model.get(), gpu, &instance, &error)) {
-    fail(error.message);
-  }
-  return Instance(instance);
-}
-
-void LoadedModel::move_state_to(int32_t gpu) {
-  const Model& model = stateful_->model;
-  if (!has_state_on(model.get(), stateful_->instance.get(), gpu)) {
-    Instance moved = create_instance(model, gpu);
-    for (int64_t i = 0; const TensmithTensorInfo* info = tensmith_state(model.get(), i); ++i) {
-      TensmithTensor value = {nullptr, static_cast<int32_t>(info->dtype),
-                              static_cast<int32_t>(info->rank), info->sizes};
-      std::vector<std::byte> copy(std::max<int64_t>(runtime::dense_bytes(value), 1));
-      value.data = copy.data();
-      TensmithError error;
-      if (tensmith_state_read(stateful_->instance.get(), info->name, &value, &error) ||
-          tensmith_state_write(moved.get(), info->name, &value, &error)) {
-        fail(error.message);
-      }
-    }
-    stateful_->instance = std::move(moved);
-  }
-  stateful_->gpu = gpu;
-}
-
-template <class Action>
-TensmithStatus LoadedModel::in_turn(Use use, Action action, int32_t gpu, TensmithError& error) {
-  if (!stateful_) stateful_ = std::make_unique<Stateful>(create_instance(model_, gpu), model_, gpu);
-  if (turn_->fork_generation != fork_generation()) {
-    // Its holder may be a thread that this process lacks, stopped where the instance is sound.
-    turn_ = std::make_shared<Turn>();
-    turn_->fork_generation = fork_generation();
-  }
-  const std::shared_ptr<Turn> turn = turn_;
-  if (turn->holder == std::this_thread::get_id()) {
-    // The call that a handler interrupts has not changed the state yet.
-    if (use == Use::reads_state)
-      return action(stateful_->instance.get(), static_cast<SignalPoll*>(nullptr), &error);
-    fail(
-        "a signal handler can read or save the state of a model that it interrupts, but can "
-        "neither call the model nor change the state");
-  }
-  ReleasedGil released;
-  std::unique_lock lock(turn->mutex, std::try_to_lock);
-  while (!lock && !lock.try_lock_for(std::chrono::milliseconds(100))) released.check_signals();
-  turn->holder = std::this_thread::get_id();
-  const absl::Cleanup give_up = [&] { turn->holder = std::thread::id(); };
-  const ForkGuard guard;
-  if (gpu != kAnywhere && gpu != stateful_->gpu) move_state_to(gpu);
-  SignalPoll poll(released, &guard);
-  const TensmithStatus status = action(stateful_->instance.get(), &poll, &error);
-  poll.rethrow();
-  return status;
-}
-
-template <class Action>
-void LoadedModel::with_instance(Use use, Action action, int32_t gpu) {
+void LoadedModel::with_instance(Use use, InstanceAction action, int32_t gpu) {
   TensmithError error;
   TensmithStatus status = TENSMITH_OK;
-  if (turn_) {
-    status = in_turn(use, action, gpu, error);
+  if (has_state_) {
+    if (!stateful_) stateful_ = std::make_unique<StatefulInstance>(model_, gpu);
+    status = stateful_->in_turn(use, action, gpu, error);
   } else {
-    std::vector<Instance>& idle = idle_[gpu];
-    if (idle.empty()) idle.push_back(create_instance(model_, gpu));
-    Instance instance = std::move(idle.back());
-    idle.pop_back();
-    {
-      ReleasedGil released;
-      SignalPoll poll(released);
-      status = action(instance.get(), &poll, &error);
-      poll.rethrow();
-    }
-    idle.push_back(std::move(instance));
+    Loan instance(idle_[gpu]);
+    if (!instance.item()) instance.item() = create_instance(model_, gpu);
+    ReleasedGil released;
+    SignalPoll poll(released);
+    status = action(instance.item().get(), &poll, &error);
+    poll.rethrow();
   }
   if (status != TENSMITH_OK) fail(error.message);
 }
@@ -226,7 +144,7 @@ nb::list LoadedModel::call_on_gpu(size_t entry, const nb::list& inputs, const nb
 void LoadedModel::invoke(const Entry& entry, std::span<const TensmithTensor> inputs,
                          std::span<TensmithTensor> outputs, int64_t* sizes, GpuCall* gpu) {
   const auto call = [&](TensmithInstance* instance, SignalPoll* poll, TensmithError* error) {
-    TensmithContext context = shared_context();
+    TensmithContext context = {sizeof context, runtime::shared_pool(), output_allocator()};
     context.poll = poll;
     const TensmithPool limited = limited_pool(thread_limit);
     if (thread_limit > 0) context.pool = &limited;
@@ -273,18 +191,9 @@ nb::object LoadedModel::run(const Entry& entry, const nb::tuple& arrays,
   }
 }
 
-template <class Derive>
 std::unique_ptr<LoadedModel> LoadedModel::derived_by(Derive derive) const {
-  const Model base = model_;
-  const TensmithModel* derived = nullptr;
-  {
-    const ReleasedGil released;
-    const TensmithContext context = shared_context();
-    TensmithError error;
-    if (derive(base.get(), &context, &derived, &error)) fail(error.message);
-  }
   return std::unique_ptr<LoadedModel>(
-      new LoadedModel(compiled_, Model(derived, tensmith_model_release)));
+      new LoadedModel(compiled_, derive_model(*runtime::shared_pool(), derive)));
 }
 
 std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>& names,
@@ -294,8 +203,8 @@ std::unique_ptr<LoadedModel> LoadedModel::derive(const std::vector<std::string>&
   std::vector<const char*> texts;
   texts.reserve(names.size());
   for (const std::string& name : names) texts.push_back(name.c_str());
-  return derived_by([&](const TensmithModel* base, auto... rest) {
-    return tensmith_model_derive(base, texts.data(), values.data(), values.size(), rest...);
+  return derived_by([&, base = model_](auto... rest) {
+    return tensmith_model_derive(base.get(), texts.data(), values.data(), values.size(), rest...);
   });
 }
 
@@ -314,21 +223,15 @@ std::unique_ptr<LoadedModel> LoadedModel::derive_from_files(
                                std::ssize(pairs)};
   if (allow_missing) files.flags |= TENSMITH_ALLOW_MISSING;
   if (allow_unknown) files.flags |= TENSMITH_ALLOW_UNKNOWN;
-  return derived_by([&](const TensmithModel* base, auto... rest) {
-    return tensmith_model_derive_from_files(base, &files, rest...);
+  return derived_by([&, base = model_](auto... rest) {
+    return tensmith_model_derive_from_files(base.get(), &files, rest...);
   });
 }
 
 LoadedModel* LoadedModel::switch_to(LoadedModel& other) {
   const Model model = other.model_;
-  if (turn_) {
-    if (stateful_) {
-      with_instance(Use::changes_state, [&](auto* instance, auto, auto* error) {
-        const TensmithStatus status = tensmith_instance_switch(instance, model.get(), error);
-        if (status == TENSMITH_OK) stateful_->model = model;
-        return status;
-      });
-    }
+  if (has_state_) {
+    if (stateful_) stateful_->switch_to(model);
     model_ = model;
     return this;
   }

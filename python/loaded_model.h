@@ -3,26 +3,21 @@
 
 #include <nanobind/nanobind.h>
 
-#include <atomic>
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "python/gpu_call.h"
-#include "runtime/tensmith_model.h"
+#include "python/stateful_instance.h"
 
 namespace tensmith::python {
 
 // Call the methods with the GIL held. Arrays are those that `TensorViews` takes.
 class LoadedModel {
  public:
-  using Model = std::shared_ptr<const TensmithModel>;
-
   // The pointer keeps the model's code loaded.
   explicit LoadedModel(const Model& compiled);
 
@@ -62,27 +57,12 @@ class LoadedModel {
   int32_t thread_limit = 0;  // 0 for none; set it before the first call
 
  private:
-  struct Release {
-    void operator()(TensmithInstance* instance) const { tensmith_instance_destroy(instance); }
-  };
-  using Instance = std::unique_ptr<TensmithInstance, Release>;
-  static constexpr int32_t kAnywhere = -1;  // in place of the number of a GPU
-  struct Stateful {
-    Instance instance;
-    Model model;              // the instance's; `model_` needs the GIL
-    int32_t gpu = kAnywhere;  // if it is known
-  };
+  using Use = StatefulInstance::Use;
   struct Entry {
     int64_t number = 0;
     int64_t output_count = 0;
     int64_t output_axes = 0;
     std::vector<int64_t> mutated_inputs;
-  };
-  enum class Use : uint8_t { reads_state, changes_state };
-  struct Turn {
-    int fork_generation = 0;
-    std::timed_mutex mutex;
-    std::atomic<std::thread::id> holder;
   };
 
   LoadedModel(Model compiled, Model model);
@@ -93,16 +73,9 @@ class LoadedModel {
   // Leaves the outputs pointing to copies of their sizes in `sizes`. `gpu` may be null.
   void invoke(const Entry& entry, std::span<const TensmithTensor> inputs,
               std::span<TensmithTensor> outputs, int64_t* sizes, GpuCall* gpu);
-  static Instance create_instance(const Model& model, int32_t gpu);
-  // Runs `derive` without the GIL.
-  template <class Derive>
   std::unique_ptr<LoadedModel> derived_by(Derive derive) const;
-  void move_state_to(int32_t gpu);
-  // Runs `action` without the GIL on an instance that no other thread uses meanwhile.
-  template <class Action>
-  void with_instance(Use use, Action action, int32_t gpu = kAnywhere);
-  template <class Action>
-  TensmithStatus in_turn(Use use, Action action, int32_t gpu, TensmithError& error);
+  // Runs `action` on an instance that no other thread uses meanwhile.
+  void with_instance(Use use, InstanceAction action, int32_t gpu = kAnywhere);
   template <class Copy>
   void copy_state(Use use, const std::vector<std::string>& names, const nanobind::tuple& arrays,
                   Copy copy);
@@ -110,11 +83,10 @@ class LoadedModel {
   Model compiled_;
   Model model_;
   std::vector<Entry> entries_;
-  // A model with state has one instance, which follows its inputs from GPU to GPU, and calls take
-  // turns. Any other has one per GPU and thread that is calling it, and the GIL guards the idle
-  // ones.
-  std::unique_ptr<Stateful> stateful_;
-  std::shared_ptr<Turn> turn_;  // null without state
+  // A model with state has one instance, from its first use on. Any other has one per GPU and
+  // thread that is calling it.
+  bool has_state_ = false;
+  std::unique_ptr<StatefulInstance> stateful_;
   std::map<int32_t, std::vector<Instance>> idle_;
 };
 

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,6 +10,7 @@
 
 #include "compiler/compile.h"
 #include "ir/error.h"
+#include "ir/suggestion.h"
 #include "python/arrays.h"
 #include "python/build_identity.h"
 #include "python/dlpack.h"
@@ -117,7 +119,7 @@ nb::tuple load(const Artifact& artifact) {
 }
 
 Artifact with_weights(const Artifact& artifact, const LoadedModel& loaded) {
-  const LoadedModel::Model model = loaded.model();  // another thread may replace it
+  const Model model = loaded.model();  // another thread may replace it
   const ReleasedGil released;
   const ForkGuard guard;
   return artifact.with_weights(model.get(), loaded.compiled().get());
@@ -162,8 +164,8 @@ void define_compiler(nb::module_& module) {
       .def_prop_ro("package_targets", package_targets)
       .def("without_descriptor", &Artifact::without_descriptor)
       .def("save", &Artifact::save, nb::call_guard<ReleasedGil, ForkGuard>())
-      .def_prop_ro("path", &Artifact::path)
       .def_prop_ro("report", &Artifact::report);
+  module.def("did_you_mean", did_you_mean);
   module.def("build_id", build_id);
   module.def("native_target", describe_native_target);
   module.def("nvrtc_version", nvrtc_version);

@@ -12,12 +12,12 @@
 #include "ir/error.h"
 #include "python/arrays.h"
 #include "python/gpu_call.h"
+#include "python/instance.h"
 #include "python/output_memory.h"
 #include "python/released_gil.h"
 #include "python/signal_poll.h"
 #include "python/torch_tensors.h"
 #include "python/torch_threads.h"
-#include "runtime/library.h"
 #include "runtime/memory.h"
 
 namespace nb = nanobind;
@@ -25,32 +25,14 @@ namespace nb = nanobind;
 namespace tensmith::python {
 namespace {
 
-// Lends an idle item to one call, or else a new one. The GIL guards the idle ones.
-template <class Item>
-class Loan {
- public:
-  explicit Loan(std::vector<Item>& idle) : idle_(idle) {
-    if (idle.empty()) return;
-    item_ = std::move(idle.back());
-    idle.pop_back();
-  }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan() { idle_.push_back(std::move(item_)); }
-
-  Item& item() { return item_; }
-
- private:
-  std::vector<Item>& idle_;
-  Item item_;
-};
-
 // With room to spare, for sizes that grow from call to call.
 int64_t with_room(int64_t bytes) { return bytes + (std::min(bytes, INT64_MAX - bytes) / 8); }
 
 struct Workspace {
   int64_t bytes = 0;
   std::shared_ptr<void> memory;
+
+  explicit operator bool() const { return memory != nullptr; }
 
   bool grow_to(int64_t needed) {
     *this = {};
@@ -72,24 +54,10 @@ std::vector<Workspace>& idle_workspaces() {
 class TorchLibrary {
  public:
   // There is an order for each input, and then for each output.
-  TorchLibrary(const std::string& path, std::vector<AxisOrder> orders)
-      : library_(std::make_shared<runtime::Library>(path.c_str())),
-        model_(library_->model(), tensmith_model_release),
-        orders_(std::move(orders)) {
-    if (!model_) fail("cannot load the compiled graph: ", library_->error());
-    const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
-    input_count_ = entry.input_count;
-    gpu_workspace_bytes_ = entry.workspace_bytes;
-    for (int64_t i = 0; i < entry.input_count + entry.output_count; ++i) {
-      infos_.push_back(i < input_count_ ? tensmith_input(model_.get(), 0, i)
-                                        : tensmith_output(model_.get(), 0, i - input_count_));
-      axes_ += infos_.back()->rank;
-    }
-    const auto fits = [](const AxisOrder& order, const TensmithTensorInfo* info) {
-      return order.empty() || std::ssize(order) == info->rank;
-    };
-    if (!std::ranges::equal(orders_, infos_, fits)) bug("a library differs from its traced graph");
-  }
+  TorchLibrary(const Artifact& artifact, std::vector<AxisOrder> orders)
+      : TorchLibrary(artifact.load().model, nullptr, std::move(orders)) {}
+  TorchLibrary(const TorchLibrary&) = delete;
+  TorchLibrary& operator=(const TorchLibrary&) = delete;
 
   bool draws() const { return tensmith_state(model_.get(), 0) != nullptr; }
 
@@ -113,22 +81,11 @@ class TorchLibrary {
     for (const TensmithTensorInfo* info : infos) {
       views.append(values[names.emplace_back(info->name)], *info);
     }
-    const TensmithModel* derived = nullptr;
-    {
-      const ReleasedGil released;
-      const TensmithPool pool = torch_pool(threads);
-      const TensmithContext context = {sizeof context, &pool};
-      TensmithError error;
-      if (tensmith_model_derive(model_.get(), names.data(), views.data(), std::ssize(names),
-                                &context, &derived, &error)) {
-        fail(error.message);
-      }
-    }
-    auto result = std::make_unique<TorchLibrary>(*this);
-    result->model_ = {derived, tensmith_model_release};
-    result->idle_.clear();
-    result->idle_on_gpus_.clear();
-    return result;
+    const Model derived = derive_model(torch_pool(threads), [&](auto... rest) {
+      return tensmith_model_derive(model_.get(), names.data(), views.data(), std::ssize(names),
+                                   rest...);
+    });
+    return std::unique_ptr<TorchLibrary>(new TorchLibrary(compiled_, derived, orders_));
   }
 
   // `values` has the inputs and then the outputs. Gives the status, and after it the message of a
@@ -161,7 +118,24 @@ class TorchLibrary {
   }
 
  private:
-  using Instance = std::shared_ptr<TensmithInstance>;
+  // `derived` may be null.
+  TorchLibrary(Model compiled, const Model& derived, std::vector<AxisOrder> orders)
+      : compiled_(std::move(compiled)),
+        model_(derived ? derived : compiled_),
+        orders_(std::move(orders)) {
+    const TensmithEntryInfo& entry = *tensmith_entry(model_.get(), 0);
+    input_count_ = entry.input_count;
+    gpu_workspace_bytes_ = entry.workspace_bytes;
+    for (int64_t i = 0; i < entry.input_count + entry.output_count; ++i) {
+      infos_.push_back(i < input_count_ ? tensmith_input(model_.get(), 0, i)
+                                        : tensmith_output(model_.get(), 0, i - input_count_));
+      axes_ += infos_.back()->rank;
+    }
+    const auto fits = [](const AxisOrder& order, const TensmithTensorInfo* info) {
+      return order.empty() || std::ssize(order) == info->rank;
+    };
+    if (!std::ranges::equal(orders_, infos_, fits)) bug("a library differs from its traced graph");
+  }
 
   void view(const nb::tuple& values, TorchViews& views) const {
     if (values.size() != infos_.size()) bug("a compiled graph got the wrong number of values");
@@ -171,11 +145,8 @@ class TorchLibrary {
   TensmithStatus prepare(Instance& instance, int32_t device_index, uint64_t seed,
                          TensmithError& error) const {
     if (!instance) {
-      TensmithInstance* made = nullptr;
-      const TensmithStatus status =
-          tensmith_instance_create_on(model_.get(), device_index, &made, &error);
-      if (status != TENSMITH_OK) return status;
-      instance = {made, tensmith_instance_destroy};
+      if (TensmithStatus status = create_instance(model_, device_index, instance, error))
+        return status;
     }
     tensmith_seed(instance.get(), seed, 0);
     return TENSMITH_OK;
@@ -231,7 +202,7 @@ class TorchLibrary {
     const TensmithPool pool = torch_pool(threads);
     ReleasedGil released;
     SignalPoll poll(released);
-    if (!workspace.memory) workspace.grow_to(runtime::block_alignment);
+    if (!workspace) workspace.grow_to(runtime::block_alignment);
     while (true) {
       TensmithContext context = {sizeof context, &pool, output_allocator(), workspace.memory.get(),
                                  static_cast<size_t>(workspace.bytes)};
@@ -239,13 +210,13 @@ class TorchLibrary {
       const TensmithStatus status = call_with(instance, tensors, context, error);
       poll.rethrow();
       const int64_t needed = tensmith_workspace_needed(instance);
-      if (status == TENSMITH_OK || !workspace.memory || needed <= workspace.bytes) return status;
+      if (status == TENSMITH_OK || !workspace || needed <= workspace.bytes) return status;
       workspace.grow_to(needed);  // if that fails, the instance tries, and words the error
     }
   }
 
-  std::shared_ptr<runtime::Library> library_;
-  std::shared_ptr<const TensmithModel> model_;
+  Model compiled_;  // keeps the code loaded
+  Model model_;
   std::vector<AxisOrder> orders_;
   std::vector<const TensmithTensorInfo*> infos_;
   int64_t input_count_ = 0;
@@ -266,7 +237,7 @@ void define_torch_library(nb::module_& module) {
   module.def("any_overlap", any_overlap);
   module.def("fingerprint", fingerprint);
   nb::class_<TorchLibrary>(module, "TorchLibrary")
-      .def(nb::init<const std::string&, std::vector<AxisOrder>>())
+      .def(nb::init<const Artifact&, std::vector<AxisOrder>>())
       .def_prop_ro("draws", &TorchLibrary::draws)
       .def_prop_ro("mutated", &TorchLibrary::mutated)
       .def("with_parameters", &TorchLibrary::with_parameters)

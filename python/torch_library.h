@@ -1,4 +1,4 @@
-// The part of the extension module that compiles traced graphs and runs them on PyTorch's tensors.
+// The part of the extension module that runs compiled graphs on PyTorch's tensors.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -1,10 +1,8 @@
 # The sources that are compiled for each architecture and linked into every artifact.
 set(shared_sources memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
-set(artifact_sources ${shared_sources} api.cpp arguments.cpp call.cpp checkpoint.cpp
-                     cpu_features.cpp entry.cpp instance.cpp model.cpp safetensors.cpp
-                     undo_log.cpp json.cpp weights.cpp)
-list(APPEND artifact_sources
-  binding.cpp float_conversion.cpp parameter_names.cpp tensor_file.cpp weight_files.cpp)
+set(artifact_sources ${shared_sources} api.cpp arguments.cpp binding.cpp call.cpp checkpoint.cpp
+  cpu_features.cpp entry.cpp float_conversion.cpp instance.cpp json.cpp launch.cpp model.cpp
+  parameter_names.cpp safetensors.cpp tensor_file.cpp undo_log.cpp weight_files.cpp weights.cpp)
 # Only an artifact for a GPU refers to these.
 list(APPEND artifact_sources
   cuda/blas.cpp cuda/copies.cpp cuda/device_entry.cpp cuda/gpu.cpp cuda/graphs.cpp cuda/loader.cpp

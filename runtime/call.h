@@ -1,4 +1,5 @@
-// One run of a host function: the services that generated code calls, and the memory behind them.
+// One run of a host function, and the memory behind the services that generated code calls. Those
+// that run kernels are in launch.cpp.
 #pragma once
 
 #include "runtime/generated_code.h"
@@ -25,7 +26,7 @@ struct Temporaries {
 // Launches that run as one piece of work for the pool. Workers only read it, unless they meet a
 // fault, and the part that a single launch needs is one cache line.
 struct alignas(block_alignment) Batch {
-  static constexpr int64_t capacity = 16;
+  static constexpr int64_t capacity = 16;  // a longer run of joined launches is several batches
 
   struct Launch {
     KernelFunction kernel;
@@ -65,6 +66,7 @@ inline Call& as_call(Frame* frame) { return *static_cast<Call*>(frame); }
 using Reserve = char* (*)(Call & call, Block& block, int64_t bytes);
 using CopyBytes = bool (*)(Call& call, char* to, const void* from, int64_t bytes);
 bool is_possible(Call& call, int64_t bytes);
+char* reserve_on_host(Call& call, Block& block, int64_t bytes);  // the CPU's `Reserve`
 void* find_workspace(Call& call, int64_t bytes, Reserve reserve);
 const Block* named_block(Call& call, float handle, int64_t least, int64_t most);
 // All of a `Hold` but writing the new handle. `earlier` is in host memory.

@@ -9,6 +9,7 @@
 
 #include "runtime/device.h"
 #include "runtime/dtypes.h"
+#include "runtime/files.h"
 #include "runtime/instance.h"
 #include "runtime/tensor_file.h"
 
@@ -66,15 +67,6 @@ int64_t write_header(char* text) {
     end += state_bytes(state);
   });
   return writer.finish();
-}
-
-bool write_all(int file, const void* data, int64_t bytes) {
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = write(file, static_cast<const char*>(data) + done, bytes - done);
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) done += count;
-  }
-  return true;
 }
 
 bool write_contents(int file, const HostState& states) {

@@ -6,7 +6,6 @@
 namespace tensmith::runtime {
 namespace {
 
-constexpr int64_t huge_page = 2 << 20;
 constexpr int64_t largest_page = 64 << 10;  // AArch64 kernels may use it as their base page
 constexpr int64_t address_space = int64_t{1} << 56;
 

@@ -9,6 +9,7 @@
 namespace tensmith::runtime {
 
 inline constexpr int64_t block_alignment = 64;
+inline constexpr int64_t huge_page = 2 << 20;
 
 constexpr int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 

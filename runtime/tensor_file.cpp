@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/files.h"
 #include "runtime/memory.h"
 #include "runtime/tensor.h"
 
@@ -15,13 +16,6 @@ namespace {
 constexpr int64_t max_header_bytes = 100'000'000;  // the format's own limit
 
 }  // namespace
-
-TensmithStatus file_error(TensmithError* error, const char* action, const char* path,
-                          const char* reason) {
-  if (!reason) reason = strerror(errno);
-  return Failure(error, TENSMITH_FILE_ERROR)
-         << "cannot " << action << " '" << path << "': " << reason;
-}
 
 TensmithStatus TensorFile::open(const char* path, Visitor visit, void* self, TensmithError* error) {
   if (!path) return Failure(error) << "the path is null";

@@ -10,10 +10,6 @@ namespace tensmith::runtime {
 // A file starts with the length of its header. Every target is little-endian, like the format.
 inline constexpr int64_t header_length_bytes = sizeof(int64_t);
 
-// Without a reason, it is that of `errno`.
-TensmithStatus file_error(TensmithError* error, const char* action, const char* path,
-                          const char* reason = nullptr);
-
 // All zeros is closed.
 class TensorFile {
  public:

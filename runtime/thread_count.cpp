@@ -1,11 +1,11 @@
 #include "runtime/thread_count.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "runtime/files.h"
 
 namespace tensmith::runtime {
 namespace {
@@ -13,16 +13,6 @@ namespace {
 int32_t clamp(int64_t count, int32_t limit) {
   if (count < 1) return 1;
   return count < limit ? static_cast<int32_t>(count) : limit;
-}
-
-// Leaves `text` empty if the file cannot be read.
-void read_text(const char* path, char* text, size_t capacity) {
-  ssize_t length = 0;
-  if (int file = open(path, O_RDONLY | O_CLOEXEC); file >= 0) {
-    length = read(file, text, capacity - 1);
-    close(file);
-  }
-  text[length > 0 ? length : 0] = '\0';
 }
 
 // Reads the digits at `text` and one character after them. Anything else, like "max", gives 0.

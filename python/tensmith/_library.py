@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -123,14 +122,8 @@ class Library:
     def load(self) -> _native.LoadedModel:
         with self._loading.here():
             if self.loaded is None:
-                is_package = bool(self.artifact.package_targets)
-                if not is_package and self.report["architecture"] != platform.machine():
-                    raise Error(
-                        f"the model was compiled for {self.report['target']} and cannot run on "
-                        f"this {platform.machine()} machine"
-                    )
                 loaded, target = self.artifact.load()
-                if is_package:
+                if self.artifact.package_targets:
                     self._describe(self.artifact.with_target(target))
                 if self.is_cuda:
                     _nvidia.preload_for(self.artifact.report)

@@ -1,21 +1,21 @@
 #include "runtime/loader/package.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/files.h"
 #include "runtime/loader/contents.h"
+#include "runtime/loader/library.h"
+#include "runtime/memory.h"
 #include "runtime/status.h"
 #include "runtime/weights.h"
 
 struct TensmithPackage {
   tensmith::runtime::loader::Bytes file;
-  void* library;
+  tensmith::runtime::loader::Library library;
   tensmith::runtime::PlacedBlock* blocks;
   const TensmithModel* model;
   char* target;
@@ -24,91 +24,58 @@ struct TensmithPackage {
 namespace tensmith::runtime::loader {
 namespace {
 
-constexpr int64_t huge_page_bytes = 2 << 20;
-
 #ifdef __x86_64__
 constexpr const char* own_architecture = "x86_64";
 #else
 constexpr const char* own_architecture = "aarch64";
 #endif
 
-TensmithStatus system_failure(const char* action, const char* name, TensmithError* error) {
-  const int code = errno;
-  return Failure(error, code == ENOMEM ? TENSMITH_OUT_OF_MEMORY : TENSMITH_FILE_ERROR)
-         << "cannot " << action << " '" << name << "': " << strerror(code);
-}
-
 // At the start of a huge page, so that Linux can map the weights with those.
 void* map_aligned(int descriptor, int64_t bytes) {
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t length = (bytes + page - 1) / page * page;
-  void* room = mmap(nullptr, length + huge_page_bytes, PROT_NONE,
+  const int64_t length = round_up(bytes, page);
+  void* room = mmap(nullptr, length + huge_page, PROT_NONE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (room == MAP_FAILED) return room;
-  const uintptr_t before = -reinterpret_cast<uintptr_t>(room) % huge_page_bytes;
+  const uintptr_t before = -reinterpret_cast<uintptr_t>(room) % huge_page;
   char* start = static_cast<char*>(room) + before;
   if (mmap(start, length, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
-    munmap(room, length + huge_page_bytes);
+    munmap(room, length + huge_page);
     return MAP_FAILED;
   }
   if (before > 0) munmap(room, before);
-  munmap(start + length, huge_page_bytes - before);
+  munmap(start + length, huge_page - before);
   return start;
 }
 
 TensmithStatus map_file(int descriptor, const char* name, Bytes& file, TensmithError* error) {
   struct stat status = {};
-  if (fstat(descriptor, &status) != 0) return system_failure("read", name, error);
+  if (fstat(descriptor, &status) != 0) return file_error(error, "read", name);
   if (!S_ISREG(status.st_mode)) {
     return Failure(error, TENSMITH_FILE_ERROR)
            << "cannot read '" << name << "': it is not a regular file";
   }
   if (status.st_size == 0) return TENSMITH_OK;
-  void* address = status.st_size >= huge_page_bytes
+  void* address = status.st_size >= huge_page
                       ? map_aligned(descriptor, status.st_size)
                       : mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (address == MAP_FAILED) return system_failure("map", name, error);
+  if (address == MAP_FAILED) return file_error(error, "map", name);
   file = {static_cast<const char*>(address), status.st_size};
   return TENSMITH_OK;
 }
 
-bool write_all(int descriptor, Bytes bytes) {
-  while (bytes.size > 0) {
-    const ssize_t put = write(descriptor, bytes.data, bytes.size);
-    if (put < 0 && errno != EINTR) return false;
-    if (put > 0) bytes = {bytes.data + put, bytes.size - put};
-  }
-  return true;
-}
-
-// `dlopen` remembers libraries by their paths, and the numbers of descriptors come back. So the
-// path spells the file's inode in "/" and "./". It avoids /proc/self, which a debugger that follows
-// the path would take for itself.
-TensmithStatus open_from_memory(int descriptor, Bytes code, const char* name, void*& library,
+TensmithStatus open_from_memory(Bytes code, const char* name, Library& library,
                                 TensmithError* error) {
-  struct stat status = {};
-  if (descriptor < 0 || !write_all(descriptor, code) || fstat(descriptor, &status) != 0) {
-    return system_failure("load the code of", name, error);
-  }
-  char process[24] = {};
-  if (readlink("/proc/self", process, sizeof process - 1) < 0) {
-    return system_failure("use /proc, which must be mounted, to load", name, error);
-  }
-  char path[192];
-  char* end = path + snprintf(path, sizeof path, "/proc/%s/./fd/", process);
-  for (uint64_t digits = status.st_ino; digits != 0; digits /= 2) {
-    if (digits % 2 != 0) *end++ = '.';
-    *end++ = '/';
-  }
-  snprintf(end, path + sizeof path - end, "%d", descriptor);
-  library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (library) return TENSMITH_OK;
-  return Failure(error, TENSMITH_FILE_ERROR)
-         << "cannot load the code of '" << name << "': " << dlerror();
+  const int descriptor = memfd_create("tensmith", MFD_CLOEXEC);
+  const TensmithStatus status = descriptor >= 0 && write_all(descriptor, code.data, code.size)
+                                    ? library.open(descriptor, name, error)
+                                    : file_error(error, "load the code of", name);
+  if (descriptor >= 0) close(descriptor);
+  return status;
 }
 
 void unload(TensmithPackage& package) {
-  if (package.library) dlclose(package.library);
+  package.library.close();
   free(package.blocks);
   free(package.target);
   package = {.file = package.file};
@@ -132,15 +99,11 @@ TensmithStatus load(TensmithPackage& package, const Contents& contents,
     offset += block.bytes;
   }
 
-  const int descriptor = memfd_create("tensmith", MFD_CLOEXEC);
-  const TensmithStatus status =
-      open_from_memory(descriptor, target.library, name, package.library, error);
-  if (descriptor >= 0) close(descriptor);
-  if (status) return status;
-  const auto attach = reinterpret_cast<decltype(&tensmith_attach_weights)>(
-      dlsym(package.library, "tensmith_attach_weights"));
-  const auto model =
-      reinterpret_cast<decltype(&tensmith_model)>(dlsym(package.library, "tensmith_model"));
+  if (TensmithStatus status = open_from_memory(target.library, name, package.library, error)) {
+    return status;
+  }
+  auto* attach = package.library.find<decltype(tensmith_attach_weights)>("tensmith_attach_weights");
+  auto* model = package.library.find<decltype(tensmith_model)>("tensmith_model");
   if (!attach || !model) {
     return Failure(error, TENSMITH_FILE_ERROR)
            << "the library for " << target.name << " in '" << name << "' is not tensmith's";
@@ -237,7 +200,7 @@ TensmithStatus open_package(int descriptor, const char* name, const TensmithPack
   }
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return loader::system_failure("read", path, error);
+  if (descriptor < 0) return file_error(error, "read", path);
   const TensmithStatus status = loader::open_package(descriptor, path, chosen, *package, error);
   close(descriptor);
   return status;

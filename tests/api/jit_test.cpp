@@ -1,4 +1,6 @@
 // Tensors, operators and `jit`.
+#include <dlfcn.h>
+
 #include <array>
 #include <atomic>
 #include <cmath>
@@ -7,7 +9,7 @@
 #include <thread>
 
 #include "api/testing.h"
-#include "runtime/library.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith::testing {
 namespace {
@@ -347,13 +349,16 @@ TEST(Jit, SavesALibraryThatCRuns) {
   std::filesystem::create_directories(folder);
   function.save(folder / "model.so", example);
   EXPECT_TRUE(std::filesystem::exists(folder / "model.h"));
-  const runtime::Library library((folder / "model.so").c_str());
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen((folder / "model.so").c_str(), RTLD_NOW), dlclose);
   std::filesystem::remove_all(folder);
-  ASSERT_NE(library.model(), nullptr) << library.error();
-  EXPECT_STREQ(tensmith_parameter(library.model(), 0)->name, "captured0");
+  ASSERT_NE(library, nullptr) << dlerror();
+  const TensmithModel* model =
+      reinterpret_cast<decltype(&tensmith_model)>(dlsym(library.get(), "tensmith_model"))();
+  EXPECT_STREQ(tensmith_parameter(model, 0)->name, "captured0");
 
   TensmithInstance* instance = nullptr;
-  ASSERT_EQ(tensmith_instance_create(library.model(), &instance, nullptr), TENSMITH_OK);
+  ASSERT_EQ(tensmith_instance_create(model, &instance, nullptr), TENSMITH_OK);
   std::array data = {1.F, 2.F, 3.F, 4.F};
   const std::array<int64_t, 2> sizes = {2, 2};
   const TensmithTensor input = {data.data(), TENSMITH_F32, 2, sizes.data()};

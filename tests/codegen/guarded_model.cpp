@@ -74,10 +74,9 @@ void run_backwards(void* self, TensmithWork work, void* job, int64_t tasks, int6
 }  // namespace
 
 GuardedModel::GuardedModel(const Graph& graph, const Target& target)
-    : signature_(graph.signature()), library_(compile(graph, target, {}).path().c_str()) {
-  if (library_.model() == nullptr) bug(library_.error());
+    : signature_(graph.signature()), model_(compile(graph, target, {}).load().model) {
   TensmithError error;
-  if (tensmith_instance_create(library_.model(), &instance_, &error) != TENSMITH_OK) {
+  if (tensmith_instance_create(model_.get(), &instance_, &error) != TENSMITH_OK) {
     bug(error.message);
   }
 }

@@ -5,7 +5,7 @@
 #include "codegen/random_case.h"
 #include "codegen/targets.h"
 #include "compiler/compile.h"
-#include "runtime/library.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith::testing {
 
@@ -22,7 +22,7 @@ class GuardedModel {
 
  private:
   Signature signature_;
-  runtime::Library library_;
+  std::shared_ptr<const TensmithModel> model_;
   TensmithInstance* instance_ = nullptr;
   int calls_ = 0;
 };

@@ -45,7 +45,7 @@ std::string contents_of(const fs::path& path) {
 }
 
 std::string section_of(const Artifact& artifact, std::string_view name) {
-  return read_section(File::open(artifact.path()), name).value_or("");
+  return read_section(File::in_memory("the library", bytes_of(artifact)), name).value_or("");
 }
 
 class EachTarget : public testing::TestWithParam<const char*> {
@@ -62,8 +62,8 @@ INSTANTIATE_TEST_SUITE_P(Artifact, EachTarget,
                          testing::Values("x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"));
 
 TEST_P(EachTarget, OneOperatorIsUnder100KB) {
-  EXPECT_LT(fs::file_size(compile_for_target(kNegate).path()), 100'000);
-  EXPECT_LT(fs::file_size(compile_for_target(kProduct).path()), 100'000);
+  EXPECT_LT(bytes_of(compile_for_target(kNegate)).size(), 100'000);
+  EXPECT_LT(bytes_of(compile_for_target(kProduct)).size(), 100'000);
 }
 
 TEST_P(EachTarget, HoldsTheProductOfTwoParameters) {
@@ -77,7 +77,7 @@ TEST_P(EachTarget, HoldsTheProductOfTwoParameters) {
     const TensorData product = interpret(graph, {})[0];
     const std::string_view bytes(reinterpret_cast<const char*>(product.bytes.get()),
                                  product.byte_size());
-    const std::string library = contents_of(compile(graph, {.target = GetParam()}).path());
+    const std::string library = bytes_of(compile(graph, {.target = GetParam()}));
     EXPECT_NE(library.find(bytes), std::string::npos) << columns << " columns";
   }
 }
@@ -113,8 +113,7 @@ TEST_P(EachTarget, ExportsOnlyTheAbi) {
 }
 
 TEST_P(EachTarget, SameInputGivesSameBytes) {
-  EXPECT_TRUE(contents_of(compile_for_target(kProduct).path()) ==
-              contents_of(compile_for_target(kProduct).path()));
+  EXPECT_TRUE(bytes_of(compile_for_target(kProduct)) == bytes_of(compile_for_target(kProduct)));
 }
 
 TEST(Artifact, ReportDescribesTheModel) {

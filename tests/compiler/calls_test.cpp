@@ -254,7 +254,7 @@ class ScaledProduct : public testing::Test {
 TEST_F(ScaledProduct, TheWeightIsHeldOnce) {
   const TensorData weight = filled({kSide, kSide}, 1);
   const Artifact artifact = compile_with(weight);
-  EXPECT_LT(std::filesystem::file_size(artifact.path()), weight.byte_size() + 100'000);
+  EXPECT_LT(std::ssize(bytes_of(artifact)), weight.byte_size() + 100'000);
 }
 
 TEST_F(ScaledProduct, ReplacingTheWeightPreparesItAgain) {

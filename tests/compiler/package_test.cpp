@@ -155,7 +155,7 @@ TEST(ZipLayout, LibzipAndTheLoaderReadPastFourGigabytes) {
   sparse.write(layout.directory.offset, layout.directory.bytes);
 
   const std::unique_ptr<zip_t, void (*)(zip_t*)> oracle(
-      zip_open(sparse.unique_path().c_str(), ZIP_RDONLY | ZIP_CHECKCONS, nullptr), zip_discard);
+      zip_open(sparse.path().c_str(), ZIP_RDONLY | ZIP_CHECKCONS, nullptr), zip_discard);
   ASSERT_NE(oracle, nullptr);
   const ReadableMapping mapping(sparse);
   using runtime::loader::ZipReader;

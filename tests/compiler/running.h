@@ -8,12 +8,18 @@
 #include "compiler/compile.h"
 #include "ir/error.h"
 #include "ir/text.h"
-#include "runtime/library.h"
+#include "runtime/tensmith_model.h"
 
 namespace tensmith {
 
 inline Artifact compile_text(std::string_view text, const CompileOptions& options = {}) {
   return compile(parse_graph(text), options);
+}
+
+inline std::string bytes_of(const Artifact& artifact) {
+  std::string copy;
+  artifact.with_bytes([&](std::string_view bytes) { copy = bytes; });
+  return copy;
 }
 
 // The message of the user's Error that `action` throws, or "".
@@ -52,9 +58,8 @@ struct Outcome {
 
 class Running {
  public:
-  explicit Running(const Artifact& artifact) : library_(artifact.path().c_str()) {
-    if (library_.model() == nullptr) bug(dlerror());
-    start(library_.model());
+  explicit Running(const Artifact& artifact) : compiled_(artifact.load().model) {
+    start(compiled_.get());
   }
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
@@ -113,7 +118,7 @@ class Running {
     tensmith_model_release(model_);
   }
 
-  runtime::Library library_;
+  std::shared_ptr<const TensmithModel> compiled_;
   const TensmithModel* model_ = nullptr;
   TensmithInstance* instance_ = nullptr;
 };

@@ -8,7 +8,6 @@ import stat
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,7 +51,7 @@ def test_a_library_comes_back_and_runs(repository):
     key = _cache.key_of("shapes")
     assert _cache.read(key) is None
     _cache.write(key, artifact.contents())
-    assert _cache.read(key) == Path(artifact.path).read_bytes()
+    assert _cache.read(key) == artifact.contents()
     pixels = np.random.default_rng(0).random((2, 1, 16, 16), np.float32)
     cached = tensmith.Model(_native.Artifact.from_bytes(_cache.read(key)))
     np.testing.assert_array_equal(cached(pixels)[0], tensmith.Model(artifact)(pixels)[0])

@@ -55,7 +55,7 @@ class Part:
     def __init__(self, key: str, artifact: _native.Artifact, interface: Interface):
         self.key, self.interface = key, interface
         _nvidia.preload_for(artifact.report)
-        self._library = _native.TorchLibrary(artifact.path, interface.orders)
+        self._library = _native.TorchLibrary(artifact, interface.orders)
         self._draws = self._library.draws
         self._packed: dict[tuple[int, ...], _Packed] = {}
 
