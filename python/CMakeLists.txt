@@ -19,9 +19,15 @@ set_target_properties(tensmith_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
 file(MAKE_DIRECTORY ${package}/bin)
+file(GLOB earlier_links ${package}/*.py)
+foreach(link IN LISTS earlier_links)
+  if(NOT EXISTS ${link})  # its file has moved
+    file(REMOVE ${link})
+  endif()
+endforeach()
 file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensmith
      tensmith/*.py tensmith/*.pyi)
-foreach(name IN LISTS python_files ITEMS _torch py.typed)
+foreach(name IN LISTS python_files ITEMS _compile _gpu _torch py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tensmith/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 install(DIRECTORY tensmith DESTINATION . COMPONENT python PATTERN __pycache__ EXCLUDE)

@@ -15,7 +15,7 @@ namespace tensmith::python {
 // Serves one call. Create and destroy it with the GIL.
 class GpuCall {
  public:
-  // `memory` is a tensmith._gpu_memory.GpuMemory, which keeps what it allocates.
+  // `memory` is a tensmith._gpu.memory.GpuMemory, which keeps what it allocates.
   explicit GpuCall(nanobind::handle memory);
   GpuCall(const GpuCall&) = delete;
   GpuCall& operator=(const GpuCall&) = delete;

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tensmith._folders import get_cmake_dir, get_include
-from tensmith._nvidia import library_folders
+from tensmith._gpu.nvidia import library_folders
 
 
 def main() -> None:

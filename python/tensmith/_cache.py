@@ -93,7 +93,7 @@ def _identity() -> bytes:
     package = Path(__file__).parent
     # Without the sources, as in a frozen application, the version has to do.
     digest.update(_native.version.encode())
-    for source in sorted([*package.glob("*.py"), *package.glob("_torch/**/*.py")]):
+    for source in sorted([*package.glob("*.py"), *package.glob("_*/**/*.py")]):
         with contextlib.suppress(OSError):
             digest.update(f"\0{source.relative_to(package)}\0".encode() + source.read_bytes())
     return digest.digest()

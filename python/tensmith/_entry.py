@@ -8,9 +8,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensmith import _gpu_call, _native
+from tensmith import _native
+from tensmith._gpu.call import call_on_gpu, common_gpu
 from tensmith._library import Library, TensorInfo, infos_of, reading_report
 from tensmith._native import Error
+from tensmith._suggestions import did_you_mean
 from tensmith._tensors import gpu_of, is_torch, to_native, to_numpy, to_torch, view_plain_torch
 
 
@@ -81,7 +83,8 @@ class Entry:
         if len(tensors) > len(names):
             problem = f"too many inputs: got {len(tensors)}"
         elif unknown := [name for name in by_name if name not in names]:
-            problem = f"no input is named {unknown[0]!r}"
+            suggestion = did_you_mean(unknown[0], [*names, *self._optional])
+            problem = f"no input is named {unknown[0]!r}{suggestion}"
         elif twice := [name for name in names[: len(tensors)] if name in by_name]:
             problem = f"input {twice[0]!r} is given twice"
         else:
@@ -97,7 +100,7 @@ class Entry:
         positions = [self._optional[name] for name in fed]
         tensors = (*self._bind(tensors, by_name), *fed.values())
         infos = (*self.inputs, *(self.optional_inputs[position] for position in positions))
-        if (gpu := _gpu_call.common_gpu(tensors, infos)) is not None:
+        if (gpu := common_gpu(tensors, infos)) is not None:
             pairs = {info.name: (tensor, info) for tensor, info in zip(tensors, infos, strict=True)}
             everything = (*self.inputs, *self.optional_inputs)
             return self._call_on_gpu(gpu, [pairs.get(info.name) for info in everything])
@@ -115,7 +118,7 @@ class Entry:
         views = view_plain_torch(tensors)
         outputs = None if views is None else loaded.call(self._number, views)
         if outputs is None:
-            if (gpu := _gpu_call.common_gpu(tensors, self.inputs)) is not None:
+            if (gpu := common_gpu(tensors, self.inputs)) is not None:
                 return self._call_on_gpu(gpu, list(zip(tensors, self.inputs, strict=True)))
             arrays = [
                 to_native(tensor, f"input '{info.name}'", info.dtype, info.mutated)
@@ -141,7 +144,7 @@ class Entry:
                 f"({self._library.report['target']}); move the input to the CPU, or compile the "
                 "model with target='cuda:sm_80'"
             )
-        outputs = _gpu_call.call_on_gpu(
+        outputs = call_on_gpu(
             self._library.loaded or self._load(), self._number, gpu, inputs, self.outputs
         )
         _count_writes(tensor for tensor, info in given if info.mutated)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from tensmith._native import Error
+from tensmith._suggestions import did_you_mean, suggests_options
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -21,6 +22,7 @@ def jit(
 def jit(
     *, dynamic: bool | Sequence[int] = False, frozen: bool = False
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+@suggests_options
 def jit(
     function: Callable[..., Any] | None = None,
     *,
@@ -43,6 +45,7 @@ def jit(
     return jitted
 
 
+@suggests_options
 def grad(
     function: Callable[_P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[_P, Any]:
@@ -53,6 +56,7 @@ def grad(
     return _transformed("grad", function, _positions(argnums), has_aux)
 
 
+@suggests_options
 def value_and_grad(
     function: Callable[_P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[_P, tuple[Any, Any]]:
@@ -60,6 +64,7 @@ def value_and_grad(
     return _transformed("value_and_grad", function, _positions(argnums), has_aux)
 
 
+@suggests_options
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Gives (output, pullback), or with `has_aux` (output, pullback, aux).
 
@@ -71,6 +76,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
     return results
 
 
+@suggests_options
 def jvp(
     function: Callable[..., Any],
     primals: Sequence[Any],
@@ -83,6 +89,7 @@ def jvp(
     return results
 
 
+@suggests_options
 def vmap(
     function: Callable[..., _R],
     in_dims: Any = 0,
@@ -90,8 +97,11 @@ def vmap(
     randomness: Literal["error", "same", "different"] = "error",
 ) -> Callable[..., _R]:
     """Maps a function over an axis of its positional arguments. An axis of None is not mapped."""
-    if randomness not in ("error", "same", "different"):
-        raise Error(f"randomness must be 'error', 'same' or 'different', but is {randomness!r}")
+    if randomness not in (choices := ("error", "same", "different")):
+        raise Error(
+            f"randomness must be 'error', 'same' or 'different', but is {randomness!r}"
+            + did_you_mean(randomness, choices)
+        )
     return _transformed("vmap", function, in_dims, out_dims, randomness)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tensmith import _native, _nvidia
+from tensmith import _native
+from tensmith._gpu import nvidia
 from tensmith._lock import ProcessLock
 from tensmith._native import Error
 from tensmith._tensors import Array, native_dtype
@@ -126,7 +127,7 @@ class Library:
                 if self.artifact.package_targets:
                     self._describe(self.artifact.with_target(target))
                 if self.is_cuda:
-                    _nvidia.preload_for(self.artifact.report)
+                    nvidia.preload_for(self.artifact.report)
                 self.artifact = self.artifact.without_descriptor()
                 self.loaded = loaded
             return self.loaded

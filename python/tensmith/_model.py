@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tensmith._entry import Entry
 from tensmith._library import Library, TensorInfo, unpickle
 from tensmith._lock import ProcessLock
 from tensmith._native import Error
+from tensmith._suggestions import did_you_mean, suggests_options
 from tensmith._tensors import Array, is_torch, native_dtype, to_native, to_numpy
 from tensmith._weight_files import Paths, derive_from_files
 
@@ -34,13 +35,21 @@ def _convert_named(
     dtypes = {info.name: info.dtype for info in known}
     for name in values:
         if name not in dtypes:
-            raise Error(f"the model has no {role} named {name!r}")
+            raise Error(f"the model has no {role} named {name!r}{did_you_mean(name, dtypes)}")
     return tuple(
         to_native(
             v.detach().cpu() if is_torch(v) and v.is_cuda else v, f"{role} '{name}'", dtypes[name]
         )
         for name, v in values.items()
     )
+
+
+class _Entries(dict[str, Entry]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(
+            f"no entry point is named {name!r}{did_you_mean(name, self)}; "
+            f"the model has {', '.join(self)}"
+        )
 
 
 class Model(Entry):
@@ -72,7 +81,7 @@ class Model(Entry):
         # The other entry points of a model with optional inputs are forms of the first.
         count = 1 if self.optional_inputs else len(library.report["entries"])
         entries = (Entry(library, number) for number in range(count))
-        self._entries = MappingProxyType({entry.name: entry for entry in entries})
+        self._entries = MappingProxyType(_Entries((entry.name, entry) for entry in entries))
 
     @property
     def entries(self) -> Mapping[str, Entry]:
@@ -133,6 +142,7 @@ class Model(Entry):
         derived = self._load().derive(list(values), arrays)
         return Model(self._library.artifact, derived)
 
+    @suggests_options
     def with_weights(
         self,
         paths: Paths,
@@ -150,6 +160,7 @@ class Model(Entry):
         derived = derive_from_files(self._load(), paths, rename, allow_missing, allow_unknown)
         return Model(self._library.artifact, derived)
 
+    @suggests_options
     def load_weights(
         self,
         paths: Paths,

@@ -22,6 +22,7 @@ from tensmith._session_options import (
     check_providers,
     get_available_providers,
 )
+from tensmith._suggestions import did_you_mean
 
 _Shapes = tuple[tuple[int | None, ...], ...]
 
@@ -111,7 +112,10 @@ class InferenceSession:
         """Gives the named outputs, or all for None."""
         for name in output_names or ():
             if name not in self._positions:
-                raise Error(f"no output is named {name!r}; the model has {list(self._positions)}")
+                raise Error(
+                    f"no output is named {name!r}{did_you_mean(name, self._positions)}; "
+                    f"the model has {list(self._positions)}"
+                )
         model = self._model or self._model_for(input_feed)
         if any(isinstance(value, list) for value in input_feed.values()):
             input_feed = _with_arrays_for_lists(input_feed, model.inputs + model.optional_inputs)
@@ -175,6 +179,12 @@ class InferenceSession:
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
         """Sizes stay dynamic if that compiles, except those of 1, which may have to broadcast."""
         if missing := [name for name in self._unranked if name not in feed]:
+            known = [
+                value.name for value in self.get_inputs() + self.get_overridable_initializers()
+            ]
+            for name in feed:
+                if name not in known:
+                    raise Error(f"no input is named {name!r}{did_you_mean(name, known)}")
             raise Error(f"missing input {', '.join(map(repr, missing))}")
         exact: _Shapes = tuple(tuple(np.shape(feed[name])) for name in self._unranked)
         general = tuple(tuple(1 if size == 1 else None for size in shape) for shape in exact)

@@ -365,7 +365,7 @@ def test_the_cache_tells_gpus_and_compilers_apart(compilations, monkeypatch):
     assert [count_after_a_call(), count_after_a_call(), count_after_a_call("cuda:1")] == [1, 1, 1]
     monkeypatch.setattr(devices, "_nvrtc_version", lambda: "another")
     assert count_after_a_call() == 2
-    monkeypatch.setattr(tensmith._nvidia, "target_of", lambda _: "cuda:sm_80")
+    monkeypatch.setattr(tensmith._gpu.nvidia, "target_of", lambda _: "cuda:sm_80")
     assert count_after_a_call() == 3
 
 

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from backend_checks import assert_as_eager, compiled
-from tensmith._torch import handoff
+from tensmith._torch.backend import handoff
 from torch_models import randn
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")

@@ -15,7 +15,7 @@ from torch import nn
 
 import tensmith
 from onnx_models import build, normal
-from tensmith import _archives
+from tensmith._compile.archives import _GAP_BYTES
 
 WIDTH = 256
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
@@ -155,7 +155,7 @@ def test_programs_reach_the_compiler_with_one_copy_of_what_they_share(monkeypatc
     monkeypatch.setattr(tensmith._native, "compile_entries", record)
     x = torch.randn(1, WIDTH)
     model = tensmith.compile({name: torch.export.export(m, (x,)) for name, m in modules.items()})
-    assert 3 * WEIGHT_BYTES < sum(sizes) < 3.5 * WEIGHT_BYTES + 2 * _archives._GAP_BYTES
+    assert 3 * WEIGHT_BYTES < sum(sizes) < 3.5 * WEIGHT_BYTES + 2 * _GAP_BYTES
     assert len(model.parameters) == 6
     for name, module in modules.items():
         torch.testing.assert_close(model.entries[name](x)[0], module(x).detach())

@@ -1,1 +1,4 @@
-"""What needs PyTorch: the back end of `torch.compile`, and the tracer of `tensmith.jit`."""
+"""What needs PyTorch. `backend` serves `torch.compile`, and `jit` traces Python functions.
+
+Each gives an ATen graph to the modules here, which compile it and call the result; see `program`.
+"""

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from tensmith import _native, _nvidia
+from tensmith import _native
+from tensmith._gpu import nvidia
 
 _COPIES = {"_to_copy", "copy_", "to", "type_as"}
 
@@ -56,12 +57,12 @@ def precision() -> str:
 
 def compilation_for(gpu: int) -> tuple[str, str, str]:
     """The target, the precision and NVRTC's version: all that decides the code, but the graph."""
-    return _nvidia.target_of(gpu), precision(), _nvrtc_version()
+    return nvidia.target_of(gpu), precision(), _nvrtc_version()
 
 
 @functools.cache
 def _nvrtc_version() -> str:
-    _nvidia.preload_nvrtc()
+    nvidia.preload_nvrtc()
     return _native.nvrtc_version()
 
 

@@ -17,7 +17,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 from tensmith import _native
 from tensmith._torch.devices import tensors_in
 from tensmith._torch.layouts import inverse
-from tensmith._torch.sizes import SYMBOLIC, KnownSizes, PartSizes, finite_range, formula_text
+from tensmith._torch.sizes import (
+    SYMBOLIC,
+    KnownSizes,
+    PartSizes,
+    dtype_of_number,
+    finite_range,
+    formula_text,
+)
 
 Json = dict[str, Any]
 
@@ -341,8 +348,7 @@ class PartText(_Block):
             self._top["sizes"][node.name] = self._sizes.text(value)
             return False
         name = f"{node.name}.memory"
-        dtype = torch.bool if isinstance(value, torch.SymBool) else torch.float64
-        self._add_input(name, _meta(dtype, [], []))
+        self._add_input(name, _meta(dtype_of_number(value), [], []))
         self._values[node] = self._emit_plain("aten.item.default", [{"as_name": name}], node.name)
         return True
 

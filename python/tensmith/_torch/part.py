@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tensmith import _cache, _native, _nvidia
-from tensmith._gpu_memory import TorchMemory
+from tensmith import _cache, _native
+from tensmith._gpu import nvidia
+from tensmith._gpu.memory import TorchMemory
 from tensmith._lock import ProcessLock
 from tensmith._tensors import to_torch
 from tensmith._torch import devices
@@ -54,7 +55,7 @@ class Interface:
 class Part:
     def __init__(self, key: str, artifact: _native.Artifact, interface: Interface):
         self.key, self.interface = key, interface
-        _nvidia.preload_for(artifact.report)
+        nvidia.preload_for(artifact.report)
         self._library = _native.TorchLibrary(artifact, interface.orders)
         self._draws = self._library.draws
         self._packed: dict[tuple[int, ...], _Packed] = {}

@@ -11,7 +11,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -22,7 +21,7 @@ from tensmith._torch.graph_text import PartText, Refusal, is_literal, lacks, tar
 from tensmith._torch.part import Interface, Part, compile_part
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.python_code import PythonCode
-from tensmith._torch.sizes import NUMBERS
+from tensmith._torch.sizes import NUMBERS, dtype_of_number
 from tensmith._torch.specialize import fix_numbers
 
 aten = torch.ops.aten
@@ -276,7 +275,7 @@ class _Cutter:
             elif isinstance(value, NUMBERS) and text.add_number(node):
                 arguments.append(code.value(node))
                 if gpu is not None:
-                    scalar = f"empty((), (), {_dtype_of(value)}).fill_({arguments[-1]})"
+                    scalar = f"empty((), (), {dtype_of_number(value)}).fill_({arguments[-1]})"
                     arguments[-1] = f"upload({scalar}, {gpu})"
                 orders.append([])
         for node in nodes:
@@ -329,7 +328,7 @@ class _Cutter:
         """False where the sizes depend on data, and the library has to."""
         value, python = node.meta["val"], self.code.sizes.python
         if isinstance(value, NUMBERS):
-            self.code.emit(f"{self.code.declare(node)} = empty((), (), {_dtype_of(value)})")
+            self.code.emit(f"{self.code.declare(node)} = empty((), (), {dtype_of_number(value)})")
             return True
         sizes, strides = [python(x) for x in value.shape], [python(x) for x in value.stride()]
         offset = python(value.storage_offset())
@@ -343,12 +342,6 @@ class _Cutter:
         call = f"{name}({layout}" if offset == "0" else f"empty_at({layout}, {offset}"
         self.code.emit(f"{self.code.declare(node)} = {call}, {value.dtype}{gpu})")
         return True
-
-
-def _dtype_of(number: Any) -> torch.dtype:
-    if isinstance(number, torch.SymBool | bool):
-        return torch.bool
-    return torch.float64 if isinstance(number, torch.SymFloat | float) else torch.int64
 
 
 def _can_freeze(node: Node) -> bool:

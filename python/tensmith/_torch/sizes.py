@@ -26,6 +26,12 @@ def is_formula(value: Any) -> bool:
     return not isinstance(value, SYMBOLIC) or not free_unbacked_symbols(value.node._expr)
 
 
+def dtype_of_number(number: Any) -> torch.dtype:
+    if isinstance(number, torch.SymBool | bool):
+        return torch.bool
+    return torch.float64 if isinstance(number, torch.SymFloat | float) else torch.int64
+
+
 def typical(size: Any) -> int:
     """A likely value, which adds no guard."""
     if isinstance(size, int):

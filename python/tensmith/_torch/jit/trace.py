@@ -19,13 +19,11 @@ from tensmith._torch.jit import control_flow, custom_functions, refusals, trees
 from tensmith._torch.jit.surroundings import Surroundings
 from tensmith._torch.jit.tracer import Escaped, Tracer, current, memory_of
 from tensmith._torch.jit.transforms import replace_tensors, tensors_of
-from tensmith._torch.sizes import SYMBOLIC
+from tensmith._torch.sizes import SYMBOLIC, dtype_of_number
 
 # PyTorch's modes keep some flags for the whole process, and a function may swap a module's weights.
 tracing_lock = threading.RLock()
 os.register_at_fork(after_in_child=tracing_lock._at_fork_reinit)  # type: ignore[attr-defined]
-
-_NUMBER_DTYPES = dict(zip(SYMBOLIC, (torch.int64, torch.float64, torch.bool), strict=True))
 
 
 def layout_of(tensor: Any) -> tuple[Any, ...]:
@@ -185,7 +183,7 @@ class Trace:
                 i = output(result)
                 return lambda _, made: made[i]
             if isinstance(result, SYMBOLIC):
-                i = output(torch.scalar_tensor(result, dtype=_NUMBER_DTYPES[type(result)]))
+                i = output(torch.scalar_tensor(result, dtype=dtype_of_number(result)))
                 return lambda _, made: made[i].item()
             if trees.constant_key(result) is None:
                 raise Error(

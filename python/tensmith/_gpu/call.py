@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensmith import _native
-from tensmith._gpu_memory import DTYPE_NAMES, DriverMemory, GpuMemory, TorchMemory, wait_for
+from tensmith._gpu.memory import DTYPE_NAMES, DriverMemory, GpuMemory, TorchMemory, wait_for
 from tensmith._native import Error
 from tensmith._tensors import dtype_name, gpu_of, is_torch, plain_torch, to_native, torch_dtype
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from tensmith import _native
+from tensmith._torch.backend.settings import Compiled
 from tensmith._torch.part import CallError
-from tensmith._torch.settings import Compiled
 
 _KEPT_ARRANGEMENTS = 64
 

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tensmith import _native, _nvidia
-from tensmith._archives import save_program, save_programs
+from tensmith import _native
+from tensmith._compile.archives import save_program, save_programs
+from tensmith._compile.quantization import choose_quantization
+from tensmith._compile.state_names import check_state_names
+from tensmith._gpu import nvidia
 from tensmith._model import Model, from_memory
 from tensmith._native import Error
-from tensmith._quantization import choose_quantization
-from tensmith._state_names import check_state_names
+from tensmith._suggestions import suggests_options
 from tensmith._tensors import is_torch
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | ExportedProgram
 
 
+@suggests_options
 def compile(
     source: Source | Mapping[str, Source],
     *,
@@ -117,7 +120,7 @@ def compile(
     if dump is not None:
         options.dump = dump
     if "cuda" in target:
-        _nvidia.preload_nvrtc()
+        nvidia.preload_nvrtc()
     archives = save_programs({name: sources[name] for name in programs})
     models = {name: archives.get(name) or _as_model(each) for name, each in sources.items()}
     model = from_memory(_native.compile_entries(models, options))
@@ -126,6 +129,7 @@ def compile(
     return model
 
 
+@suggests_options
 def load(
     path: str | os.PathLike[str], *, target: str | None = None, check_weights: bool = False
 ) -> Model:
@@ -171,7 +175,7 @@ def _default_target(programs: Iterable[Any]) -> str:
     devices = {value.device for value in values if is_torch(value) and value.is_cuda}
     if not devices or not sys.modules["torch"].cuda.is_available():
         return "native"
-    return min(_nvidia.target_of(device.index) for device in devices)
+    return min(nvidia.target_of(device.index) for device in devices)
 
 
 def _as_flags(option: str, values: Mapping[str, Any] | None, separator: str) -> list[str]:

@@ -18,9 +18,9 @@ from torch.fx import GraphModule, Node
 
 from tensmith import _cache
 from tensmith._torch import devices
+from tensmith._torch.backend.settings import Compiled, Settings
 from tensmith._torch.part import Interface, find_part
 from tensmith._torch.plan import Plan
-from tensmith._torch.settings import Compiled, Settings
 
 _NATIVE_MODULES = {"torch", "torch._C", "_operator", "math", "builtins"}
 _PYTHON_MODULES = {"torch", "torch.functional", "torch.nn.functional", "torch.amp.autocast_mode"}

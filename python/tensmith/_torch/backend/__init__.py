@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from tensmith import _native
-from tensmith._torch import records
-from tensmith._torch.aliased_inputs import guard_against_aliasing
-from tensmith._torch.settings import Compiled, Settings
+from tensmith._suggestions import did_you_mean
+from tensmith._torch.backend import records
+from tensmith._torch.backend.aliased_inputs import guard_against_aliasing
+from tensmith._torch.backend.settings import Compiled, Settings
 
+_OPTIONS = ("freezing", "dump")
 _warned: set[str] = set()
 
 
@@ -30,7 +32,7 @@ def compile_graph(
 
     def trace(arguments: Sequence[Any], graph: Any = module) -> Compiled:
         # A recorded graph needs none of the modules of PyTorch that this imports.
-        from tensmith._torch import handoff
+        from tensmith._torch.backend import handoff
 
         return handoff.compile_with_autograd(graph, arguments, settings)
 
@@ -50,9 +52,12 @@ compile_graph.reset = _warned.clear  # type: ignore[attr-defined]
 
 
 def _settings(options: Mapping[str, Any]) -> Settings:
-    if unknown := options.keys() - {"freezing", "dump", "guard_filter_fn"}:
+    # PyTorch passes its own option on.
+    if unknown := options.keys() - {*_OPTIONS, "guard_filter_fn"}:
+        name = min(unknown)
         raise _native.Error(
-            f"the back end has no option {min(unknown)!r}; it takes 'freezing' and 'dump'"
+            f"the back end has no option {name!r}{did_you_mean(name, _OPTIONS)}; "
+            f"it takes {' and '.join(map(repr, _OPTIONS))}"
         )
     return Settings(
         strict=os.environ.get("TENSMITH_STRICT", "") not in ("", "0"),

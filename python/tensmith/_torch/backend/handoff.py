@@ -15,14 +15,14 @@ from torch.fx import GraphModule
 
 from tensmith import _native
 from tensmith._torch import cuda_operators, devices
-from tensmith._torch.in_place import keep_layouts_in_place
-from tensmith._torch.linear_layers import hide_linear_layers, restore_linear_layers
-from tensmith._torch.offsets import count_offsets_as_stated
+from tensmith._torch.backend.in_place import keep_layouts_in_place
+from tensmith._torch.backend.linear_layers import hide_linear_layers, restore_linear_layers
+from tensmith._torch.backend.offsets import count_offsets_as_stated
+from tensmith._torch.backend.saved_values import partition
+from tensmith._torch.backend.settings import Compiled, Settings
+from tensmith._torch.backend.whole_operators import keep_operators_whole
 from tensmith._torch.plan import Plan, Program
 from tensmith._torch.program import Options, make_plan
-from tensmith._torch.saved_values import partition
-from tensmith._torch.settings import Compiled, Settings
-from tensmith._torch.whole_operators import keep_operators_whole
 
 
 def compile_with_autograd(
