@@ -3,10 +3,9 @@
 import argparse
 import datetime
 import sys
-from collections.abc import Collection
 from pathlib import Path
 
-from . import exports, machine, report
+from . import exports, flags, machine, report
 from .engines import ENGINES
 from .exports import CACHE
 from .results import Results, is_ours
@@ -24,32 +23,21 @@ def make_parser() -> argparse.ArgumentParser:
         help=f"some of {','.join(ENGINES)}; all but aotinductor by default",
     )
     add("--aotinductor", action="store_true", help="adds AOTInductor, which compiles slowly")
-    add("--threads", type=int, default=machine.core_count(), help="all logical CPUs by default")
-    add("--turns", type=int, default=5, help="for each engine and model")
-    add("--seconds", type=float, default=0.25, help="the length of a turn")
+    flags.add_timing(parser, turns=5, seconds=0.25)
     add("--json", type=Path, help="where the figures are kept")
     add("--reuse", action="store_true", help="reads the figures from there, and times nothing")
     add("--page", type=Path, help="a page whose marked section receives the figures")
     return parser
 
 
-def choose(kind: str, names: Collection[str], known: Collection[str]) -> list[str]:
-    for name in names:
-        if name not in known:
-            raise ValueError(f"no {kind} is named '{name}'; there are {', '.join(known)}")
-    return [name for name in known if name in names]
-
-
 def run(options: argparse.Namespace) -> Results:
     from . import training, zoo
 
-    if min(options.threads, options.turns, options.seconds) <= 0:
-        raise ValueError("--threads, --turns and --seconds must be positive")
     models = training.MODELS if options.training else zoo.MODELS
-    names = choose("model", options.models or models, models)
+    names = flags.choose("model", options.models, models)
     known = [name for name, engine in ENGINES.items() if engine.trains == options.training]
     wanted = options.engines or [engine for engine in known if engine != "aotinductor"]
-    engines = choose("engine", wanted + ["aotinductor"] * options.aotinductor, known)
+    engines = flags.choose("engine", wanted + ["aotinductor"] * options.aotinductor, known)
     results = Results(
         date=datetime.date.today().isoformat(),
         machine=machine.describe(),

@@ -1,5 +1,6 @@
 """How each engine prepares an exported model, and how it is called."""
 
+import importlib
 import os
 import sys
 import time
@@ -31,14 +32,22 @@ def prepare_tensmith(export: Export, source: Path, threads: int, scratch: Path) 
     return Prepared(lambda: model(*inputs), time.perf_counter() - start)
 
 
-def prepare_onnxruntime(export: Export, threads: int, scratch: Path) -> Prepared:
+def open_onnxruntime(path: Path, threads: int, exact: bool = False) -> Any:
+    """Without VNNI, its sums of pairs of 8-bit products saturate unless it is `exact`."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def prepare_onnxruntime(export: Export, threads: int, scratch: Path) -> Prepared:
+    importlib.import_module("onnxruntime")  # which is no part of the time
+
     start = time.perf_counter()
-    session = onnxruntime.InferenceSession(export.onnx, options, ["CPUExecutionProvider"])
+    session = open_onnxruntime(export.onnx, threads)
     seconds = time.perf_counter() - start
     names = [argument.name for argument in session.get_inputs()]
     inputs = dict(zip(names, export.inputs(), strict=True))

@@ -20,10 +20,10 @@ import tensmith
 
 from ..generate import DEFAULT_MODEL
 from ..generate.generator import Generator, Logits
-from . import machine, onnx_llama, worker
+from . import flags, machine, onnx_llama, worker
 from .engines import Prepared
 from .exports import Export
-from .report import latency_cells, table
+from .report import footer, latency_cells, table
 from .results import Measurement
 from .timing import Contest
 
@@ -201,10 +201,8 @@ def run(options: argparse.Namespace, folder: Path) -> Iterator[str]:
     if "perplexity" in options.parts:
         yield score_engines(ours | peers, tokens[: options.tokens + 1], options.threads)
     versions = machine.versions(["tensmith", "transformers", "onnxruntime"])
-    yield (
-        f"- Model: {options.model}.\n- Machine: {machine.describe()}; {options.threads} threads.\n"
-        f"- Software: {', '.join(f'{name} {version}' for name, version in versions.items())}."
-    )
+    setup = footer(f"{machine.describe()}; {options.threads} threads", versions)
+    yield f"- Model: {options.model}.\n{setup}"
 
 
 def main() -> None:
@@ -215,16 +213,13 @@ def main() -> None:
     add("parts", nargs="*", help=f"some of {', '.join(PARTS)}; all by default")
     add("--model", default=DEFAULT_MODEL, help="a name or a folder; ONNX Runtime needs a Llama")
     add("--text", type=Path, help="English prose; Python's reference manual by default")
-    add("--tokens", type=int, default=2 * CAPACITY, help="how many of it give the perplexity")
-    add("--threads", type=int, default=machine.core_count(), help="all logical CPUs by default")
-    add("--turns", type=int, default=5, help="for each engine and step")
-    add("--seconds", type=float, default=0.2, help="the length of a turn")
+    add("--tokens", type=flags.positive(int), default=2 * CAPACITY, help="for the perplexity")
+    flags.add_timing(parser, turns=5, seconds=0.2)
     options = parser.parse_args()
-    options.parts = options.parts or PARTS
-    if unknown := [part for part in options.parts if part not in PARTS]:
-        parser.error(f"no part is named '{unknown[0]}'; there are {', '.join(PARTS)}")
-    if min(options.tokens, options.threads, options.turns, options.seconds) <= 0:
-        parser.error("--tokens, --threads, --turns and --seconds must be positive")
+    try:
+        options.parts = flags.choose("part", options.parts, PARTS)
+    except ValueError as error:
+        parser.error(str(error))
     os.environ["TENSMITH_NUM_THREADS"] = str(options.threads)
     try:
         with tempfile.TemporaryDirectory(prefix="tensmith-generation-") as folder:

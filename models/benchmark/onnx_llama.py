@@ -12,6 +12,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from ..generate.generator import Logits
+from .engines import open_onnxruntime
 
 FUSED = "com.microsoft"
 BLOCK_SIZE = 32
@@ -129,10 +130,7 @@ class Session:
     """Each cache is bound as both an input and an output, so that nothing is copied."""
 
     def __init__(self, path: Path, threads: int):
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._session = open_onnxruntime(path, threads)
         self._binding = self._session.io_binding()
         logits, *caches = self._session.get_outputs()
         self._arrays = [np.zeros(output.shape, np.float32) for output in (logits, *caches)]

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from . import embeddings, machine, quantized_exports, worker
-from .engines import Prepared
+from . import embeddings, flags, machine, quantized_exports, worker
+from .engines import Prepared, open_onnxruntime
 from .exports import CACHE, Array
-from .quantized_exports import RECIPES, QuantizedExport, named_inputs, open_session, samples
-from .report import latency_cells, table
+from .quantized_exports import RECIPES, QuantizedExport, named_inputs, samples
+from .report import failure_lines, footer, latency_cells, table
 from .results import Measurement
 from .timing import Contest
 
@@ -37,7 +37,8 @@ def quantized_by_tensmith(export: QuantizedExport, threads: int) -> Prepared:
 
 
 def in_onnxruntime(export: QuantizedExport, threads: int, exact: bool = False) -> Prepared:
-    return Prepared(partial(open_session(export.onnx, threads, exact), named_inputs(export)), None)
+    session = open_onnxruntime(export.onnx, threads, exact)
+    return Prepared(partial(session.run, None, named_inputs(export)), None)
 
 
 ON_THE_FILE: dict[str, Callable[[QuantizedExport, int], Prepared]] = {
@@ -88,16 +89,10 @@ def render(rows: Rows, files: list[QuantizedExport]) -> str:
         ]
         for file in files
     ]
-    failures = [
-        f"- {engine} failed on `{name}`: {cell.failure}"
-        for name, row in rows.items()
-        for engine, cell in row.items()
-        if cell.failure
-    ]
     paragraphs = [
         "Milliseconds per call. The last two engines start from the float32 model:",
         table(["file", *ENGINES, "speed-up", "over exact"], latencies),
-        "\n".join(failures),
+        failure_lines(rows, str),
         "Relative root mean square error. The first three engines are compared with the file's "
         "exact result, and the other columns with eager PyTorch in float32. Where a float rounds "
         "to the next code, later layers spread that, so even exact sums leave some error:",
@@ -111,17 +106,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m models.benchmark.quantized", description=__doc__
     )
-    add = parser.add_argument
-    add("parts", nargs="*", help=f"some of {', '.join(known)}; all by default")
-    add("--threads", type=int, default=machine.core_count(), help="all logical CPUs by default")
-    add("--turns", type=int, default=7, help="for each engine and file")
-    add("--seconds", type=float, default=0.4, help="the length of a turn")
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(known)}; all by default")
+    flags.add_timing(parser, turns=7, seconds=0.4)
     options = parser.parse_args()
-    parts = options.parts or known
-    if unknown := [part for part in parts if part not in known]:
-        parser.error(f"no part is named '{unknown[0]}'; there are {', '.join(known)}")
-    if min(options.threads, options.turns, options.seconds) <= 0:
-        parser.error("--threads, --turns and --seconds must be positive")
+    try:
+        parts = flags.choose("part", options.parts, known)
+    except ValueError as error:
+        parser.error(str(error))
 
     files = [quantized_exports.cached(name, CACHE) for name in RECIPES if name in parts]
     with Contest(
@@ -133,8 +124,7 @@ def main() -> None:
     if "embeddings" in parts:
         print(embeddings.render(), end="\n\n")
     versions = machine.versions(["tensmith", "onnxruntime"])
-    print(f"- Machine: {machine.describe()}; {options.threads} threads.")
-    print(f"- Software: {', '.join(f'{name} {version}' for name, version in versions.items())}.")
+    print(footer(f"{machine.describe()}; {options.threads} threads", versions))
     if any(c.failure for row in rows.values() for e, c in row.items() if e.startswith("tensmith")):
         sys.exit("error: tensmith failed on a file")
 

@@ -11,23 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from . import exports
+from .engines import open_onnxruntime
 from .exports import Array, Export
 
 SAMPLES = 4
 
 Feed = dict[str, Array]
-
-
-def open_session(path: Path, threads: int, exact: bool = False) -> "Callable[[Feed], list[Array]]":
-    """Without VNNI, ONNX Runtime's sums of pairs of products saturate unless it is `exact`."""
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return partial(session.run, None)
 
 
 def named_inputs(export: Export) -> Feed:
@@ -109,7 +98,8 @@ def write(export: QuantizedExport) -> None:
         RECIPES[export.name].quantize(source, export.onnx, samples(export.original))
     inputs = named_inputs(export.original)
     np.savez(export.folder / "inputs.npz", allow_pickle=False, **inputs)
-    np.save(export.folder / "expected.npy", open_session(export.onnx, 0, exact=True)(inputs)[0])
+    session = open_onnxruntime(export.onnx, 0, exact=True)
+    np.save(export.folder / "expected.npy", session.run(None, inputs)[0])
 
 
 def cached(name: str, cache: Path) -> QuantizedExport:

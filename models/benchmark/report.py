@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import chart
@@ -32,6 +32,20 @@ def latency_cells(row: dict[str, Measurement]) -> list[str]:
     return [show(cell) for cell in row.values()]
 
 
+def failure_lines(rows: dict[str, dict[str, Measurement]], title: Callable[[str], str]) -> str:
+    return "\n".join(
+        f"- {title(engine)} failed on `{name}`: {cell.failure}"
+        for name, row in rows.items()
+        for engine, cell in row.items()
+        if cell.failure
+    )
+
+
+def footer(machine: str, versions: dict[str, str]) -> str:
+    software = ", ".join(f"{package} {version}" for package, version in versions.items())
+    return f"- Machine: {machine}.\n- Software: {software}."
+
+
 def summary(speedups: dict[str, float]) -> str:
     losses = [f"`{name}`" for name, speedup in speedups.items() if speedup < 1]
     return (
@@ -53,21 +67,14 @@ def render(results: Results) -> str:
         [name, *(f"{s:.2f}" if (s := row[e].compile_seconds) else "failed" for e in compilers)]
         for name, row in models.items()
     ]
-    failures = [
-        f"- {ENGINES[engine].title} failed on `{name}`: {cell.failure}"
-        for name, row in models.items()
-        for engine, cell in row.items()
-        if cell.failure
-    ]
-    versions = ", ".join(f"{package} {version}" for package, version in results.versions.items())
     paragraphs = [
         summary(speedups) if speedups else "",
         "Milliseconds per call, with the fastest in bold:",
         table(["model", *(ENGINES[e].title for e in engines), "speed-up"], latencies),
-        "\n".join(failures),
+        failure_lines(models, lambda engine: ENGINES[engine].title),
         "Seconds to compile:",
         table(["model", *(ENGINES[e].title for e in compilers)], compile_times),
-        f"- Machine: {results.machine}.\n- Software: {versions}.\n"
+        f"{footer(results.machine, results.versions)}\n"
         f"- Run: {results.date}, {results.threads} threads, "
         f"{results.turns} turns of {results.turn_seconds:g} s.",
     ]
