@@ -14,7 +14,6 @@ FLAGS = [
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--disable-gpu",
-    "--log-level=3",
     "--disable-dev-shm-usage",
     "--window-size=1500,950",
 ]

@@ -9,9 +9,14 @@ function section(title, columns, rows, item) {
 const nameColumn = (nameOf) => ({ class: "wide path", cell: (row) => named(nameOf(row)) });
 const typeColumn = { class: "number", cell: ({ type }) => faint(named(brief(type?.text ?? "", 30))) };
 
-const nodeList = (title, nodes) => section(title,
-  [nameColumn((node) => node.name),
-   { class: "number", cell: (node) => faint(tail(node.origin?.detail ?? "", 28)) }], nodes, (node) => node);
+// Of a PyTorch node, the module path is the long part, and of an ONNX node the name.
+function nodeList(title, nodes) {
+  const [nameOf, detailOf] = [(node) => node.name, (node) => node.origin?.detail ?? ""];
+  const short = (textOf) => ({ cell: (node) => named(tail(textOf(node), 24)) });
+  const columns = sum(nodes, (node) => detailOf(node).length - node.name.length) > 0
+    ? [short(nameOf), nameColumn(detailOf)] : [nameColumn(nameOf), short(detailOf)];
+  return section(title, columns, nodes, (node) => node);
+}
 
 const stepList = (title, steps) => section(title, [
   { cell: (step) => dot(step.color, `step ${step.number}`) },

@@ -40,6 +40,8 @@ const card = (title, ...children) =>
   html("section", { class: "card" }, html("h2", {}, title), children);
 const link = (item, text = item.name) =>
   html("button", { class: "link name", click: () => select(item) }, tail(text, 64));
+const signButton = (sign, label, click) =>
+  html("button", { title: label, "aria-label": label, click }, sign);
 const dot = (color, text) => html("span", { class: `dot ${color}` }, text);
 
 // Leaves out the pairs that have no value.
@@ -124,7 +126,10 @@ const flops = (amount) => scaled(amount, 1000, ["FLOP", "kFLOP", "MFLOP", "GFLOP
 const time = (ms) => scaled(1000 * ms, 1000, ["µs", "ms", "s"]);
 
 const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
-const largest = (items, amount) => items.reduce((most, item) => Math.max(most, amount(item)), 0);
+const largest = (items, amount, least = 0) =>
+  items.reduce((most, item) => Math.max(most, amount(item)), least);
+const smallest = (items, amount) => -largest(items, (item) => -amount(item), -Infinity);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const unique = (items) => [...new Set(items)];
 
 function groupBy(items, keyOf) {

@@ -32,7 +32,7 @@ const ADVICE = {
            "If that data is weights, a larger batch or --quantize can shorten it."],
   overhead: [`is in launches of under ${time(SHORT_LAUNCH_MS)}, which the profile itself slows`,
              "A larger batch spreads their cost; tensmith bench gives the true latency."],
-  neither: ["is in kernels that reach neither half of the arithmetic peak nor of the memory peak",
+  neither: ["is in kernels that stay under half of both peaks",
             "Look for small or odd sizes, costly functions and strided accesses in their loops."],
 };
 

@@ -4,7 +4,7 @@
 // 0 to 1, a `color`, `isPort`, and a `caption()` for below it. An edge has `from` and `to`, and
 // perhaps an `item`.
 
-const ZOOM = { least: 0.08, most: 2.5, readable: 0.4, first: 0.85, step: 1.3 };
+const ZOOM = { least: 0.08, most: 2.5, outlined: 0.16, readable: 0.45, first: 0.85, step: 1.3 };
 const LAYOUT_SLICE_MS = 25;  // between chances for the browser to answer the reader
 const OVERVIEW_ROWS = 300;
 const DRAG_PIXELS = 4;
@@ -26,11 +26,11 @@ class GraphPane {
     this.drawing = svg("svg", { class: "drawing", tabindex: 0, "aria-label": title }, this.world);
     this.summary = summary;
     this.status = faint();
-    const button = (text, label, factor) =>
-      html("button", { title: label, "aria-label": label, click: () => this.zoomBy(factor) }, text);
     this.element = html("section", { class: "card pane" },
       html("div", { class: "bar" }, html("h2", {}, title), this.status,
-           button("−", "Zoom out", 1 / ZOOM.step), button("+", "Zoom in", ZOOM.step)),
+           signButton("−", "Zoom out", () => this.zoomBy(1 / ZOOM.step)),
+           signButton("+", "Zoom in", () => this.zoomBy(ZOOM.step)),
+           signButton("↔", "Use the whole width, or share it", () => this.element.classList.toggle("alone"))),
       html("div", { class: "stage" }, this.drawing, this.makeOverview()));
     this.listen();
     new ResizeObserver(() => this.draw()).observe(this.drawing);
@@ -102,9 +102,6 @@ class GraphPane {
     }
     const margin = reach.y - GAP.down;
     view.y = clamp(view.y, margin, Math.max(margin, this.bands[this.placed - 1].bottom - margin));
-    this.world.setAttribute("transform",
-      `scale(${view.zoom}) translate(${reach.x - view.x} ${reach.y - view.y})`);
-    this.world.classList.toggle("distant", view.zoom < ZOOM.readable);
 
     const [top, bottom] = [view.y - reach.y, view.y + reach.y];
     const inSight = [];
@@ -114,7 +111,15 @@ class GraphPane {
       if (!band.elements) this.drawBand(band);
       inSight.push(...band.vertices.filter(({ y }) => y >= top && y <= bottom));
     });
-    if (inSight.length > 0) this.moveWindow(inSight[0].position, inSight.at(-1).position + 1);
+    if (inSight.length > 0) {
+      this.moveWindow(inSight[0].position, inSight.at(-1).position + 1);
+      // A graph wanders sideways, and scrolling must not lose it.
+      view.x = clamp(view.x, smallest(inSight, ({ x }) => x) - reach.x, largest(inSight, ({ x }) => x, -Infinity) + reach.x);
+    }
+    this.world.setAttribute("transform",
+      `scale(${view.zoom}) translate(${reach.x - view.x} ${reach.y - view.y})`);
+    this.world.setAttribute("class",
+      view.zoom < ZOOM.outlined ? "outlined" : view.zoom < ZOOM.readable ? "distant" : "");
   }
 
   erase(band) {
@@ -217,6 +222,7 @@ function drawVertex(vertex) {
     heat > 0 && svg("rect", { class: "heat", width, height, rx: 6, opacity: 0.5 * heat }),
     color && svg("rect", { class: "stripe", x: 1, y: 6, width: 3, height: height - 12 }),
     svg("text", { class: "first", x: 10, y: 17 }, head(first, 29 - badge.length)),
+    svg("text", { class: "large", x: width / 2, y: height / 2 + 10 }, head(first, 12)),
     svg("text", { class: "badge", x: width - 7, y: 17 }, badge),
     svg("text", { x: 10, y: 33 }, tail(second, 34)),
     svg("text", { x: 10, y: 48 }, brief(third, 34)),

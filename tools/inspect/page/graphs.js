@@ -66,7 +66,7 @@ function stepVertices(entry) {
 function searchText(item) {
   const parts = item.what === "node"
     ? [item.name, item.first, item.second, ...[...item.primitives, ...item.parameters].map((each) => each.name)]
-    : [item.name, item.kernel?.kind, item.nodeNames];
+    : [item.name, item.kernel?.kind, item.nodeNames, item.origins?.map((origin) => origin.detail)];
   return parts.flat().join("\n").toLowerCase();
 }
 
@@ -109,15 +109,18 @@ function graphView(library, entry) {
   }
 
   const sizes = faint();
-  const describeSizes = () =>
-    (sizes.textContent = entry.sizes.symbols.size > 0 ? `The bytes that a step writes are for ${entry.sizes.describe()}.` : "");
+  function describeSizes() {
+    const hasOthers = [...entry.sizes.symbols.values()].some((symbol) => !symbol.isOfInput);
+    const parts = [entry.sizes.describe(), hasOthers && "the Memory view's guesses at sizes from data"];
+    sizes.textContent = parts.some(Boolean) ? `Bytes are for ${parts.filter(Boolean).join(" and ")}.` : "";
+  }
   describeSizes();
   return {
     children: [
       html("div", { class: "bar" },
         html("input", { id: "search", type: "search", input: search, keydown,
-                        placeholder: "Find a node, operator, weight or kernel; Enter for the next" }),
-        status, faint("Scroll or drag to move, Ctrl+scroll to zoom."), sizes),
+                        placeholder: "Find a node, operator, weight or kernel" }),
+        status, faint("Enter for the next. Scroll or drag to move, Ctrl+scroll to zoom."), sizes),
       html("div", { class: "panes" }, panes.map((pane) => pane.element)),
     ],
     show(item) {
@@ -125,7 +128,8 @@ function graphView(library, entry) {
       for (const [pane, linked] of [[before, nodes], [after, steps]]) {
         pane.mark("chosen", [item]);
         pane.mark("linked", linked);
-        pane.reveal(pane.byItem.has(item) ? item : linked.find((each) => each.origin === steps[0].origins[0]) ?? linked[0]);
+        const naming = linked.find((each) => each.origin === steps[0].origins[0]);
+        pane.reveal(pane.byItem.has(item) ? item : naming ?? linked[0]);
       }
     },
     resize() {

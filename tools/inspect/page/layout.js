@@ -114,7 +114,7 @@ function placeBand(band, above, layouts) {
   const own = points.slice(1, -1);
   band.top = above ? above.bottom + GAP.down : 0;
   const dx = (above?.exit ?? 0) - (points[0] ?? own[0]).x;
-  const dy = band.top + VERTEX.height / 2 - Math.min(...own.map((point) => point.y));
+  const dy = band.top + VERTEX.height / 2 - smallest(own, (point) => point.y);
   const moved = ({ x, y }) => ({ x: x + dx, y: y + dy });
   vertices.forEach((vertex, i) => Object.assign(vertex, moved(own[i])));
   band.bottom = largest(vertices, (vertex) => vertex.y) + VERTEX.height / 2;

@@ -130,8 +130,7 @@ function memoryView(library, entry) {
     replace(key, legend(blocks.flatMap(({ buffer }) => buffer.writers.slice(0, 1))));
     draw();
   }
-  const button = (text, label, factor) => html("button", { title: label, "aria-label": label,
-    click: () => draw((zoom = clamp(zoom * factor, 1, PLAN.mostZoom))) }, text);
+  const zoomBy = (factor) => () => draw((zoom = clamp(zoom * factor, 1, PLAN.mostZoom)));
   let width = 0;
   new ResizeObserver(() => {
     if (frame.clientWidth !== width) requestAnimationFrame(draw);
@@ -142,7 +141,8 @@ function memoryView(library, entry) {
     children: [
       sizeFields(entry), top,
       card("Offset against step", frame,
-        html("div", { class: "bar" }, button("−", "Zoom out", 0.5), button("+", "Zoom in", 2), key,
+        html("div", { class: "bar" }, key,
+          signButton("−", "Zoom out", zoomBy(0.5)), signButton("+", "Zoom in", zoomBy(2)),
           faint("A box is a temporary, in the color of the kernel that writes it. The line is the total that is live."))),
       tables,
     ],

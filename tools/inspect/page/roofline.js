@@ -5,8 +5,8 @@ const ROOFLINE = { width: 640, height: 380, left: 52, right: 14, top: 14, bottom
 // Spans whole powers of ten around the values.
 function logarithmicAxis(values, from, to) {
   const powers = values.map(Math.log10).filter(Number.isFinite);
-  const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
-  const high = Math.max(Math.ceil(powers.reduce((a, b) => Math.max(a, b))), low + 1);
+  const low = Math.floor(smallest(powers, Number));
+  const high = Math.max(Math.ceil(largest(powers, Number, low)), low + 1);
   const every = Math.ceil((high - low) / 10);
   const ticks = Array.from({ length: Math.floor((high - low) / every) + 1 }, (_, i) => 10 ** (low + i * every));
   const place = (value) => from + ((Math.log10(value) - low) / (high - low)) * (to - from);

@@ -19,6 +19,7 @@ class Sizes {
     this.symbols = this.findSymbols(entry);
     for (const [position, input, axis, scale, offset] of entry.symbols) {
       const symbol = this.symbols.get(position);
+      symbol.isOfInput = true;
       const given = inputs?.find((each) => each.name === explanation.texts[input]);
       if (given) {
         this.evaluate();
@@ -81,12 +82,10 @@ class Sizes {
     return Math.ceil(this.shapeOf(type).reduce((a, b) => a * b, type.bits) / 8);
   }
 
-  // Such as "batch = 1 (guessed)".
+  // Such as "batch = 1 (guessed)". Leaves out the sizes that depend on data.
   describe() {
-    const parts = [...this.symbols.values()].map((each) =>
-      `${each.name} = ${each.value} (${each.source})`);
-    return head(parts.join(", "), 120);
+    const groups = groupBy([...this.symbols.values()].filter((each) => each.isOfInput), (each) => each.source);
+    const list = (symbols) => symbols.map((each) => `${each.name} = ${each.value}`).join(", ");
+    return head([...groups].map(([source, symbols]) => `${list(symbols)} (${source})`).join("; "), 120);
   }
 }
-
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
