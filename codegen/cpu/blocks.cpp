@@ -10,6 +10,12 @@ Ranges whole_ranges(const Shape& extents) {
   return ranges;
 }
 
+Shape counts_of(const Ranges& ranges) {
+  Shape counts;
+  for (const Range& range : ranges) counts.push_back(range.count);
+  return counts;
+}
+
 int64_t even_part(const Expr& extent, int64_t limit) {
   if (!extent.is_constant()) return std::clamp<int64_t>(extent.bounds().high, 1, limit);
   const int64_t total = extent.constant();

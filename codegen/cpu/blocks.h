@@ -14,6 +14,7 @@ struct Range {
 using Ranges = std::vector<Range>;
 
 Ranges whole_ranges(const Shape& extents);
+Shape counts_of(const Ranges& ranges);
 
 class Blocks {
  public:

@@ -6,8 +6,8 @@
 #include <optional>
 #include <set>
 
-#include "codegen/cpu/host_device_steps.h"
-#include "codegen/cpu/host_function.h"
+#include "codegen/cpu/host/device_steps.h"
+#include "codegen/cpu/host/function.h"
 #include "codegen/cpu/object_file.h"
 #include "ir/error.h"
 #include "ir/outer_type.h"

@@ -2,11 +2,11 @@
 
 #include <llvm/Transforms/Utils/Cloning.h>
 
-#include "codegen/cpu/loop_kernel.h"
+#include "codegen/cpu/loops/kernel.h"
 #include "codegen/cpu/lowering.h"
 #include "codegen/cpu/object_file.h"
-#include "codegen/cpu/product_kernel.h"
-#include "codegen/cpu/row_kernel.h"
+#include "codegen/cpu/products/kernel.h"
+#include "codegen/cpu/rows/kernel.h"
 #include "ir/parallel.h"
 #include "ir/target_features.h"
 

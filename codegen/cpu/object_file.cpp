@@ -103,13 +103,18 @@ std::string feature_string(const llvm::Module& module, const Target& target) {
   return features.empty() ? "" : "+" + absl::StrJoin(features, ",+");
 }
 
-void set_attributes(llvm::Module& module, const Target& target) {
+void set_attributes(llvm::Module& module, const Target& target, ObjectWriter::Effort effort) {
+  // Nothing throws, but debuggers and profilers walk the stack. AArch64's scheduler moves no
+  // instruction past a table's entry, so there the tables would reorder a kernel's first ones.
+  const bool has_unwind_tables =
+      target.architecture != Target::Architecture::aarch64 || effort == ObjectWriter::Effort::quick;
   const std::string features = feature_string(module, target);
   const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   for (llvm::Function& function : module) {
     if (function.isIntrinsic()) continue;
     function.setDoesNotThrow();
     if (function.isDeclaration()) continue;
+    if (has_unwind_tables) function.setUWTableKind(llvm::UWTableKind::Async);
     function.addFnAttr("target-cpu", target.cpu);
     if (!target.tune.empty()) function.addFnAttr("tune-cpu", target.tune);
     if (!features.empty()) function.addFnAttr("target-features", features);
@@ -222,7 +227,7 @@ std::string ObjectWriter::write(llvm::Module& module, Format format) const {
   std::string errors;
   llvm::raw_string_ostream error_stream(errors);
   if (llvm::verifyModule(module, &error_stream)) bug("invalid LLVM IR: ", errors);
-  set_attributes(module, target_);
+  set_attributes(module, target_, effort_);
 
   llvm::SmallString<0> output;
   llvm::LLVMContext& context = module.getContext();

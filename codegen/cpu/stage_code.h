@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "codegen/cpu/body.h"
+#include "codegen/cpu/bodies/body.h"
 
 namespace tensmith::cpu {
 

@@ -1,14 +1,23 @@
 tensmith_layer(cuda
   SOURCES
-    body.cpp emission.cpp kernels.cpp modules.cpp nvrtc.cpp prelude.cpp scalar.cpp writer.cpp
-    access_pattern.cpp dependence.cpp fold.cpp form.cpp thread_points.cpp
-    map_kernel.cpp transpose_kernel.cpp reduce_kernel.cpp row_kernel.cpp row_plan.cpp row_values.cpp
-    ordered_kernel.cpp point_launch.cpp scan_kernel.cpp scatter_kernel.cpp scatter_parts.cpp
-    routine_kernel.cpp fourier_kernel.cpp sort_kernel.cpp
-    product_kernel.cpp product_blas.cpp product_form.cpp product_loader.cpp product_tiles.cpp
-    product_cost.cpp product_epilogue.cpp product_tiling.cpp
-    attention_kernel.cpp attention_pattern.cpp
+    # The way in, kernels.h, the launches of a kernel, and the way through NVRTC to a module.
+    emission.cpp form.cpp kernels.cpp modules.cpp nvrtc.cpp point_launch.cpp prelude.cpp
     service_kernels.cpp
+    # From a body of scalar operations to the lines that a thread runs, for every kind of kernel.
+    bodies/access_pattern.cpp bodies/body.cpp bodies/scalar.cpp bodies/thread_points.cpp
+    bodies/writer.cpp
+    # Maps, reductions, running folds and scatters.
+    loops/fold.cpp loops/map_kernel.cpp loops/reduce_kernel.cpp loops/scan_kernel.cpp
+    loops/scatter_kernel.cpp loops/scatter_parts.cpp loops/transpose_kernel.cpp
+    # Matrix products and convolutions.
+    products/blas.cpp products/cost.cpp products/epilogue.cpp products/form.cpp products/kernel.cpp
+    products/loader.cpp products/tiles.cpp products/tiling.cpp
+    # Kernels of several stages without a product, such as a softmax.
+    rows/kernel.cpp rows/plan.cpp rows/values.cpp
+    # Those with two products.
+    attention/kernel.cpp attention/pattern.cpp
+    # Sorting, Fourier transforms and the other routines.
+    routines/fourier_kernel.cpp routines/kernel.cpp routines/sort_kernel.cpp
   USES tensmith_ir ${CMAKE_DL_LIBS})
 
 # A file may use those before it.

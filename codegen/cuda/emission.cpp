@@ -2,25 +2,19 @@
 
 #include <utility>
 
-#include "codegen/cuda/scalar.h"
+#include "codegen/cuda/bodies/scalar.h"
+#include "ir/kernel_body.h"
 
 namespace tensmith::cuda {
 
 std::string Emission::parameters() const {
-  std::vector<bool> written(kernel_.buffers.size());
-  for (const Stage& stage : kernel_.stages) {
-    for_each_op(stage, [&](const Op& op) {
-      if (op.kind == Op::Kind::store) written[op.buffer] = true;
-    });
-  }
   std::string list;
   for (int i = 0; i < std::ssize(kernel_.buffers); ++i) {
     if (kernel_.buffers[i].local_size) continue;
     const std::string type = storage_type(kernel_.buffers[i].dtype);
     // `__restrict__` would let accesses to a written buffer move across a barrier.
-    const bool is_written = kernel_.routine ? i >= kernel_.routine_operands : written[i];
-    list += is_written ? concat(type, "* b", i, ", ")
-                       : concat("const ", type, "* __restrict__ b", i, ", ");
+    list += is_written(kernel_, i) ? concat(type, "* b", i, ", ")
+                                   : concat("const ", type, "* __restrict__ b", i, ", ");
   }
   for (size_t i = 0; i < kernel_.symbols.size(); ++i) list += concat("i64 s", i, ", ");
   return list + "char* scratch, i64* fault, i64 turn";

@@ -1,8 +1,8 @@
 // Collects the CUDA functions of one kernel, and the plan that launches them.
 #pragma once
 
+#include "codegen/cuda/bodies/writer.h"
 #include "codegen/cuda/kernel_plan.h"
-#include "codegen/cuda/writer.h"
 #include "ir/target.h"
 
 namespace tensmith::cuda {

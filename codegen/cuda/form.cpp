@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/cuda/occupancy.h"
+#include "codegen/cuda/bodies/occupancy.h"
 
 namespace tensmith::cuda {
 

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "codegen/cuda/attention_kernel.h"
-#include "codegen/cuda/map_kernel.h"
-#include "codegen/cuda/ordered_kernel.h"
-#include "codegen/cuda/product_kernel.h"
-#include "codegen/cuda/reduce_kernel.h"
-#include "codegen/cuda/routine_kernel.h"
-#include "codegen/cuda/row_kernel.h"
+#include "codegen/cuda/attention/kernel.h"
+#include "codegen/cuda/loops/map_kernel.h"
+#include "codegen/cuda/loops/reduce_kernel.h"
+#include "codegen/cuda/loops/scan_kernel.h"
+#include "codegen/cuda/loops/scatter_kernel.h"
+#include "codegen/cuda/products/kernel.h"
+#include "codegen/cuda/routines/kernel.h"
+#include "codegen/cuda/rows/kernel.h"
 
 namespace tensmith::cuda {
 namespace {
@@ -24,7 +25,7 @@ void emit_stage(Emission& emission, const Stage& stage) {
     case Stage::Kind::reduce:
       return emit_reduction(emission, stage);
     case Stage::Kind::ordered:
-      return emit_ordered(emission, stage);
+      return stage.term.empty() ? emit_scatter(emission, stage) : emit_scan(emission, stage);
     case Stage::Kind::product:
       return emit_product(emission, stage);
   }

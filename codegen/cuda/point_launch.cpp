@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/cuda/scalar.h"
+#include "codegen/cuda/bodies/scalar.h"
 
 namespace tensmith::cuda {
 
@@ -28,9 +28,7 @@ void launch_points(Emission& emission, const PointRange& range,
 }
 
 int64_t pack_dividing(const Expr& extent, DType dtype) {
-  int64_t pack = std::min<int64_t>(4, kPackBytes / bytes_of(dtype));
-  while (pack > 1 && mod(extent, pack) != 0) pack /= 2;
-  return pack;
+  return dividing(extent, std::min<int64_t>(4, kPackBytes / bytes_of(dtype)));
 }
 
 void define_lambda(Writer& out, std::string_view name, std::string_view parameters,

@@ -1,9 +1,9 @@
 // Launches that give a thread to each point of a range, and what their schedules share.
 #pragma once
 
-#include "codegen/cuda/body.h"
+#include "codegen/cuda/bodies/body.h"
+#include "codegen/cuda/bodies/occupancy.h"
 #include "codegen/cuda/emission.h"
-#include "codegen/cuda/occupancy.h"
 
 namespace tensmith::cuda {
 
