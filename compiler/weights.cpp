@@ -7,6 +7,7 @@
 
 #include "compiler/loaded_library.h"
 #include "ir/error.h"
+#include "ir/stored_sources.h"
 #include "runtime/generated_code.h"
 
 namespace tensmith {
@@ -18,7 +19,7 @@ constexpr int64_t kSmallParameterBytes = 64 << 10;
 std::vector<bool> held_tensors(const Program& program) {
   std::vector<bool> held(program.stored.size());
   for (const Function& entry : program.entries) {
-    for (const int64_t source : cpu::stored_sources(entry)) held[source] = true;
+    for (const int64_t source : stored_sources(entry)) held[source] = true;
   }
   absl::flat_hash_set<std::string> defaults;
   for (const Input& input : program.entries.back().signature.inputs) {
@@ -32,7 +33,7 @@ std::vector<bool> held_tensors(const Program& program) {
   };
   for (const Preparation& preparation : program.preparations) {
     held[preparation.stored] = true;
-    const Ints sources = cpu::stored_sources(preparation.function);
+    const Ints sources = stored_sources(preparation.function);
     if (std::ranges::none_of(sources, is_parameter)) continue;
     for (const int64_t source : sources) {
       if (!is_parameter(source) ||
@@ -54,7 +55,7 @@ std::vector<bool> absent_tensors(const Program& program) {
   }
   for (const Preparation& preparation : program.preparations) {
     absent[preparation.stored] = std::ranges::any_of(
-        cpu::stored_sources(preparation.function), [&](int64_t source) { return absent[source]; });
+        stored_sources(preparation.function), [&](int64_t source) { return absent[source]; });
   }
   return absent;
 }
@@ -132,7 +133,7 @@ void prepare_weights(const Program& program, const cpu::WeightLayout& layout,
     progress(i, program.preparations.size());
     const Preparation& preparation = program.preparations[i];
     if (absent[preparation.stored]) continue;
-    const Ints sources = cpu::stored_sources(preparation.function);
+    const Ints sources = stored_sources(preparation.function);
     copies.resize(std::max(copies.size(), sources.size()));
     for (size_t k = 0; k < sources.size(); ++k) {
       const int64_t offset = layout.stored[sources[k]];

@@ -5,6 +5,7 @@ tensmith_layer(ir
     attributes.cpp builder.cpp dot_product.cpp element.cpp graph.cpp graph_queries.cpp
     input_symbols.cpp known_values.cpp
     kernel.cpp kernel_body.cpp kernel_work.cpp program.cpp program_text.cpp register_tile.cpp
+    stored_sources.cpp
     primitive.cpp replay.cpp rewrite.cpp strided_view.cpp suggestion.cpp symbolic_fold.cpp
     type_rules.cpp type_rules_control.cpp type_rules_elementwise.cpp type_rules_movement.cpp
     type_rules_sums.cpp

@@ -39,7 +39,4 @@ std::string compile_host(const Program& program, std::span<const KernelInterface
 // Gives an object that defines these functions, to be linked against and never called.
 std::string compile_placeholders(std::span<const std::string> names, const Target& target);
 
-// The positions in `Program::stored` of the tensors that a function reads, ascending.
-Ints stored_sources(const Function& function);
-
 }  // namespace tensmith::cpu

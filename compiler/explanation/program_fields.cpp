@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "codegen/cpu/host.h"
 #include "ir/input_symbols.h"
+#include "ir/stored_sources.h"
 #include "passes/analysis/lifetimes.h"
 
 namespace tensmith::explanation {
@@ -139,7 +139,7 @@ std::vector<std::string> name_stored(const Program& program) {
   names.reserve(program.stored.size());
   for (const Stored& tensor : program.stored) names.push_back(tensor.name);
   for (const auto& [slot, function] : program.preparations) {
-    for (const int64_t source : cpu::stored_sources(function)) {
+    for (const int64_t source : stored_sources(function)) {
       if (names[slot].empty()) names[slot] = program.stored[source].name;
     }
   }
