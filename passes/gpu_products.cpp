@@ -11,6 +11,7 @@ namespace tensmith {
 namespace {
 
 constexpr int64_t kPackBits = 128;
+constexpr int64_t kNarrowestCopyBits = 32;  // of those that are asynchronous
 // With so many columns, the tiles read the first operand several times, and a padded copy pays.
 constexpr int64_t kManyColumns = 256;
 
@@ -54,9 +55,11 @@ void arrange_matmul(const Node& node, Value& x, Value& weight) {
 bool pad_channels(Value& x, Value& filter) {
   if (filter.size(0) != 1 || !x.size(-1).is_constant()) return false;
   const bool has_taps = product(std::span(filter.shape()).first(filter.rank() - 2)) != 1;
-  if (mod(x.size(-1) * bit_width(x.dtype()), has_taps ? 64 : 32) == 0) return false;
+  const int64_t wanted_bits = has_taps ? 2 * kNarrowestCopyBits : kNarrowestCopyBits;
+  if (mod(x.size(-1) * bit_width(x.dtype()), wanted_bits) == 0) return false;
   const auto multiple = static_cast<int64_t>(std::bit_ceil<uint64_t>(x.size(-1).constant()));
-  return pad_depth(x, filter, std::clamp<int64_t>(multiple, 32 / bit_width(x.dtype()), pack_of(x)));
+  const int64_t narrowest = kNarrowestCopyBits / bit_width(x.dtype());
+  return pad_depth(x, filter, std::clamp(multiple, narrowest, pack_of(x)));
 }
 
 // The filter is [groups, taps..., inputs, outputs].

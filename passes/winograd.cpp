@@ -24,6 +24,7 @@ constexpr int64_t kTaps = 3;
 // For one core. The transforms are bound by the caches, whatever the vector width.
 constexpr double kWeightBytesPerCycle = 4;
 constexpr double kTransformCycles = 1.3;  // for each element on either side of the products
+constexpr double kUnhiddenOneIn = 3;      // of the lesser of arithmetic and traffic, which overlap
 constexpr double kRequiredGain = 1.2;     // pays for the larger weights and rounding errors
 // For each weight that a call transforms, beyond the gathering that the direct form also needs.
 constexpr double kWeightTransformCycles = 0.5;
@@ -94,7 +95,7 @@ int64_t choose_tile(const Shape& shape, const Expr& channels, bool has_fixed_wei
     const double arithmetic =
         rows * weights / static_cast<double>(2 * vector_lanes(target, DType::f32));
     const double traffic = weights * sizeof(float) / kWeightBytesPerCycle;
-    return std::max(arithmetic, traffic) + (std::min(arithmetic, traffic) / 3);
+    return std::max(arithmetic, traffic) + (std::min(arithmetic, traffic) / kUnhiddenOneIn);
   };
   int64_t best = 0;
   double best_cycles =
