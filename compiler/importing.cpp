@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/entry_options.h"
+#include "compiler/file.h"
 #include "compiler/graph_stages.h"
 #include "compiler/shared_parameters.h"
 #include "compiler/shared_state.h"
@@ -12,6 +13,7 @@
 #include "frontend/import.h"
 #include "ir/error.h"
 #include "ir/rewrite.h"
+#include "ir/text.h"
 #include "ir/verifier.h"
 #include "passes/autodiff/whole_graph.h"
 #include "passes/declare_state.h"
@@ -23,7 +25,8 @@ namespace {
 std::vector<EntryGraph> name_entries(const std::vector<EntryReader>& readers) {
   if (readers.empty()) fail("a model needs at least one entry point");
   std::vector<EntryGraph> entries;
-  for (const auto& [name, read] : readers) {
+  for (const EntryReader& reader : readers) {
+    const std::string& name = reader.name;
     const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
     if (name.empty() || !std::ranges::all_of(name, is_allowed)) {
       fail("cannot name an entry point '", name, "': use letters, digits and underscores");
@@ -64,6 +67,16 @@ void share_tensors(std::vector<EntryGraph>& entries, const CompileOptions& optio
   for (const EntryGraph& entry : entries) verify(entry.graph);
 }
 
+Graph read_text_ir(const std::filesystem::path& path, const CompileOptions& options,
+                   StageLog& log) {
+  log.start("read");
+  const File file = File::open(path);
+  Graph graph = parse_graph(file.read(0, file.size()));
+  check_graph(graph, options);
+  std::optional<Graph> changed = add_state_and_gradients(graph, options, log);
+  return changed ? std::move(*changed) : std::move(graph);
+}
+
 const char* why_defaults_are_constant(size_t entry_count, const CompileOptions& options) {
   if (entry_count > 1) return "a library with several entry points has no optional inputs";
   if (options.constant_defaults || !options.train.empty() || !options.vjp.empty()) {
@@ -88,6 +101,8 @@ std::vector<EntryReader> readers_of(const std::vector<EntrySource>& sources) {
                                     ? read_model(source_of(*bytes))
                                     : read_model(std::get<std::filesystem::path>(model));
                        }});
+    const auto* path = std::get_if<std::filesystem::path>(&source.model);
+    if (path != nullptr && names_text_ir(*path)) readers.back().text_ir = *path;
   }
   return readers;
 }
@@ -96,6 +111,12 @@ std::vector<EntryGraph> import_entries(const std::vector<EntryReader>& readers,
                                        const CompileOptions& options, StageLog& log) {
   std::vector<EntryGraph> entries = name_entries(readers);
   const bool is_alone = entries.size() == 1;
+  for (const EntryReader& reader : readers) {
+    if (reader.text_ir.empty()) continue;
+    if (!is_alone) fail("text IR cannot be one of several entry points");
+    entries.front().graph = read_text_ir(reader.text_ir, options, log);
+    return entries;
+  }
   const std::optional<TrainingStep> training = TrainingStep::requested_by(options);
   if (!is_alone && (training || !options.vjp.empty())) {
     fail("--train and --vjp apply to a model with one entry point");

@@ -16,7 +16,11 @@ namespace tensmith {
 struct EntryReader {
   std::string name;
   std::function<captured::Model()> read;
+  std::filesystem::path text_ir;  // if not empty, a file that is read instead
 };
+
+// Text IR can call any routine or library, so a file is never taken for it by its content alone.
+inline bool names_text_ir(const std::filesystem::path& file) { return file.extension() == ".ir"; }
 
 captured::Source source_of(const ModelBytes& model);
 std::vector<EntryReader> readers_of(const std::vector<EntrySource>& sources);

@@ -30,16 +30,10 @@ std::string run_passes(const std::filesystem::path& input, const std::vector<std
   for (const std::string& name : passes) find_pass(name);
   const Target target = target_of(options);
   StageLog log(options);
-  const File file = File::open(input);
-  const bool from_text = is_text(file);
-  Graph graph;
-  if (from_text) {
-    graph = parse_graph(file.read(0, file.size()));
-    check_graph(graph, options);
-    if (auto changed = add_state_and_gradients(graph, options, log)) graph = std::move(*changed);
-  } else {
-    graph = std::move(import_entries(readers_of({{.model = input}}), options, log).front().graph);
-  }
+  const bool from_text = is_text(File::open(input));
+  std::vector<EntryReader> readers = readers_of({{.model = input}});
+  if (from_text) readers.front().text_ir = input;
+  Graph graph = std::move(import_entries(readers, options, log).front().graph);
   quantize_graphs(std::array{&graph}, options, target, log);
   for (const std::string& name : passes) graph = run_pass(find_pass(name), graph, log);
   log.finish();

@@ -8,18 +8,26 @@
 #include "ir/error.h"
 #include "ir/input_symbols.h"
 #include "ir/interpreter_cases.h"
+#include "ir/interpreter_watcher.h"
 
-namespace tensmith {
+namespace tensmith::interpreter {
 namespace {
 
-using interpreter::Tensors;
+using Results = std::vector<Shadowed>;
+
+Results without_shadows(const Tensors& tensors) {
+  Results results;
+  results.reserve(tensors.size());
+  for (const TensorData& tensor : tensors) results.push_back({tensor});
+  return results;
+}
 
 TensorData run_case(const Node& node, const Tensors& operands, Evaluator value_of) {
   const Type& type = node.types[0];
   if (is_complex(type.dtype) || std::ranges::any_of(operands, is_complex, &TensorData::dtype)) {
     fail("the interpreter takes complex numbers only after the pass lower_complex");
   }
-  interpreter::Call call{node, operands, value_of, type.dtype, evaluate_all(type.shape, value_of)};
+  Call call{node, operands, value_of, type.dtype, evaluate_all(type.shape, value_of)};
   if (std::ranges::any_of(call.sizes, [](int64_t size) { return size < 0; })) {
     fail(to_string(type), " has a negative size: ", to_string(to_exprs(call.sizes)));
   }
@@ -45,10 +53,16 @@ Tensors with_origin(const Node& node, Action action) {
 int64_t integer_of(const TensorData& scalar) { return std::get<int64_t>(scalar.at(0)); }
 
 TensorData slice_of(const TensorData& stacked, int64_t position) {
+  if (stacked.bytes == nullptr) return {};
   TensorData slice{.dtype = stacked.dtype,
                    .sizes = Ints(stacked.sizes.begin() + 1, stacked.sizes.end())};
   slice.bytes = {stacked.bytes, stacked.bytes.get() + (position * slice.byte_size())};
   return slice;
+}
+
+void put_slice(TensorData& stacked, int64_t position, const TensorData& slice) {
+  const int64_t bytes = slice.byte_size();
+  std::copy_n(slice.bytes.get(), bytes, writable_bytes(stacked) + (position * bytes));
 }
 
 // For each node of the body, the nodes whose results nothing needs after it.
@@ -70,15 +84,23 @@ std::vector<std::vector<int>> releases_of(const Graph& graph) {
 
 class Interpreter {
  public:
-  explicit Interpreter(const Graph& graph) : graph_(graph), results_(graph.node_count()) {}
+  Interpreter(const Graph& graph, Watcher& watcher)
+      : graph_(graph), watcher_(watcher), results_(graph.node_count()) {}
 
-  Tensors run(const Tensors& inputs) {
+  Results run(const Tensors& inputs) {
     accept(inputs);
     const Region& body = graph_.body();
     std::vector<std::vector<int>> releases = releases_of(graph_);
-    set_arguments(body, inputs);
+    set_arguments(body, without_shadows(inputs));
+    if (!inputs.empty()) {
+      const Node& node = *body.arguments[0].node;
+      watcher_.cast_shadows({node, {}, [&](const Expr& expr) { return value_of(expr); }},
+                            results_[node.id]);
+      if (!show(node)) return {};
+    }
     for (size_t i = 0; i < body.nodes.size(); ++i) {
       run_node(*body.nodes[i]);
+      if (!show(*body.nodes[i])) return {};
       for (int id : releases[i]) results_[id].clear();
     }
     return tensors_of(body.results);
@@ -131,27 +153,43 @@ class Interpreter {
     }
   }
 
-  Tensors tensors_of(const Values& values) const {
-    Tensors tensors;
+  bool show(const Node& node) {
+    return watcher_.see_results(node, results_[node.id],
+                                [&](const Expr& expr) { return value_of(expr); });
+  }
+
+  Results tensors_of(const Values& values) const {
+    Results tensors;
     for (Value value : values) tensors.push_back(results_[value.node->id][value.index]);
     return tensors;
   }
 
-  void set_arguments(const Region& region, Tensors arguments) {
+  void set_arguments(const Region& region, Results arguments) {
     if (!arguments.empty()) results_[region.arguments[0].node->id] = std::move(arguments);
   }
 
-  Tensors run_region(const Region& region, Tensors arguments) {
+  Results run_region(const Region& region, Results arguments) {
     set_arguments(region, std::move(arguments));
     for (const Node* node : region.nodes) run_node(*node);
-    return tensors_of(region.results);
+    Results results = tensors_of(region.results);
+    for (const Node* node : region.nodes) results_[node->id].clear();
+    set_arguments(region, Results(region.arguments.size()));
+    return results;
   }
 
   void run_node(const Node& node) {
-    Tensors operands = tensors_of(node.operands);
-    results_[node.id] = has_trait(node.prim, trait::control)
-                            ? run_control(node, std::move(operands))
-                            : with_origin(node, [&] { return run_plain(node, operands); });
+    Results operands = tensors_of(node.operands);
+    if (has_trait(node.prim, trait::control)) {
+      results_[node.id] = run_control(node, std::move(operands));
+      return;
+    }
+    const auto evaluator = [&](const Expr& expr) { return value_of(expr); };
+    const Step step{node, operands, evaluator};
+    results_[node.id] = without_shadows(with_origin(node, [&] {
+      return node.prim == Prim::routine ? watcher_.call_routine(step)
+                                        : run_plain(node, values_of(operands));
+    }));
+    watcher_.cast_shadows(step, results_[node.id]);
   }
 
   Tensors run_plain(const Node& node, const Tensors& operands) {
@@ -162,9 +200,6 @@ class Interpreter {
     if (node.prim == Prim::check) {
       if (value_of(node.attributes.expr("condition")) == 0) fail(node.attributes.text("message"));
       return {};
-    }
-    if (node.prim == Prim::routine) {
-      fail("the interpreter cannot call the routine '", node.attributes.text("name"), "'");
     }
     if (node.prim == Prim::hold) return {hold(node, operands)};
     if (node.prim == Prim::fetch) return {fetch(node, operands[0])};
@@ -177,7 +212,7 @@ class Interpreter {
     const int64_t kept = value_of(node.attributes.expr("kept")) * bit_width(added.dtype) / 8;
     if (kept < 0 || kept > operands.back().byte_size()) fail("a handle names too few elements");
     TensorData held = TensorData::zeros(DType::u8, {kept + added.byte_size()});
-    std::byte* next = interpreter::writable_bytes(held);
+    std::byte* next = writable_bytes(held);
     next = std::copy_n(operands.back().bytes.get(), kept, next);
     std::copy_n(added.bytes.get(), added.byte_size(), next);
     return held;
@@ -189,12 +224,17 @@ class Interpreter {
     return data;
   }
 
-  Tensors run_control(const Node& node, Tensors operands) {
+  bool holds(const Node& node, const Shadowed& predicate) {
+    watcher_.see_predicate(node, predicate);
+    return integer_of(predicate.value) != 0;
+  }
+
+  Results run_control(const Node& node, Results operands) {
     switch (node.prim) {
       case Prim::cond:
-        return run_region(node.regions[integer_of(operands[0]) != 0 ? 0 : 1], {});
+        return run_region(node.regions[holds(node, operands[0]) ? 0 : 1], {});
       case Prim::while_loop:
-        while (integer_of(run_region(node.regions[0], operands)[0]) != 0) {
+        while (holds(node, run_region(node.regions[0], operands)[0])) {
           operands = run_region(node.regions[1], operands);
         }
         return operands;
@@ -205,38 +245,66 @@ class Interpreter {
     }
   }
 
-  Tensors run_scan(const Node& node, const Tensors& operands) {
+  Results run_scan(const Node& node, const Results& operands) {
     int64_t carried = node.attributes.integer("carried");
     int64_t length = value_of(node.attributes.expr("length"));
-    Tensors results(operands.begin(), operands.begin() + carried);
+    Results results(operands.begin(), operands.begin() + carried);
     for (size_t i = carried; i < node.types.size(); ++i) {
-      results.push_back(TensorData::zeros(node.types[i].dtype, sizes_of(node.types[i])));
+      results.push_back({TensorData::zeros(node.types[i].dtype, sizes_of(node.types[i]))});
     }
     for (int64_t step = 0; step < length; ++step) {
-      Tensors arguments(results.begin(), results.begin() + carried);
+      Results arguments(results.begin(), results.begin() + carried);
       for (size_t i = carried; i < operands.size(); ++i) {
-        arguments.push_back(slice_of(operands[i], step));
+        arguments.push_back(
+            {slice_of(operands[i].value, step), slice_of(operands[i].shadow, step)});
       }
-      Tensors yielded = run_region(node.regions[0], std::move(arguments));
+      Results yielded = run_region(node.regions[0], std::move(arguments));
       std::copy_n(yielded.begin(), carried, results.begin());
       for (size_t i = carried; i < yielded.size(); ++i) {
-        int64_t bytes = yielded[i].byte_size();
-        std::copy_n(yielded[i].bytes.get(), bytes,
-                    interpreter::writable_bytes(results[i]) + (step * bytes));
+        Shadowed& stacked = results[i];
+        put_slice(stacked.value, step, yielded[i].value);
+        if (!yielded[i].has_shadow()) continue;
+        if (!stacked.has_shadow()) {
+          stacked.shadow = TensorData::zeros(DType::f64, stacked.value.sizes);
+        }
+        put_slice(stacked.shadow, step, yielded[i].shadow);
       }
     }
     return results;
   }
 
   const Graph& graph_;
-  std::vector<Tensors> results_;  // by node id
+  Watcher& watcher_;
+  std::vector<Results> results_;  // by node id
   absl::flat_hash_map<Expr, int64_t> symbols_;
 };
 
 }  // namespace
 
+Tensors Watcher::call_routine(const Step& step) {
+  fail("the interpreter cannot call the routine '", step.node.attributes.text("name"), "'");
+}
+
+Results interpret(const Graph& graph, const Tensors& inputs, Watcher& watcher) {
+  return Interpreter(graph, watcher).run(inputs);
+}
+
+Tensors values_of(std::span<const Shadowed> tensors) {
+  Tensors values;
+  values.reserve(tensors.size());
+  for (const Shadowed& tensor : tensors) values.push_back(tensor.value);
+  return values;
+}
+
+}  // namespace tensmith::interpreter
+
+namespace tensmith {
+
+using interpreter::Tensors;
+
 Tensors interpret(const Graph& graph, const Tensors& inputs) {
-  return Interpreter(graph).run(inputs);
+  interpreter::Watcher nobody;
+  return values_of(interpret(graph, inputs, nobody));
 }
 
 Tensors interpret(const Node& node, const Tensors& operands) {
@@ -247,8 +315,9 @@ Tensors interpret(const Node& node, const Tensors& operands) {
   if (!std::ranges::equal(operands, node.operands, {}, &TensorData::type, &Value::type)) {
     bug("the operands given for ", name_of(node.prim), " do not have its operands' types");
   }
-  return with_origin(node, [&] {
-    return Tensors{run_case(node, operands, [](const Expr& expr) { return expr.constant(); })};
+  return interpreter::with_origin(node, [&] {
+    const auto value_of = [](const Expr& expr) { return expr.constant(); };
+    return Tensors{interpreter::run_case(node, operands, value_of)};
   });
 }
 

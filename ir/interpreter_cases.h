@@ -41,6 +41,9 @@ TensorData tensor_of(DType dtype, const Ints& sizes, const std::vector<Number>& 
 // The bytes of a tensor that the caller has just made, and so owns alone.
 std::byte* writable_bytes(TensorData& tensor);
 
+// An arithmetic primitive on floats, before rounding. One with a single operand ignores `b`.
+double compute(Prim prim, double a, double b);
+
 // `maximum` or `minimum` of two elements.
 double extreme(bool largest, DType dtype, double a, double b);
 Bits extreme(bool largest, DType dtype, Bits a, Bits b);

@@ -8,7 +8,6 @@
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/interpreter_cases.h"
-#include "ir/pairs.h"
 
 namespace tensmith::interpreter {
 namespace {
@@ -17,6 +16,16 @@ namespace {
 template <class Number>
 using Held = std::conditional_t<std::is_floating_point_v<Number>, double, int64_t>;
 
+// The type whose elements are such numbers, bit for bit.
+template <class Number>
+constexpr DType kOwnType = std::is_floating_point_v<Number> ? DType::f64 : DType::i64;
+
+float single_at(const std::byte* bytes, size_t position) {
+  float single = 0;
+  std::memcpy(&single, bytes + (position * sizeof single), sizeof single);
+  return single;
+}
+
 bool less(DType /*dtype*/, double a, double b) { return a < b; }
 
 bool less(DType dtype, Bits a, Bits b) {
@@ -24,32 +33,7 @@ bool less(DType dtype, Bits a, Bits b) {
 }
 
 double compute(Prim prim, DType /*dtype*/, double a, double b) {
-  // clang-format off
-  switch (prim) {
-    case Prim::neg: return -a;
-    case Prim::abs: return std::abs(a);
-    case Prim::floor: return std::floor(a);
-    case Prim::ceil: return std::ceil(a);
-    case Prim::round: return std::nearbyint(a);
-    case Prim::trunc: return std::trunc(a);
-    case Prim::sqrt: return std::sqrt(a);
-    case Prim::exp: return std::exp(a);
-    case Prim::expm1: return std::expm1(a);
-    case Prim::log: return std::log(a);
-    case Prim::log1p: return std::log1p(a);
-    case Prim::sin: return std::sin(a);
-    case Prim::cos: return std::cos(a);
-    case Prim::tanh: return std::tanh(a);
-    case Prim::erf: return std::erf(a);
-    case Prim::add: return a + b;
-    case Prim::sub: return a - b;
-    case Prim::mul: return a * b;
-    case Prim::div: return a / b;
-    case Prim::fmod: return std::fmod(a, b);
-    case Prim::pow: return std::pow(a, b);
-    default: bug("the interpreter has no floating-point ", name_of(prim));
-  }
-  // clang-format on
+  return interpreter::compute(prim, a, b);
 }
 
 // Works on magnitudes, so that the least integer divided by -1 wraps.
@@ -89,16 +73,32 @@ Bits compute(Prim prim, DType dtype, Bits a, Bits b) {
   // clang-format on
 }
 
+// Float32 is the common type, and is read and written in place for speed.
+template <class Function>
+TensorData map_singles(const Call& call, Function function) {
+  TensorData result = TensorData::zeros(call.dtype, call.sizes);
+  auto* results = reinterpret_cast<float*>(writable_bytes(result));
+  const std::byte* first = call.operands.front().bytes.get();
+  const std::byte* last = call.operands.back().bytes.get();
+  const int64_t count = result.element_count();
+  for (int64_t i = 0; i < count; ++i) {
+    results[i] = static_cast<float>(function(single_at(first, i), single_at(last, i)));
+  }
+  return result;
+}
+
 template <class Number>
 TensorData run_arithmetic(const Call& call) {
   Prim prim = call.node.prim;
   DType dtype = call.operands[0].dtype;
-  std::vector<Number> first = numbers_of<Number>(call.operands.front());
-  std::vector<Number> last = numbers_of<Number>(call.operands.back());
   auto each = [&](auto function) {
-    using Result = std::conditional_t<std::is_same_v<decltype(function(first[0], last[0])), double>,
-                                      double, Bits>;
-    std::vector<Result> results(first.size());
+    constexpr bool kGivesFloats = std::is_same_v<decltype(function(Number(), Number())), double>;
+    if constexpr (kGivesFloats) {
+      if (dtype == DType::f32) return map_singles(call, function);
+    }
+    std::vector<Number> first = numbers_of<Number>(call.operands.front());
+    std::vector<Number> last = numbers_of<Number>(call.operands.back());
+    std::vector<std::conditional_t<kGivesFloats, double, Bits>> results(first.size());
     std::ranges::transform(first, last, results.begin(), function);
     return tensor_of(call.dtype, call.sizes, results);
   };
@@ -145,13 +145,15 @@ TensorData run_where(const Call& call) {
 template <class Number>
 std::vector<Number> numbers_of(const TensorData& tensor) {
   std::vector<Number> numbers(tensor.element_count());
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    if (tensor.dtype == DType::f32) {  // the common type, read directly for speed
-      float single = 0;
-      std::memcpy(&single, tensor.bytes.get() + (i * sizeof single), sizeof single);
-      numbers[i] = static_cast<Number>(single);
-    } else {
-      numbers[i] = std::get<Held<Number>>(tensor.at(static_cast<int64_t>(i)));
+  const std::byte* bytes = tensor.bytes.get();
+  if (tensor.dtype == DType::f32) {
+    for (size_t i = 0; i < numbers.size(); ++i)
+      numbers[i] = static_cast<Number>(single_at(bytes, i));
+  } else if (tensor.dtype == kOwnType<Number>) {
+    std::copy_n(bytes, tensor.byte_size(), reinterpret_cast<std::byte*>(numbers.data()));
+  } else {
+    for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+      numbers[i] = std::get<Held<Number>>(tensor.at(i));
     }
   }
   return numbers;
@@ -163,6 +165,11 @@ TensorData tensor_of(DType dtype, const Ints& sizes, const std::vector<Number>& 
     TensorData result = TensorData::zeros(dtype, sizes);
     std::ranges::transform(numbers, reinterpret_cast<float*>(writable_bytes(result)),
                            [](Number number) { return static_cast<float>(number); });
+    return result;
+  }
+  if (dtype == kOwnType<Number>) {
+    TensorData result = TensorData::zeros(dtype, sizes);
+    std::ranges::copy(numbers, reinterpret_cast<Number*>(writable_bytes(result)));
     return result;
   }
   std::vector<Element> elements(numbers.size());
@@ -178,6 +185,35 @@ template TensorData tensor_of(DType, const Ints&, const std::vector<double>&);
 template TensorData tensor_of(DType, const Ints&, const std::vector<Bits>&);
 
 std::byte* writable_bytes(TensorData& tensor) { return const_cast<std::byte*>(tensor.bytes.get()); }
+
+double compute(Prim prim, double a, double b) {
+  // clang-format off
+  switch (prim) {
+    case Prim::neg: return -a;
+    case Prim::abs: return std::abs(a);
+    case Prim::floor: return std::floor(a);
+    case Prim::ceil: return std::ceil(a);
+    case Prim::round: return std::nearbyint(a);
+    case Prim::trunc: return std::trunc(a);
+    case Prim::sqrt: return std::sqrt(a);
+    case Prim::exp: return std::exp(a);
+    case Prim::expm1: return std::expm1(a);
+    case Prim::log: return std::log(a);
+    case Prim::log1p: return std::log1p(a);
+    case Prim::sin: return std::sin(a);
+    case Prim::cos: return std::cos(a);
+    case Prim::tanh: return std::tanh(a);
+    case Prim::erf: return std::erf(a);
+    case Prim::add: return a + b;
+    case Prim::sub: return a - b;
+    case Prim::mul: return a * b;
+    case Prim::div: return a / b;
+    case Prim::fmod: return std::fmod(a, b);
+    case Prim::pow: return std::pow(a, b);
+    default: bug("the interpreter has no floating-point ", name_of(prim));
+  }
+  // clang-format on
+}
 
 double extreme(bool largest, DType /*dtype*/, double a, double b) {
   if (std::isnan(a) || std::isnan(b)) return std::numeric_limits<double>::quiet_NaN();
@@ -195,8 +231,8 @@ TensorData run_source(const Call& call) {
     case Prim::constant:
       return TensorData::of(call.dtype, {}, std::vector{attributes.element("value")});
     case Prim::literal:
-    case Prim::parameter:
-      return as_pairs(attributes.data("data"));
+    case Prim::parameter:  // which keeps its own type of data when its node's is lowered
+      return {call.dtype, call.sizes, attributes.data("data").bytes};
     case Prim::sizes: {
       Ints values = evaluate_all(attributes.exprs("values"), call.value_of);
       return tensor_of(call.dtype, call.sizes, std::vector<Bits>(values.begin(), values.end()));

@@ -7,10 +7,29 @@
 namespace tensmith::interpreter {
 namespace {
 
-void copy_element(TensorData& target, int64_t to, const TensorData& source, int64_t from) {
-  int64_t width = bit_width(source.dtype) / 8;
-  std::memcpy(writable_bytes(target) + (to * width), source.bytes.get() + (from * width), width);
-}
+// Copies single elements from one tensor to another.
+class Copier {
+ public:
+  Copier(TensorData& target, const TensorData& source)
+      : target_(writable_bytes(target)),
+        source_(source.bytes.get()),
+        width_(bit_width(source.dtype) / 8) {}
+
+  void operator()(int64_t to, int64_t from) const {
+    const auto copy = [&](size_t width) {
+      std::memcpy(target_ + (to * width), source_ + (from * width), width);
+    };
+    // A constant width needs no call.
+    if (width_ == sizeof(float)) return copy(sizeof(float));
+    if (width_ == sizeof(double)) return copy(sizeof(double));
+    copy(width_);
+  }
+
+ private:
+  std::byte* target_;
+  const std::byte* source_;
+  size_t width_;
+};
 
 // Copies a whole tensor into the target, with its first element at `corner`.
 void place(TensorData& target, const Ints& corner, const TensorData& source) {
@@ -19,7 +38,8 @@ void place(TensorData& target, const Ints& corner, const TensorData& source) {
     box.offset += corner[axis] * box.strides[axis];
   box.sizes = source.sizes;
   int64_t next = 0;
-  box.for_each_position([&](int64_t position) { copy_element(target, position, source, next++); });
+  const Copier copy(target, source);
+  box.for_each_position([&](int64_t position) { copy(position, next++); });
 }
 
 // The row-major positions in operand 0 that the operands from `first` on name.
@@ -56,7 +76,8 @@ void fill_padded(TensorData& result, const Call& call) {
     if (low[axis] < 0 || high[axis] < 0) fail("cannot pad axis ", axis, " by a negative amount");
   }
   int64_t count = result.element_count();
-  for (int64_t i = 0; i < count; ++i) copy_element(result, i, call.operands[1], 0);
+  const Copier fill(result, call.operands[1]);
+  for (int64_t i = 0; i < count; ++i) fill(i, 0);
   place(result, low, call.operands[0]);
 }
 
@@ -65,11 +86,12 @@ void fill_padded(TensorData& result, const Call& call) {
 TensorData run_movement(const Call& call) {
   const Node& node = call.node;
   const TensorData& x = call.operands[0];
-  if (node.prim == Prim::clone) return x;
+  if (node.prim == Prim::clone || node.prim == Prim::barrier) return x;
   if (node.prim == Prim::reshape) {
     return {.dtype = x.dtype, .sizes = strided_view(node, call.value_of).sizes, .bytes = x.bytes};
   }
   TensorData result = TensorData::zeros(call.dtype, call.sizes);
+  const Copier copy(result, x);
   int64_t next = 0;
   switch (node.prim) {
     case Prim::pad:
@@ -85,7 +107,7 @@ TensorData run_movement(const Call& call) {
       break;
     }
     case Prim::gather:
-      for (int64_t position : indexed_positions(call, 1)) copy_element(result, next++, x, position);
+      for (int64_t position : indexed_positions(call, 1)) copy(next++, position);
       break;
     case Prim::scatter: {
       Ints positions = indexed_positions(call, 2);
@@ -94,12 +116,13 @@ TensorData run_movement(const Call& call) {
                                     : scatter_with<Bits>(*combiner, call, positions);
       }
       place(result, Ints(call.sizes.size()), x);
-      for (int64_t position : positions) copy_element(result, position, call.operands[1], next++);
+      const Copier update(result, call.operands[1]);
+      for (int64_t position : positions) update(position, next++);
       break;
     }
     default:
       strided_view(node, call.value_of).for_each_position([&](int64_t position) {
-        copy_element(result, next++, x, position);
+        copy(next++, position);
       });
   }
   return result;

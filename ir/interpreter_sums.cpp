@@ -1,9 +1,11 @@
 // The interpreter's reductions and products. Floats accumulate in double, and round once.
+#include <array>
 #include <limits>
 
 #include "ir/combiner.h"
 #include "ir/element.h"
 #include "ir/interpreter_cases.h"
+#include "ir/parallel.h"
 
 namespace tensmith::interpreter {
 namespace {
@@ -47,28 +49,72 @@ TensorData running_fold(const Call& call) {
   return tensor_of(call.dtype, call.sizes, totals);
 }
 
-// sums[columns] += row[depth] * matrix[depth, columns]
+// Each sum of a product takes its terms in order, so no result depends on these or on the threads.
+constexpr int64_t kBlockRows = 16;  // share the rows of the matrix while those are in the cache
+constexpr int64_t kTermsAtOnce = 4;
+constexpr int64_t kTermsPerThread = int64_t{1} << 22;  // far more than starting one costs
+
 template <class Number>
-void add_row_product(Number* sums, const Number* row, const Number* matrix, int64_t depth,
-                     int64_t columns) {
-  for (int64_t k = 0; k < depth; ++k) {
-    Number factor = row[k];
-    for (int64_t j = 0; j < columns; ++j) sums[j] += factor * matrix[(k * columns) + j];
+struct Row {
+  Number* sums;
+  const Number* factors;
+};
+
+// For each row: sums[columns] += factors[depth] * matrix[depth, columns]
+template <class Number>
+void add_row_products(std::span<const Row<Number>> rows, const Number* matrix, int64_t depth,
+                      int64_t columns) {
+  const auto add_terms = [&]<int64_t kCount>(int64_t first) {
+    const Number* terms = matrix + (first * columns);
+    for (const auto [sums, all_factors] : rows) {
+      std::array<Number, kCount> factors;
+      std::copy_n(all_factors + first, kCount, factors.begin());
+      for (int64_t j = 0; j < columns; ++j) {
+        Number sum = sums[j];
+        for (int64_t k = 0; k < kCount; ++k) sum += factors[k] * terms[(k * columns) + j];
+        sums[j] = sum;
+      }
+    }
+  };
+  int64_t k = 0;
+  for (; k + kTermsAtOnce <= depth; k += kTermsAtOnce) {
+    add_terms.template operator()<kTermsAtOnce>(k);
   }
+  for (; k < depth; ++k) add_terms.template operator()<1>(k);
+}
+
+// Calls `work` with the first row and the end of each block of each of the matrices.
+void for_each_block(int64_t matrices, int64_t rows, int64_t terms_per_row,
+                    absl::FunctionRef<void(int64_t, int64_t)> work) {
+  const int64_t blocks = (rows + kBlockRows - 1) / kBlockRows;
+  const size_t worthwhile = 1 + (matrices * rows * terms_per_row / kTermsPerThread);
+  const size_t threads = worthwhile == 1 ? 1 : std::min(usable_cores(), worthwhile);
+  share_among_threads(matrices * blocks, threads, {}, [&](Tasks& tasks) {
+    while (const std::optional<size_t> task = tasks.next()) {
+      const int64_t start = static_cast<int64_t>(*task) / blocks * rows;
+      const int64_t first = static_cast<int64_t>(*task) % blocks * kBlockRows;
+      work(start + first, start + std::min(first + kBlockRows, rows));
+    }
+  });
 }
 
 template <class Number>
 TensorData matmul(const Call& call) {
+  std::vector<Number> sums(count_of(call.sizes));
+  if (sums.empty()) return tensor_of(call.dtype, call.sizes, sums);
   std::vector<Number> a = numbers_of<Number>(call.operands[0]);
   std::vector<Number> b = numbers_of<Number>(call.operands[1]);
-  std::vector<Number> sums(count_of(call.sizes));
   int64_t rows = call.sizes[call.sizes.size() - 2];
   int64_t columns = call.sizes.back();
   int64_t depth = call.operands[0].sizes.back();
-  for (int64_t row = 0; row * columns < std::ssize(sums); ++row) {
-    add_row_product(sums.data() + (row * columns), a.data() + (row * depth),
-                    b.data() + (row / rows * depth * columns), depth, columns);
-  }
+  int64_t matrices = std::ssize(sums) / rows / columns;
+  for_each_block(matrices, rows, depth * columns, [&](int64_t first, int64_t end) {
+    std::vector<Row<Number>> block;
+    for (int64_t row = first; row < end; ++row) {
+      block.push_back({sums.data() + (row * columns), a.data() + (row * depth)});
+    }
+    add_row_products<Number>(block, b.data() + (first / rows * depth * columns), depth, columns);
+  });
   return tensor_of(call.dtype, call.sizes, sums);
 }
 
@@ -116,17 +162,22 @@ TensorData convolution(const Call& call) {
   int64_t columns = sizes.back();
   std::vector<Number> padding(groups * depth);
   Footprint footprint(call);
-  for (int64_t pixel = 0; pixel * groups * columns < std::ssize(sums); ++pixel) {
+  int64_t pixels = sums.empty() ? 0 : std::ssize(sums) / groups / columns;
+  for_each_block(1, pixels, std::ssize(weight), [&](int64_t first, int64_t end) {
+    std::vector<Row<Number>> block(end - first);
     for (int64_t tap = 0; tap < taps; ++tap) {
-      std::optional<int64_t> source = footprint.source(pixel, tap);
-      const Number* channels = source ? x.data() + (*source * groups * depth) : padding.data();
+      for (int64_t pixel = first; pixel < end; ++pixel) {
+        std::optional<int64_t> source = footprint.source(pixel, tap);
+        block[pixel - first] = {sums.data() + (pixel * groups * columns),
+                                source ? x.data() + (*source * groups * depth) : padding.data()};
+      }
       for (int64_t group = 0; group < groups; ++group) {
-        add_row_product(sums.data() + (((pixel * groups) + group) * columns),
-                        channels + (group * depth),
-                        weight.data() + (((group * taps) + tap) * depth * columns), depth, columns);
+        const Number* matrix = weight.data() + (((group * taps) + tap) * depth * columns);
+        add_row_products<Number>(block, matrix, depth, columns);
+        for (Row<Number>& row : block) row = {row.sums + columns, row.factors + depth};
       }
     }
-  }
+  });
   return tensor_of(call.dtype, call.sizes, sums);
 }
 

@@ -7,6 +7,7 @@ tensmith_layer(tools
     session.cpp timer.cpp completion/values.cpp
   USES tensmith absl::cleanup nlohmann_json::nlohmann_json)
 add_subdirectory(inspect)
+add_subdirectory(minify)
 add_subdirectory(profile)
 add_subdirectory(verify)
 

@@ -12,6 +12,7 @@
 #include "runtime/thread_count.h"
 #include "tools/commands.h"
 #include "tools/inspect/command.h"
+#include "tools/minify/command.h"
 #include "tools/profile/command.h"
 #include "tools/usage.h"
 #include "tools/verify/command.h"
@@ -37,15 +38,8 @@ void add_shapes(CLI::App& app, std::vector<std::string>& shapes, const std::stri
   add_assignments(app, "--shape", shapes, "INPUT=1x3x224x224", "0123456789x?", help);
 }
 
-void add_operators(CLI::App& app, std::vector<std::string>& operators) {
-  add_assignments(app, "--operator", operators, "NAME=LIBRARY:FUNCTION", "",
-                  "Call this C function for a custom PyTorch operator");
-}
-
-void add_model_options(CLI::App& app, CompileOptions& options) {
-  add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
-                  "Fix or bound a size: a symbol, or INPUT.AXIS");
-  add_shapes(app, options.shapes, "Fix the sizes of an input; ? leaves one dynamic");
+// Those that decide what the graph computes.
+void add_graph_options(CLI::App& app, CompileOptions& options) {
   add_assignments(app, "--state", options.state, "INPUT=OUTPUT", "",
                   "Keep an input between calls, where this output replaces it; * is any text");
   app.add_option("--vjp", options.vjp, "Also compute the gradients of these inputs or parameters")
@@ -63,7 +57,15 @@ void add_model_options(CLI::App& app, CompileOptions& options) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->needs("--train");
-  add_operators(app, options.operators);
+  add_assignments(app, "--operator", options.operators, "NAME=LIBRARY:FUNCTION", "",
+                  "Call this C function for a custom PyTorch operator");
+}
+
+void add_model_options(CLI::App& app, CompileOptions& options) {
+  add_assignments(app, "--dim", options.dims, "NAME=N|NAME=MIN..MAX", "0123456789.",
+                  "Fix or bound a size: a symbol, or INPUT.AXIS");
+  add_shapes(app, options.shapes, "Fix the sizes of an input; ? leaves one dynamic");
+  add_graph_options(app, options);
   app.add_option_function<std::string>(
          "--dump", [&](const std::string& folder) { options.dump = folder; },
          "Write each stage's IR and time to this folder")
@@ -142,7 +144,9 @@ void add_compile(CLI::App& parent) {
       parent, "compile", "Compile a model to a shared library and its C header, or to a package",
       "Sizes that no flag fixes stay dynamic. Example:\n"
       "  tensmith compile model.onnx -o model.so --dim batch=1 --dim length=1..256");
-  app.add_option("MODEL", command.model, "An ONNX or .pt2 file")->type_name("")->required();
+  app.add_option("MODEL", command.model, "An ONNX or .pt2 file, or text IR in FILE.ir")
+      ->type_name("")
+      ->required();
   app.add_option("-o,--output", command.library,
                  "The library, whose header is put beside it, or the package")
       ->type_name("FILE.so|FILE.a|FILE.tsm")
@@ -208,9 +212,7 @@ void add_inspect(CLI::App& parent) {
       ->needs("--html");
 }
 
-void add_library_and_inputs(CLI::App& app, CallOptions& command) {
-  add_library(app, command);
-  add_entry(app, command.entry);
+void add_inputs(CLI::App& app, CallOptions& command) {
   add_call_options(app, command.inputs);
   add_assignments(app, "--dim", command.dims, "NAME=N", "0123456789",
                   "Choose a dynamic size: a symbol, or INPUT.AXIS");
@@ -218,7 +220,9 @@ void add_library_and_inputs(CLI::App& app, CallOptions& command) {
 }
 
 void add_measure_options(CLI::App& app, MeasureOptions& command) {
-  add_library_and_inputs(app, command);
+  add_library(app, command);
+  add_entry(app, command.entry);
+  add_inputs(app, command);
   constexpr double kDay = 86400;
   CLI::Option* seconds = app.add_option("--seconds", command.seconds, "How long to measure (1)")
                              ->type_name("S")
@@ -251,25 +255,37 @@ void add_profile(CLI::App& parent) {
       ->type_name("FILE");
 }
 
+void add_trial_options(CLI::App& app, TrialOptions& command) {
+  add_inputs(app, command);
+  add_graph_options(app, command.reading);
+  add_seed(app, command.seed, "Of the random inputs, and of the model's random numbers (0)");
+  constexpr int kMostCalls = 10000;
+  app.add_option("--calls", command.calls, "For a model with state: make N calls (1)")
+      ->type_name("N")
+      ->check(CLI::Range(1, kMostCalls).description(""));
+  app.add_flag("--json", command.json, "Print the report as JSON");
+}
+
 void add_verify(CLI::App& parent) {
   auto [app, command] = add_command<VerifyCommand>(
       parent, "verify",
-      "Compare a compiled model with its float form, and name the layers that lose the most",
-      "A package's checksums are compared first, which is all that happens without --model.\n"
-      "An input without a file gets random values, which say less than real ones. Example:\n"
+      "Find the node where compiled code goes wrong or a NaN appears, or the lossiest layers",
+      "A model is compiled, and compared with the interpreter. A library is compared with the\n"
+      "model that --model names. A package's checksums are compared first, with or without it.\n"
+      "An input without a file gets random values, which say less than real ones. Examples:\n"
+      "  tensmith verify model.onnx --input ids=ids.npy\n"
       "  tensmith verify int8.so --model model.onnx --input ids=ids.npy --tolerance 0.05");
-  add_library_and_inputs(app, command);
-  app.add_option("--model", command.model, "The float ONNX or .pt2 file of this entry point")
+  app.add_option("FILE", command.library, "An ONNX, .pt2 or .ir file, or a library or package")
+      ->type_name("")
+      ->required();
+  app.add_option("--model", command.model, "For a library: the float model of this entry point")
       ->type_name("FILE");
-  add_operators(app, command.operators);
-  add_seed(app, command.seed, "Of the random inputs, and of the model's random numbers (0)");
-  constexpr int kMostCalls = 10000;
-  app.add_option("--calls", command.calls,
-                 "For a model with state: compare the last of N calls (1)")
-      ->type_name("N")
-      ->check(CLI::Range(1, kMostCalls).description(""));
+  app.add_option("--target", command.target,
+                 "The one to compile a model for, or one of a package's; default: the best")
+      ->type_name("NAME");
+  add_entry(app, command.entry);
+  add_trial_options(app, command);
   app.add_option("--tolerance", command.tolerance, "Fail if a relative error is greater, or NaN")
-      ->needs("--model")
       ->type_name("X")
       ->check([](const std::string& text) {
         double number = 0;
@@ -279,7 +295,27 @@ void add_verify(CLI::App& parent) {
   app.add_option("--top", command.top, "Name this many layers (10)")
       ->type_name("N")
       ->check(CLI::Range(1, INT32_MAX).description(""));
-  app.add_flag("--json", command.json, "Print the figures as JSON");
+}
+
+void add_minify(CLI::App& parent) {
+  auto [app, command] = add_command<MinifyCommand>(
+      parent, "minify", "Shrink a failing model to a few nodes of text IR that fail alike",
+      "A failure is a wrong result, a NaN, an internal error, a crash or a hang. Inputs are "
+      "chosen\n"
+      "as for `verify`. Example:\n"
+      "  tensmith minify model.onnx --input ids=ids.npy -o repro.ir");
+  app.add_option("MODEL", command.library, "An ONNX, .pt2 or .ir file")->type_name("")->required();
+  app.add_option("-o,--output", command.output, "The small model, whose inputs are put beside it")
+      ->type_name("FILE.ir")
+      ->required();
+  app.add_option("--target", command.target, "The one to compile for; default: native")
+      ->type_name("NAME")
+      ->check(known_to(find_targets));
+  add_trial_options(app, command);
+  constexpr double kLeast = 0.01, kDay = 86400;
+  app.add_option("--timeout", command.timeout, "After how long a trial counts as a hang (60)")
+      ->type_name("S")
+      ->check(CLI::Range(kLeast, kDay).description(""));
 }
 
 void add_opt(CLI::App& parent) {
@@ -314,8 +350,8 @@ void add_ops(CLI::App& parent) {
 }  // namespace
 
 void add_subcommands(CLI::App& app) {
-  for (const auto add :
-       {add_compile, add_run, add_inspect, add_bench, add_profile, add_verify, add_opt, add_ops})
+  for (const auto add : {add_compile, add_run, add_inspect, add_bench, add_profile, add_verify,
+                         add_minify, add_opt, add_ops})
     add(app);
 }
 

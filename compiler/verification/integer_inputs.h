@@ -13,7 +13,7 @@ struct IntegerUse {
   bool is_mask = false;
 };
 
-// One for each input that a caller passes. The graph has been through `run_graph_passes`.
+// One for each input that a caller passes. The graph has no composites or scans, and is folded.
 std::vector<IntegerUse> find_integer_uses(const Graph& graph);
 
 }  // namespace tensmith

@@ -447,4 +447,4 @@ def test_bad_usage(cli, flags):
 def test_an_unknown_choice_is_refused_before_the_model_is_read(cli, flags):
     done = cli("compile", "missing.onnx", "-o", "m.so", *flags.split(), "int3", status=1)
     assert "unknown" in done.stderr
-    assert "'int3'; the choices are" in done.stderr
+    assert "'int3'" in done.stderr and "; the choices are" in done.stderr

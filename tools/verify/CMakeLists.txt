@@ -1,2 +1,3 @@
 target_sources(tensmith_tools PRIVATE
-  calls.cpp command.cpp difference.cpp findings.cpp layer_losses.cpp matching.cpp)
+  calls.cpp command.cpp difference.cpp examination.cpp findings.cpp layer_losses.cpp library.cpp
+  matching.cpp trial.cpp verdict.cpp)

@@ -4,18 +4,15 @@
 #include <optional>
 #include <string>
 
-#include "tools/commands.h"
+#include "tools/verify/trial.h"
 
 namespace tensmith::tools {
 
-struct VerifyCommand : CallOptions {
-  std::string model;                   // if empty, only the checksums of a package are compared
-  std::vector<std::string> operators;  // as for `compile`
-  uint64_t seed = 0;
-  int calls = 1;
+struct VerifyCommand : TrialOptions {
+  // That of a library. Without it, `library` is a model, or a package whose checksums are compared.
+  std::string model;
   int top = 10;
   std::optional<double> tolerance;
-  bool json = false;
 
   void run() const;
 };

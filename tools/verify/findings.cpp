@@ -14,6 +14,7 @@
 #include "ir/error.h"
 #include "runtime/dtypes.h"
 #include "tools/printing.h"
+#include "tools/verify/verdict.h"
 
 namespace tensmith::tools {
 namespace {
@@ -37,11 +38,9 @@ std::string keep_float_value(const LayerLosses& losses) {
   });
 }
 
-std::string for_a_shell(const std::string& word) {
-  const bool is_plain = std::ranges::all_of(word, [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-./,:").find(c) != std::string_view::npos;
-  });
-  return is_plain ? word : concat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+Findings::Tensor describe_array(const std::string& name, const Array& array) {
+  const TensmithTensor view = array.view();
+  return {name, view.dtype, {view.sizes, view.sizes + view.rank}};
 }
 
 void print_warnings(const Findings& findings) {
@@ -134,6 +133,30 @@ Json to_json(const Compared& result) {
 
 std::string Findings::Compared::describe() const { return concat(name_of(role), " '", name, "'"); }
 
+void Findings::add_inputs(const Session& session, const std::vector<std::string>& assignments,
+                          const Calls& calls) {
+  const std::vector<std::optional<Array>> given = session.read_inputs(assignments);
+  for (size_t i = 0; i < given.size(); ++i) {
+    inputs.push_back(
+        {describe_array(session.inputs()[i]->name, calls.inputs[0][i]), given[i].has_value()});
+  }
+}
+
+void Findings::add_results(const Results& got, const Results& expected) {
+  for (size_t i = 0; i < got.size(); ++i) {
+    const auto& [name, role, value] = got[i];
+    if (role == Result::Role::state && name == kRandomState) continue;
+    Compared& compared = results.emplace_back(Compared{
+        describe_array(name, value), role, compare(value.view(), expected[i].value.view())});
+    Difference& difference = compared.difference;
+    if (role != Result::Role::output) difference.same_arg_max.reset();
+    if (difference.shared_nans == 0 || !is_of_library) continue;
+    warnings.push_back(concat("in ", compared.describe(), ", ", difference.shared_nans, " of ",
+                              difference.elements, " elements are NaN in the reference too"));
+  }
+  std::ranges::stable_sort(results, {}, &Compared::role);
+}
+
 const Compared* Findings::worst() const {
   const auto found = std::ranges::min_element(
       results, is_worse, [](const Compared& result) { return result.difference.error; });
@@ -143,6 +166,13 @@ const Compared* Findings::worst() const {
 std::string describe_error(double error) {
   if (std::isnan(error)) return "NaN";
   return error == 0 ? "0" : absl::StrFormat("%.2e", error);
+}
+
+std::string for_a_shell(const std::string& word) {
+  const bool is_plain = std::ranges::all_of(word, [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("_-./,:=+").find(c) != std::string_view::npos;
+  });
+  return is_plain ? word : concat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 
 void print_text(const Findings& findings, size_t top) {
@@ -161,8 +191,12 @@ void print_text(const Findings& findings, size_t top) {
   if (findings.layers) {
     std::cout << '\n';
     print_layers(*findings.layers, top);
-  } else {
+  } else if (findings.is_of_library) {
     std::cout << "\nNo layers were measured: " << findings.why_no_layers << ".\n";
+  }
+  if (findings.examination) print_verdict(*findings.examination, findings.is_of_library);
+  if (!findings.why_not_examined.empty()) {
+    std::cout << "\nNot compared with the interpreter: " << findings.why_not_examined << ".\n";
   }
   print_warnings(findings);
 }
@@ -188,9 +222,11 @@ void print_json(const Findings& findings) {
       json["advice"] = {{"keep_float", keep_float_value(*losses)},
                         {"error", losses->error_without}};
     }
-  } else {
+  } else if (findings.is_of_library) {
     json["why_no_layers"] = findings.why_no_layers;
   }
+  json["interpreter"] = findings.examination ? to_json(*findings.examination) : Json();
+  if (!findings.why_not_examined.empty()) json["why_no_interpreter"] = findings.why_not_examined;
   print(json);
   print_warnings(findings);
 }

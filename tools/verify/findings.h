@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tools/verify/difference.h"
+#include "tools/verify/examination.h"
 #include "tools/verify/layer_losses.h"
 
 namespace tensmith::tools {
@@ -26,12 +27,18 @@ struct Findings {
     std::string describe() const;  // such as "state 'cache'"
   };
 
+  bool is_of_library = true;  // or of a model, whose reference is the interpreter
   std::vector<Input> inputs;
   std::vector<Compared> results;
   std::optional<LayerLosses> layers;
   std::string why_no_layers;
+  std::optional<Examination> examination;
+  std::string why_not_examined;  // empty for a lossy library, which never is
   std::vector<std::string> warnings;
 
+  void add_inputs(const Session& session, const std::vector<std::string>& assignments,
+                  const Calls& calls);
+  void add_results(const Results& got, const Results& expected);
   const Compared* worst() const;  // null if there are no results
 };
 
@@ -40,5 +47,6 @@ void print_text(const Findings& findings, size_t top);
 void print_json(const Findings& findings);
 
 std::string describe_error(double error);  // such as "1.25e-03"
+std::string for_a_shell(const std::string& word);
 
 }  // namespace tensmith::tools
