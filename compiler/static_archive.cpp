@@ -25,20 +25,28 @@ class ObjectEditor {
     names_ = header_.e_shstrndx != SHN_XINDEX ? header_.e_shstrndx : section(0).sh_link;
   }
 
-  void rename_definitions(const std::string& function) {
-    const Elf64_Shdr table = section(find_section(".symtab"));
-    std::string names = contents(table.sh_link);
-    for (uint64_t at = table.sh_info * sizeof(Elf64_Sym); at < table.sh_size;
-         at += sizeof(Elf64_Sym)) {
-      auto symbol = load_record<Elf64_Sym>(object_, table.sh_offset + at);
-      if (symbol.st_shndx == SHN_UNDEF) continue;
-      const std::string name = &names[symbol.st_name];
-      symbol.st_name = names.size();
-      names += name == kModelFunction ? function : concat(name, ".", function);
-      names += '\0';
-      store_record(object_, table.sh_offset + at, symbol);
+  // Makes every definition local but the model's function, which gets this name.
+  void export_only(const std::string& function) {
+    const uint64_t number = find_section(".symtab");
+    Elf64_Shdr table = section(number);
+    const std::string names = contents(table.sh_link);
+    std::vector<uint32_t> order;  // the locals must come first
+    std::vector<uint32_t> globals;
+    for (uint32_t i = 0; i < table.sh_size / sizeof(Elf64_Sym); ++i) {
+      const uint64_t at = table.sh_offset + (i * sizeof(Elf64_Sym));
+      auto symbol = load_record<Elf64_Sym>(object_, at);
+      const bool is_function = &names[symbol.st_name] == kModelFunction;
+      const bool is_global = i >= table.sh_info && (is_function || symbol.st_shndx == SHN_UNDEF);
+      if (!is_global) symbol.st_info = ELF64_ST_INFO(STB_LOCAL, ELF64_ST_TYPE(symbol.st_info));
+      if (is_global && is_function) symbol.st_name = names.size();
+      store_record(object_, at, symbol);
+      (is_global ? globals : order).push_back(i);
     }
-    replace(table.sh_link, names);
+    table.sh_info = order.size();
+    store_record(object_, place_of(number), table);
+    order.insert(order.end(), globals.begin(), globals.end());
+    reorder_symbols(order);
+    replace(table.sh_link, names + function + '\0');
   }
 
   // Gives the object up to its weights, which must follow.
@@ -78,6 +86,29 @@ class ObjectEditor {
     bug("the linked object has no section ", name);
   }
 
+  // `order` has the old numbers of all symbols.
+  void reorder_symbols(const std::vector<uint32_t>& order) {
+    std::vector<uint64_t> new_numbers(order.size());
+    for (size_t i = 0; i < order.size(); ++i) new_numbers[order[i]] = i;
+    for (uint64_t number = 0; number < count_; ++number) {
+      const Elf64_Shdr table = section(number);
+      if (table.sh_type == SHT_SYMTAB || table.sh_type == SHT_SYMTAB_SHNDX) {
+        const std::string old = contents(number);
+        const size_t bytes = old.size() / order.size();
+        for (size_t i = 0; i < order.size(); ++i) {
+          old.copy(&object_[table.sh_offset + (i * bytes)], bytes, order[i] * bytes);
+        }
+      } else if (table.sh_type == SHT_RELA) {
+        for (uint64_t at = 0; at < table.sh_size; at += sizeof(Elf64_Rela)) {
+          auto relocation = load_record<Elf64_Rela>(object_, table.sh_offset + at);
+          relocation.r_info = ELF64_R_INFO(new_numbers[ELF64_R_SYM(relocation.r_info)],
+                                           ELF64_R_TYPE(relocation.r_info));
+          store_record(object_, table.sh_offset + at, relocation);
+        }
+      }
+    }
+  }
+
   void replace(uint64_t number, const std::string& bytes) {
     Elf64_Shdr moved = section(number);
     moved.sh_offset = object_.size();
@@ -93,10 +124,10 @@ class ObjectEditor {
 };
 
 // Section groups are dissolved, or the final link would merge the runtimes of several models.
+// Unused sections are left for that link: to collect them here would lose the unwind tables.
 std::string link_object(const ModelObjects& code) {
   LinkCommand command;
-  command.add(
-      {"--gc-sections", "--force-group-allocation", concat("--undefined=", kModelFunction)});
+  command.add({"--force-group-allocation", concat("--undefined=", kModelFunction)});
   command.add_objects(code.objects);
   for (const std::string_view archive : embedded_runtime(code.host, code.objects)) {
     command.add({command.hold(archive)});
@@ -121,7 +152,7 @@ std::string index_of(const std::string& function) {
 void write_static_archive(const ModelObjects& code, std::string_view weights,
                           const std::string& function, const File& archive) {
   ObjectEditor editor(link_object(code));
-  editor.rename_definitions(function);
+  editor.export_only(function);
   const std::string object = editor.ending_in_weights(std::ssize(weights));
   const int64_t bytes = round_up(std::ssize(object) + std::ssize(weights), 2).constant();
   if (bytes > kLargestMember) {

@@ -16,8 +16,8 @@ struct ModelObjects {
   Target host;
 };
 
-// `function` takes the place of `tensmith_model`. Every other symbol gets it as a suffix, so the
-// archives of several models can meet in one program.
+// `function` takes the place of `tensmith_model`. Every other symbol is local, so the archives of
+// several models can meet in one program, and kernels keep their names.
 void write_static_archive(const ModelObjects& code, std::string_view weights,
                           const std::string& function, const File& archive);
 

@@ -95,9 +95,7 @@ def test_models_with_routines_link_together(tmp_path):
     got = link_and_run(tmp_path, ["one.a", "two.a"], ["tensmith_one_model", "tensmith_two_model"])
     np.testing.assert_allclose(got, [each(x).detach() for each in solvers.values()], atol=1e-5)
     symbols = subprocess.check_output(["nm", "-g", "--defined-only", tmp_path / "one.a"], text=True)
-    names = re.findall(r"(?m)^\w+ \w (.*)$", symbols)
-    assert len(names) > 20
-    assert all(name.endswith("tensmith_one_model") for name in names)
+    assert re.findall(r"(?m)^\w+ \w (.*)$", symbols) == ["tensmith_one_model"]
 
 
 def test_an_archive_for_aarch64(tmp_path):
