@@ -63,11 +63,15 @@ bool is_traced() {
   return found && found[sizeof field - 1] != '0';
 }
 
-// A tracer may be a sandbox, under which a program loads thousands of models.
-bool can_spare(int descriptor) {
+// A second descriptor of the file, or -1 without a debugger. It leaves the program half of its
+// descriptors, since the tracer may be a sandbox under which that loads thousands of models.
+int hold_for_debugger(int descriptor) {
   rlimit limit = {};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-         static_cast<rlim_t>(descriptor) < limit.rlim_cur / 2;
+  if (!is_traced() || getrlimit(RLIMIT_NOFILE, &limit) != 0) return -1;
+  const int held = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (held < 0 || static_cast<rlim_t>(held) < limit.rlim_cur / 2) return held;
+  close(held);
+  return -1;
 }
 
 // Gives the descriptor of a new file in the folder, or -1 with `errno`. Each load needs its own,
@@ -120,9 +124,9 @@ TensmithStatus Library::open_as_it_is(int descriptor, const char* name, Tensmith
   // A debugger that is there now needs the path to last. Otherwise it goes through the descriptor
   // of /proc/self/fd, and so leads nowhere once that is closed. A plain one would lead to whatever
   // has its number by then, and a debugger that attaches later would wait forever to read a pipe.
-  const bool is_watched = !named && can_spare(descriptor) && is_traced();
-  const int own = is_watched ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0)
-                             : ::open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+  const int held = named ? -1 : hold_for_debugger(descriptor);
+  const bool is_watched = held >= 0;
+  const int own = is_watched ? held : ::open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
   char through[16] = {};
   if (!is_watched) snprintf(through, sizeof through, "%d/", own);
   char path[2 * sizeof(Detour) + 80];
