@@ -1,5 +1,5 @@
 # The sources that are compiled for each architecture and linked into every artifact.
-set(shared_sources memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
+set(shared_sources files.cpp memory.cpp pool.cpp status.cpp tensor.cpp thread_count.cpp)
 set(artifact_sources ${shared_sources} api.cpp arguments.cpp binding.cpp call.cpp checkpoint.cpp
   cpu_features.cpp entry.cpp float_conversion.cpp instance.cpp json.cpp launch.cpp model.cpp
   parameter_names.cpp safetensors.cpp tensor_file.cpp undo_log.cpp weight_files.cpp weights.cpp)
@@ -18,9 +18,9 @@ list(APPEND artifact_sources
 )
 list(TRANSFORM artifact_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSMITH_RUNTIME_SOURCES ${artifact_sources} PARENT_SCOPE)
-# No call runs these, so they are compiled for size.
-set(TENSMITH_RARELY_RUN checkpoint cpu_features json model parameter_names safetensors tensor_file
-                        thread_count weight_files PARENT_SCOPE)
+# No call that succeeds runs these, so they are compiled for size.
+set(TENSMITH_RARELY_RUN checkpoint cpu_features files instance json model parameter_names
+                        safetensors status tensor_file thread_count weight_files PARENT_SCOPE)
 
 # The routines that include Eigen. Those that gain most from AVX2 are compiled for that too.
 set(wide_matrix_sources routines/linear_systems.cpp routines/orthogonal.cpp)

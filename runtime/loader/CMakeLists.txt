@@ -17,7 +17,7 @@ file(CREATE_LINK ${root}/runtime ${links}/runtime SYMBOLIC)
 file(CREATE_LINK ${root}/runtime/tensmith_model.h ${links}/tensmith_model.h SYMBOLIC)
 
 add_library(tensmith_loader_objects OBJECT
-  checksum.cpp contents.cpp library.cpp package.cpp zip.cpp ../json.cpp ../status.cpp)
+  checksum.cpp contents.cpp library.cpp package.cpp zip.cpp ../files.cpp ../json.cpp ../status.cpp)
 target_include_directories(tensmith_loader_objects PUBLIC ${links})
 target_include_directories(tensmith_loader_objects SYSTEM PRIVATE ${links}/system)
 target_compile_features(tensmith_loader_objects PRIVATE cxx_std_20)
