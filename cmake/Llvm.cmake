@@ -19,7 +19,7 @@ function(tensmith_drop_dependency target pattern)
   endif()
 endfunction()
 
-# compiler/unused_llvm.cpp defines what LLD expects of Polly and of the other targets.
+# compiler/linking/unused_llvm.cpp defines what LLD expects of Polly and of the other targets.
 tensmith_drop_dependency(LLVMExtensions "^Polly$")
 
 add_library(tensmith_llvm INTERFACE)

@@ -9,12 +9,12 @@
 #include <optional>
 
 #include "compiler/c_header.h"
-#include "compiler/elf_image.h"
 #include "compiler/library_output.h"
+#include "compiler/linking/elf_image.h"
+#include "compiler/linking/static_archive.h"
 #include "compiler/loaded_library.h"
-#include "compiler/package_reader.h"
-#include "compiler/package_writer.h"
-#include "compiler/static_archive.h"
+#include "compiler/package/package_reader.h"
+#include "compiler/package/package_writer.h"
 #include "ir/error.h"
 #include "ir/suggestion.h"
 #include "runtime/memory.h"

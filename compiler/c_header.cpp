@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "compiler/embedded.h"
 #include "compiler/identifier.h"
+#include "compiler/linking/embedded.h"
 #include "compiler/model_function.h"
 #include "ir/error.h"
 

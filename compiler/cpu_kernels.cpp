@@ -1,19 +1,17 @@
 #include "compiler/cpu_kernels.h"
 
-namespace tensmith {
+#include "compiler/launches.h"
 
-void mark_kernels(const Function& function, std::vector<bool>& launched) {
-  for_each_step(function.steps, [&](const Step& step) {
-    if (const auto* launch = std::get_if<Launch>(&step.action)) launched[launch->kernel] = true;
-  });
-}
+namespace tensmith {
 
 cpu::CompiledKernels compile_preparations_and(std::vector<bool> wanted, const Program& program,
                                               std::span<const std::string> names,
                                               const Target& target,
                                               const cpu::KernelOptions& options) {
   wanted.resize(program.kernels.size());
-  for (const Preparation& each : program.preparations) mark_kernels(each.function, wanted);
+  for (const Preparation& each : program.preparations) {
+    for_each_launch(each.function, [&](const Launch& launch) { wanted[launch.kernel] = true; });
+  }
   std::vector<Kernel> kernels;
   std::vector<std::string> symbols;
   for (size_t i = 0; i < wanted.size(); ++i) {

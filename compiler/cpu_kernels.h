@@ -10,9 +10,6 @@
 
 namespace tensmith {
 
-// Sets the flag of each kernel that the function launches.
-void mark_kernels(const Function& function, std::vector<bool>& launched);
-
 // Compiles those that `wanted` marks, and those of the preparations. Every kernel of the program
 // has a place in the interfaces.
 cpu::CompiledKernels compile_preparations_and(std::vector<bool> wanted, const Program& program,

@@ -6,7 +6,7 @@
 
 #include "codegen/cuda/kernels.h"
 #include "codegen/cuda/service_kernels.h"
-#include "compiler/cpu_kernels.h"
+#include "compiler/launches.h"
 #include "ir/error.h"
 #include "runtime/cuda/device_code.h"
 
@@ -99,8 +99,7 @@ cpu::DeviceProgram compile_device_program(const Program& program,
   for (const auto& [name, threads] : cuda::kServiceKernels)
     device.functions.push_back({name, threads});
   std::vector<std::string> texts = {std::string(cuda::service_kernel_text())};
-  std::vector<bool> launched(program.kernels.size());
-  for (const Function& entry : program.entries) mark_kernels(entry, launched);
+  const std::vector<bool> launched = kernels_of_entries(program);
   device.plans.resize(launched.size());
   for (size_t i = 0; i < launched.size(); ++i) {
     if (!launched[i]) continue;

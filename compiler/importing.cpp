@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "compiler/entry_options.h"
+#include "compiler/entries/entry_options.h"
+#include "compiler/entries/shared_parameters.h"
+#include "compiler/entries/shared_state.h"
 #include "compiler/file.h"
 #include "compiler/graph_stages.h"
-#include "compiler/shared_parameters.h"
-#include "compiler/shared_state.h"
 #include "compiler/training.h"
 #include "frontend/import.h"
 #include "ir/error.h"

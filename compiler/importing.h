@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/compile.h"
-#include "compiler/entry_graph.h"
+#include "compiler/entries/entry_graph.h"
 #include "compiler/stage_log.h"
 
 namespace tensmith {

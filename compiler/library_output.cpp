@@ -4,8 +4,8 @@
 
 #include "codegen/cpu/host.h"
 #include "compiler/c_header.h"
-#include "compiler/elf_image.h"
-#include "compiler/static_archive.h"
+#include "compiler/linking/elf_image.h"
+#include "compiler/linking/static_archive.h"
 #include "ir/error.h"
 
 namespace tensmith {

@@ -4,8 +4,8 @@
 
 #include "codegen/cpu/host.h"
 #include "compiler/cpu_kernels.h"
-#include "compiler/link.h"
-#include "compiler/report.h"
+#include "compiler/launches.h"
+#include "compiler/linking/link.h"
 #include "ir/host_processor.h"
 
 namespace tensmith {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "compiler/identifier.h"
+#include "compiler/launches.h"
 #include "compiler/model_function.h"
 #include "ir/error.h"
 #include "ir/outer_type.h"
@@ -14,14 +14,6 @@ namespace tensmith {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr size_t kLongestOrigin = 48;
-
-void for_each_launch(const Function& function, absl::FunctionRef<void(const Launch&)> visit) {
-  for_each_step(function.steps, [&](const Step& step) {
-    if (const auto* launch = std::get_if<Launch>(&step.action)) visit(*launch);
-  });
-}
 
 std::string kind_of(const Kernel& kernel) {
   const auto has = [&](Stage::Kind kind) {
@@ -244,25 +236,6 @@ Json describe_device_steps(const Function& entry, const cpu::DeviceProgram& devi
 }
 
 }  // namespace
-
-std::vector<std::string> name_kernels(const Program& program) {
-  std::vector<std::string> names(program.kernels.size());
-  const auto name_launches = [&](const Function& function, std::string_view role) {
-    for_each_launch(function, [&](const Launch& launch) {
-      std::string& name = names[launch.kernel];
-      if (!name.empty() || launch.origins.empty() || launch.origins.front() == nullptr) return;
-      // The end of a path tells more than its start.
-      const std::string& node = launch.origins.front()->node;
-      name = concat(role, node.substr(node.size() - std::min(node.size(), kLongestOrigin)));
-    });
-  };
-  for (const Function& entry : program.entries) name_launches(entry, "");
-  for (const Preparation& each : program.preparations) name_launches(each.function, "prepare_");
-  for (size_t i = 0; i < names.size(); ++i) {
-    names[i] = to_identifier(concat("k", i, "_", names[i].empty() ? "kernel" : names[i]));
-  }
-  return names;
-}
 
 std::string make_report(const Program& program, std::span<const std::string> kernel_names,
                         const cpu::WeightLayout& weights, const Target& target,

@@ -6,15 +6,12 @@
 #include <vector>
 
 #include "codegen/cpu/host.h"
-#include "compiler/entry_graph.h"
+#include "compiler/entries/entry_graph.h"
 #include "compiler/options.h"
-#include "compiler/quantization_record.h"
+#include "compiler/quantization/quantization_record.h"
 #include "ir/program.h"
 
 namespace tensmith {
-
-// A distinct C identifier for each kernel, after the node that first launches it.
-std::vector<std::string> name_kernels(const Program& program);
 
 // How a program came about.
 struct Account {

@@ -6,7 +6,7 @@
 #include "compiler/file.h"
 #include "compiler/graph_stages.h"
 #include "compiler/importing.h"
-#include "compiler/quantization.h"
+#include "compiler/quantization/quantization.h"
 #include "compiler/target_options.h"
 #include "ir/text.h"
 #include "passes/registry.h"

@@ -8,7 +8,7 @@
 
 #include "compiler/device_program.h"
 #include "compiler/model_function.h"
-#include "compiler/quantization.h"
+#include "compiler/quantization/quantization.h"
 #include "ir/error.h"
 #include "ir/suggestion.h"
 

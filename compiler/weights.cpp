@@ -9,11 +9,11 @@
 #include "ir/error.h"
 #include "ir/stored_sources.h"
 #include "runtime/generated_code.h"
+#include "runtime/memory.h"
 
 namespace tensmith {
 namespace {
 
-constexpr int64_t kAlignment = 64;
 constexpr int64_t kSmallParameterBytes = 64 << 10;
 
 std::vector<bool> held_tensors(const Program& program) {
@@ -85,7 +85,7 @@ cpu::WeightLayout lay_out_weights(const Program& program) {
   cpu::WeightLayout layout;
   const auto place = [&](const TensorData& data) {
     const int64_t offset = layout.bytes;
-    layout.bytes += (data.byte_size() + kAlignment - 1) / kAlignment * kAlignment;
+    layout.bytes += runtime::round_up(data.byte_size(), runtime::block_alignment);
     return offset;
   };
   const std::vector<bool> held = held_tensors(program);

@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "compiler/npy.h"
+#include "compiler/arrays/npy.h"
 #include "ir/error.h"
 #include "runtime/dtypes.h"
 #include "tools/commands.h"

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "compiler/npz.h"
+#include "compiler/arrays/input_files.h"
 #include "ir/error.h"
 #include "ir/lists.h"
 #include "ir/suggestion.h"

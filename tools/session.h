@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/array.h"
+#include "compiler/arrays/array.h"
 #include "compiler/artifact.h"
 #include "runtime/tensmith_model.h"
 

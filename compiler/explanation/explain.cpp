@@ -1,8 +1,8 @@
 #include "compiler/explanation/explain.h"
 
-#include "compiler/cpu_kernels.h"
 #include "compiler/explanation/graph_fields.h"
 #include "compiler/explanation/program_fields.h"
+#include "compiler/launches.h"
 #include "ir/error.h"
 
 namespace tensmith::explanation {
@@ -14,8 +14,7 @@ std::string explain(std::span<Graph* const> graphs, const Program& program) {
     const std::string before = graph_fields(*graphs[i], tables);
     entries.add("{", before, ",", program_fields(program, program.entries[i], tables), "}");
   }
-  std::vector<bool> launched(program.kernels.size());
-  for (const Function& entry : program.entries) mark_kernels(entry, launched);
+  const std::vector<bool> launched = kernels_of_entries(program);
   List kernels;
   for (size_t i = 0; i < launched.size(); ++i) {
     kernels.add(launched[i] ? tables.text(to_string(program.kernels[i])) : kNone);

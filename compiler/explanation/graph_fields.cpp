@@ -33,6 +33,7 @@ class NodeLister {
     const Region& body = graph.body();
     const auto& [inputs, outputs] = graph.signature();
     mark_needed(body, needed_);
+    givers_.reserve(graph.node_count());
     for (const Value argument : body.arguments) {
       const Input& input = inputs[argument.index];
       start(input.initial_state ? "state" : "input", std::make_shared<Origin>(Origin{input.name}));
@@ -168,10 +169,10 @@ class NodeLister {
         givers_.at(view) = giver->second;
       }
     }
-    nodes_.add(R"({"kind":")", open_->kind, "\",", field("origin", tables_.origin(open_->origin)),
-               ",", field("depth", open_->depth), ",", field("type", open_->type), ",",
-               field("inputs", open_->inputs), ",", field("parameters", open_->parameters), ",",
-               field("primitives", open_->primitives), "}");
+    nodes_.add(R"({"kind":")", open_->kind, R"(","origin":)", tables_.origin(open_->origin),
+               R"(,"depth":)", open_->depth, R"(,"type":)", open_->type, R"(,"inputs":)",
+               open_->inputs.json(), R"(,"parameters":)", open_->parameters.json(),
+               R"(,"primitives":)", open_->primitives.json(), "}");
     open_.reset();
   }
 

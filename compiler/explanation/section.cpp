@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "compiler/elf_image.h"
-#include "compiler/elf_records.h"
+#include "compiler/linking/elf_image.h"
+#include "compiler/linking/elf_records.h"
 #include "ir/error.h"
 #include "ir/limits.h"
 

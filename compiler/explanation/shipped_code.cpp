@@ -1,9 +1,9 @@
 #include "compiler/explanation/shipped_code.h"
 
-#include "compiler/elf_image.h"
-#include "compiler/elf_records.h"
 #include "compiler/explanation/disassembler.h"
-#include "compiler/package_reader.h"
+#include "compiler/linking/elf_image.h"
+#include "compiler/linking/elf_records.h"
+#include "compiler/package/package_reader.h"
 
 namespace tensmith::explanation {
 

@@ -21,7 +21,7 @@ class List {
   // Joins the parts to one item, and gives its position.
   int add(const auto&... parts) {
     if (size_ > 0) items_ += ',';
-    items_ += concat(parts...);
+    absl::StrAppend(&items_, detail::piece(parts)...);
     return size_++;
   }
   int size() const { return size_; }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/array.h"
+#include "compiler/arrays/array.h"
 #include "compiler/compile.h"
 #include "ir/builder.h"
 #include "ir/error.h"

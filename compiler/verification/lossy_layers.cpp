@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "compiler/quantization_record.h"
+#include "compiler/quantization/quantization_record.h"
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/target.h"

@@ -12,7 +12,7 @@
 #include <sstream>
 #include <thread>
 
-#include "compiler/elf_image.h"
+#include "compiler/linking/elf_image.h"
 #include "compiler/running.h"
 #include "ir/builder.h"
 #include "ir/interpreter.h"

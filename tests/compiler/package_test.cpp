@@ -10,7 +10,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/file.h"
-#include "compiler/zip_layout.h"
+#include "compiler/package/zip_layout.h"
 #include "ir/error.h"
 #include "ir/text.h"
 #include "runtime/loader/tensmith_loader.hpp"

@@ -36,7 +36,8 @@ endfunction()
 
 if(TENSMITH_FUZZ)
   pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
-  tensmith_fuzzer(npy SOURCES compiler/array.cpp compiler/file.cpp compiler/npy.cpp compiler/npz.cpp
+  tensmith_fuzzer(npy SOURCES compiler/arrays/array.cpp compiler/file.cpp
+                              compiler/arrays/npy.cpp compiler/arrays/npz.cpp
                   USES tensmith_runtime PkgConfig::libzip)
 else()
   tensmith_fuzzer(npy USES tensmith)

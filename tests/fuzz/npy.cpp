@@ -1,7 +1,7 @@
 // .npy and .npz files.
-#include "compiler/npy.h"
+#include "compiler/arrays/npy.h"
 
-#include "compiler/npz.h"
+#include "compiler/arrays/npz.h"
 #include "fuzz/archives.h"
 #include "fuzz/target.h"
 

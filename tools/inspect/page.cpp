@@ -7,7 +7,7 @@
 
 #include "compiler/explanation/section.h"
 #include "compiler/explanation/shipped_code.h"
-#include "compiler/lld_driver.h"
+#include "compiler/linking/lld_driver.h"
 #include "ir/error.h"
 #include "tools/inspect/page_files.h"
 

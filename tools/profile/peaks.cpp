@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "compiler/array.h"
+#include "compiler/arrays/array.h"
 #include "tools/timer.h"
 
 namespace tensmith::tools {

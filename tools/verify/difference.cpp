@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/array.h"
+#include "compiler/arrays/array.h"
 #include "ir/tensor_data.h"
 #include "runtime/dtypes.h"
 
