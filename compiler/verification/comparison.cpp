@@ -12,20 +12,35 @@ constexpr double kLoose = 0.01;
 constexpr double kLooseIn16Bits = 0.5;
 constexpr double kLooseShareOfVague = 0.1;
 
-bool is_vague(const Shadowed& tensor) {
-  if (!tensor.has_shadow()) return false;
-  const Numbers x(tensor.value), variance(tensor.shadow);
-  const int64_t count = tensor.value.element_count();
-  double squares = 0;
-  for (int64_t i = 0; i < count; ++i) squares += std::isfinite(x[i]) ? x[i] * x[i] : 0;
-  const double typical = std::sqrt(squares / count);
-  const DType dtype = tensor.value.dtype;
-  const double part = !is_float(dtype) ? 0 : bit_width(dtype) == 16 ? kLooseIn16Bits : kLoose;
-  int64_t loose = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    loose += allowed_error(variance[i]) > part * (std::abs(x[i]) + typical) ? 1 : 0;
+class Looseness {
+ public:
+  explicit Looseness(const TensorData& tensor) : x_(tensor) {
+    if (!is_float(tensor.dtype)) return;
+    part_ = bit_width(tensor.dtype) == 16 ? kLooseIn16Bits : kLoose;
+    const int64_t count = tensor.element_count();
+    double squares = 0;
+    for (int64_t i = 0; i < count; ++i) squares += std::isfinite(x_[i]) ? x_[i] * x_[i] : 0;
+    typical_ = std::sqrt(squares / count);
   }
-  return loose > kLooseShareOfVague * count;
+
+  bool is_far(int64_t position, double distance) const {
+    return distance > part_ * (std::abs(x_[position]) + typical_);
+  }
+
+ private:
+  Numbers x_;
+  double part_ = 0, typical_ = 0;
+};
+
+bool is_vague(const Shadowed& tensor, bool is_strict = false) {
+  if (!tensor.has_shadow()) return false;
+  const Looseness looseness(tensor.value);
+  const Numbers variance(tensor.shadow);
+  const int64_t count = tensor.value.element_count();
+  int64_t loose = 0;
+  for (int64_t i = 0; i < count; ++i)
+    loose += looseness.is_far(i, allowed_error(variance[i])) ? 1 : 0;
+  return loose > (is_strict ? 0 : kLooseShareOfVague * count);
 }
 
 class Estimator : public CaseWatcher {
@@ -36,9 +51,7 @@ class Estimator : public CaseWatcher {
   bool is_lost = false;
 
   void cast_shadows(const Step& step, std::span<Shadowed> results) override {
-    if (step.node.prim == Prim::bind || step.node.prim == Prim::hold) {
-      is_lost |= !std::ranges::all_of(step.operands, is_exact);
-    }
+    if (step.node.prim == Prim::bind) is_lost |= !is_exact(step.operands[0]);
     if (is_lost) return;
     for (Shadowed& result : results) result.shadow = estimate_rounding(step, result.value);
   }
@@ -51,18 +64,25 @@ class Estimator : public CaseWatcher {
 
 class VagueNodeFinder : public Estimator {
  public:
-  using Estimator::Estimator;
+  VagueNodeFinder(const Case& subject, const Compile& compile, bool is_strict)
+      : Estimator(subject, compile), is_strict_(is_strict) {}
 
   const Node* found = nullptr;
 
   bool see_results(const Node& node, std::span<const Shadowed> results, Evaluator) override {
     if (has_trait(node.prim, trait::source) || has_trait(node.prim, trait::view)) return true;
-    if (has_computed_ && (is_lost || std::ranges::any_of(results, is_vague))) found = &node;
+    bool has_vague = is_lost;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const bool is_handle = results[i].value.dtype != node.types[i].dtype;
+      has_vague |= !is_handle && is_vague(results[i], is_strict_);
+    }
+    if (has_computed_ && has_vague) found = &node;
     has_computed_ = true;
     return found == nullptr;
   }
 
  private:
+  bool is_strict_;
   bool has_computed_ = false;
 };
 
@@ -92,6 +112,7 @@ void compare_elements(size_t output, const TensorData& got, const Shadowed& want
   const Numbers a(got), b(wanted.value), variance(wanted.shadow);
   const bool is_of_floats = is_float(got.dtype);
   const double least = kDeviations * Precision(got.dtype).least;
+  const Looseness looseness(wanted.value);
   Tally wrong, own_nans;
   for (int64_t i = 0, count = got.element_count(); i < count; ++i) {
     if (is_of_floats ? a[i] == b[i] : got.at(i) == wanted.value.at(i)) continue;
@@ -105,6 +126,8 @@ void compare_elements(size_t output, const TensorData& got, const Shadowed& want
       wrong.add(i, distance, allowed);
     } else if (std::isnan(a[i])) {
       own_nans.add(i, distance, allowed);
+    } else if (distance > least && looseness.is_far(i, distance)) {
+      comparison.has_excuses = true;
     }
   }
   wrong.report(comparison.mismatch, output, got, wanted.value);
@@ -138,8 +161,8 @@ Comparison compare(const Tensors& results, const Expected& expected) {
   return comparison;
 }
 
-const Node* find_vague_node(const Case& subject, const Compile& compile) {
-  VagueNodeFinder finder(subject, compile);
+const Node* find_vague_node(const Case& subject, const Compile& compile, bool is_strict) {
+  VagueNodeFinder finder(subject, compile, is_strict);
   finder.run();
   return finder.found;
 }

@@ -22,6 +22,10 @@ struct Comparison {
   bool has_shared_nans = false;
   // Whether rounding can move so much of an output so far that agreeing says little.
   bool is_vague = false;
+  // Whether an element is far off, and only what rounding can do there excuses it.
+  bool has_excuses = false;
+
+  bool is_conclusive() const { return !is_vague && !has_excuses; }
 };
 
 struct Expected {
@@ -33,7 +37,8 @@ struct Expected {
 Expected expect(const Case& subject, const Compile& compile);
 Comparison compare(const Tensors& results, const Expected& expected);
 
-// The first node of the body with vague results that has another computation before it.
-const Node* find_vague_node(const Case& subject, const Compile& compile);
+// The first node of the body with vague results that has another computation before it. To a strict
+// search, one element is enough.
+const Node* find_vague_node(const Case& subject, const Compile& compile, bool is_strict);
 
 }  // namespace tensmith::verification

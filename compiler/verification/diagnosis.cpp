@@ -55,7 +55,7 @@ Diagnosis diagnose(const Case& subject, const Tensors& results, const Compile& c
     diagnosis.parting = locate(subject, kind, compile);
   }
 
-  if (!comparison.mismatch && comparison.is_vague) {
+  if (!comparison.mismatch && !comparison.is_conclusive()) {
     diagnosis.pieces = compare_in_pieces(subject, compile);
     if (const std::optional<Case>& failing = diagnosis.pieces.failing) {
       diagnosis.verdict = Verdict::fault;

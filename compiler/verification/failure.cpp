@@ -6,6 +6,7 @@
 
 #include "compiler/verification/comparison.h"
 #include "compiler/verification/nan_trace.h"
+#include "compiler/verification/pieces.h"
 
 namespace tensmith::verification {
 namespace {
@@ -41,19 +42,24 @@ bool can_interpret(const Case& subject, const Compile& compile) {
 
 }  // namespace
 
-std::optional<Failure> find_failure(const Case& subject, const Compile& compile) {
+std::optional<FailingCase> find_failure(const Case& subject, const Compile& compile) {
   std::variant<Tensors, Failure> outcome = attempt(subject, compile);
   if (Failure* failure = std::get_if<Failure>(&outcome)) {
     failure->is_interpreted = can_interpret(subject, compile);
     if (failure->kind == Kind::refusal && !failure->is_interpreted) fail(failure->message);
-    return *failure;
+    return {{subject, *failure}};
   }
   const Comparison comparison = compare(std::get<Tensors>(outcome), expect(subject, compile));
-  if (comparison.mismatch) return Failure{Kind::mismatch};
-  if (comparison.has_shared_nans) {
-    return Failure{Kind::nan, trace_nans(subject, compile).front().describe()};
+  if (comparison.mismatch) return {{subject, {Kind::mismatch}}};
+  if (!comparison.is_conclusive()) {
+    const std::optional<Case> piece = compare_in_pieces(subject, compile).failing;
+    if (piece) return {{*piece, {Kind::mismatch}}};
   }
-  return comparison.own_nans ? std::optional(Failure{Kind::own_nan}) : std::nullopt;
+  if (comparison.has_shared_nans) {
+    return {{subject, {Kind::nan, trace_nans(subject, compile).front().describe()}}};
+  }
+  if (comparison.own_nans) return {{subject, {Kind::own_nan}}};
+  return std::nullopt;
 }
 
 bool fails_alike(const Case& subject, const Failure& failure, const Compile& compile) {

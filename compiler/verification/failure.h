@@ -32,8 +32,13 @@ struct Failure {
   bool is_interpreted = true;  // false if the interpreter fails too
 };
 
+struct FailingCase {
+  Case subject;  // the whole, or the piece that shows a mismatch where the whole is vague
+  Failure failure;
+};
+
 // An Error if neither side can run the case, or only compiled code can.
-std::optional<Failure> find_failure(const Case& subject, const Compile& compile);
+std::optional<FailingCase> find_failure(const Case& subject, const Compile& compile);
 
 bool fails_alike(const Case& subject, const Failure& failure, const Compile& compile);
 

@@ -32,7 +32,7 @@ class Tracer : public CaseWatcher {
 
   void cast_shadows(const Step& step, std::span<Shadowed> results) override {
     // A constant is no event: the node that selects or uses it is.
-    if (step.node.prim == Prim::constant || step.node.prim == Prim::hold) return;
+    if (step.node.prim == Prim::constant) return;
     for (int i = 0; i < std::ssize(results); ++i) {
       Shadowed& result = results[i];
       result.shadow = only_moves(step.node) ? move_shadows(step, result.value.sizes)

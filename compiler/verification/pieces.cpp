@@ -11,19 +11,20 @@ namespace {
 
 constexpr int kMostPieces = 400;  // each takes a compilation
 
-void compare_all(Case rest, const Compile& compile, Pieces& pieces);
+void compare_all(Case rest, const Compile& compile, bool is_strict, Pieces& pieces);
 
-void compare_one(const Case& piece, const Compile& compile, Pieces& pieces) {
+void compare_one(const Case& piece, const Compile& compile, bool is_strict, Pieces& pieces) {
   const Comparison comparison =
       compare(compile(*piece.graph)(piece.inputs), expect(piece, compile));
   if (comparison.mismatch) {
     pieces.failing = piece;
-  } else if (comparison.is_vague && pieces.count < kMostPieces) {
+  } else if (!comparison.is_conclusive() && pieces.count < kMostPieces) {
+    if (comparison.has_excuses && !is_strict) return compare_all(piece, compile, true, pieces);
     const std::vector<std::function<Case()>> openings = openings_of(piece, compile);
-    if (!openings.empty()) return compare_all(openings.front()(), compile, pieces);
+    if (!openings.empty()) return compare_all(openings.front()(), compile, is_strict, pieces);
   }
   ++pieces.count;
-  pieces.vague += comparison.is_vague ? 1 : 0;
+  pieces.vague += comparison.is_conclusive() ? 0 : 1;
 }
 
 // What comes before the node, and the rest.
@@ -39,23 +40,25 @@ std::optional<std::pair<Case, Case>> split(const Case& subject, const Node& node
   }
 }
 
-void compare_all(Case rest, const Compile& compile, Pieces& pieces) {
-  while (const Node* node = pieces.count < kMostPieces ? find_vague_node(rest, compile) : nullptr) {
+void compare_all(Case rest, const Compile& compile, bool is_strict, Pieces& pieces) {
+  while (pieces.count < kMostPieces) {
+    const Node* node = find_vague_node(rest, compile, is_strict);
+    if (node == nullptr) break;
     if (!pieces.first_vague) pieces.first_vague.emplace(*node, "");
     std::optional<std::pair<Case, Case>> parts = split(rest, *node, compile);
     if (!parts) break;
-    compare_one(parts->first, compile, pieces);
+    compare_one(parts->first, compile, is_strict, pieces);
     if (pieces.failing) return;
     rest = std::move(parts->second);
   }
-  compare_one(rest, compile, pieces);
+  compare_one(rest, compile, is_strict, pieces);
 }
 
 }  // namespace
 
 Pieces compare_in_pieces(const Case& subject, const Compile& compile) {
   Pieces pieces;
-  compare_all(subject, compile, pieces);
+  compare_all(subject, compile, /*is_strict=*/false, pieces);
   return pieces;
 }
 

@@ -187,6 +187,8 @@ void Reduction::shrink_sizes() {
   if (!std::ranges::all_of(types_of(subject_.graph->body().arguments), &Type::is_static)) {
     adopt([&] { return with_fixed_sizes(subject_); });
   }
+  // Some inputs only told sizes, or fed nodes that are gone.
+  adopt([&] { return with_outputs(subject_, 0, subject_.graph->body().results.size(), compile_); });
   // A routine is told its sizes in a way of its own.
   const auto is_routine = [](const Node& node) { return node.prim == Prim::routine; };
   if (any_node(subject_.graph->body(), is_routine)) return;

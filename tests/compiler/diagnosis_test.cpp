@@ -7,6 +7,7 @@
 #include <cmath>
 #include <random>
 
+#include "codegen/random_case.h"
 #include "compiler/verification/cutting.h"
 #include "compiler/verification/reduction.h"
 #include "ir/builder.h"
@@ -18,7 +19,7 @@
 namespace tensmith::verification {
 namespace {
 
-using testing::ElementsAre;
+using ::testing::ElementsAre;
 using Verdict = Diagnosis::Verdict;
 using Choice = std::function<bool(const Node&)>;
 
@@ -198,6 +199,51 @@ TEST(Diagnosis, FindsAFaultOnEitherSideOfATie) {
   EXPECT_THAT(culprits(diagnosed(subject, with_wrong_pass(is(Prim::cos)))), ElementsAre("cos"));
 }
 
+TEST(Diagnosis, DoesNotLetAFewTiesExcuseAFault) {
+  const Case subject = case_of(R"(
+    input %x: f32[1, 1]
+    input %rest: f32[1, 40]
+    %e = exp %x
+    %f = expm1 %x
+    %gap = sub %e, %f
+    %whole = floor %gap @"tie"
+    %raised = add %whole, %e
+    %y = abs %raised @"abs"
+    %small = mul %rest, %rest
+    %all = cat %y, %small {axis = 1}
+    output all = %all)");
+  const Compile twice_wrong = with_wrong_pass(is(Prim::abs), with_wrong_pass(is(Prim::abs)));
+  EXPECT_THAT(culprits(diagnosed(subject, twice_wrong)), ElementsAre("abs"));
+}
+
+// They have state, loops, sizes from data, and every dtype.
+Case random_case(uint64_t seed) {
+  const testing::RandomCase made = testing::make_random_case(seed, 600);
+  return {PlainGraph(made.graph).graph, made.calls[0]};
+}
+
+TEST(Diagnosis, RaisesNoAlarmOnRandomGraphs) {
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    const Verdict verdict = diagnosed(random_case(seed), compiler_for({})).verdict;
+    EXPECT_TRUE(verdict == Verdict::agrees || verdict == Verdict::nan) << "seed " << seed;
+  }
+}
+
+TEST(Diagnosis, NamesOnlyThePlantedNodeInRandomGraphs) {
+  const Compile compile = with_wrong_pass([](const Node& node) {
+    return node.prim == Prim::add && node.types[0].dtype == DType::f32 && node.types[0].rank() > 0;
+  });
+  int found = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    const Diagnosis diagnosis = diagnosed(random_case(seed), compile);
+    if (diagnosis.verdict != Verdict::fault) continue;
+    ++found;
+    EXPECT_EQ(diagnosis.parting->nodes.size(), 1) << "seed " << seed;
+    EXPECT_EQ(diagnosis.parting->last.operation, "add") << "seed " << seed;
+  }
+  EXPECT_GT(found, 10);
+}
+
 TEST(Diagnosis, TellsOtherResultsFromAFault) {
   const Case subject = case_of(layers(2, 1) + "output y = %x2");
   const Tensors other = with_wrong_pass(is(Prim::sin))(*subject.graph)(subject.inputs);
@@ -206,24 +252,30 @@ TEST(Diagnosis, TellsOtherResultsFromAFault) {
   EXPECT_FALSE(diagnosis.parting);
 }
 
-Reduction reduced(const Case& subject, const Compile& compile, Failure::Kind kind) {
-  const std::optional<Failure> failure = find_failure(subject, compile);
-  EXPECT_TRUE(failure && failure->kind == kind);
-  Reduction reduction(subject, failure.value_or(Failure()), compile);
+Case reduced(const Case& subject, const Compile& compile, Failure::Kind kind) {
+  const FailingCase failing = find_failure(subject, compile).value();
+  EXPECT_EQ(failing.failure.kind, kind);
+  Reduction reduction(failing.subject, failing.failure, compile);
   reduction.drop_nodes();
   reduction.shrink_sizes();
   EXPECT_EQ(reduction.replace_contents(), 0);
-  return reduction;
+  return reduction.subject();
 }
 
 TEST(Reduction, LeavesTwoFusedNodesOfOneElement) {
   const Compile compile = with_wrong_pass(is_sin_of_unstored_tanh);
   const Case subject = case_of(layers(6, 3) + "output y = %x6");
-  EXPECT_THAT(to_string(*reduced(subject, compile, Failure::Kind::mismatch).subject().graph),
-              testing::StartsWith(R"(input %x0: f32[1, 1]
+  EXPECT_THAT(to_string(*reduced(subject, compile, Failure::Kind::mismatch).graph),
+              ::testing::StartsWith(R"(input %x0: f32[1, 1]
 %0: f32[1, 1] = tanh %x0 @"tanh3"
 %1: f32[1, 1] = sin %0 @"last3" "model.py:3"
 output )"));
+}
+
+TEST(Reduction, FindsAFaultThatATieHidesFromTheOutputs) {
+  const Case subject = case_of(layers(2, 1) + kTie);
+  const Case small = reduced(subject, with_wrong_pass(is(Prim::cos)), Failure::Kind::mismatch);
+  EXPECT_EQ(small.graph->body().nodes.size(), 1);
 }
 
 TEST(Reduction, KeepsTheSizesAndTheSymbolThatABugNeeds) {
@@ -237,7 +289,7 @@ TEST(Reduction, KeepsTheSizesAndTheSymbolThatABugNeeds) {
     return interpreted(graph);
   };
   const Case subject = case_of(layers(3, -1) + "%y = exp %x3 output y = %y");
-  const Case small = reduced(subject, compile, Failure::Kind::bug).subject();
+  const Case small = reduced(subject, compile, Failure::Kind::bug);
   const Nodes nodes = working_nodes(*small.graph, Views::count);
   ASSERT_EQ(nodes.size(), 1);
   EXPECT_EQ(nodes[0]->origin->node, "product0");

@@ -219,6 +219,16 @@ def test_gradients_random_numbers_and_complex_numbers(verdict):
     assert verdict(*flags, status=1, env=planted("mismatch"))["node"]["name"] == "p"
 
 
+def test_a_loop_whose_values_grow(verdict):
+    body = """
+        y = Loop(turns, , x) <body = step (int64 i, bool go, float[?, 24] h) => (on, next) {
+          on = Identity(go) a = Abs(h) [p] p = Pow(a, e) t = Tanh(p) next = Concat <axis = 0> (h, t)
+        }>"""
+    save(body, turns=np.int64(3), e=np.float32(1.7))
+    assert verdict(*GIVEN)["verdict"] == "agrees"
+    assert verdict(*GIVEN, status=1, env=planted("mismatch"))["node"]["name"] == "p"
+
+
 def test_refusals(cli):
     save("y = Neg(x)")
     assert "does not fail on these inputs" in cli("minify", "m.onnx", "-o", "r.ir", status=1).stderr

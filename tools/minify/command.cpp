@@ -7,8 +7,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "compiler/arrays/npy.h"
 #include "compiler/importing.h"
-#include "compiler/npy.h"
 #include "compiler/verification/cutting.h"
 #include "compiler/verification/reduction.h"
 #include "ir/text.h"
@@ -60,14 +60,15 @@ class Series {
   Series(const Graph& graph, const Compile& compile, double patience)
       : plain_(graph), compile_(compile), patience_(patience) {}
 
-  // Stops at the first case for which `visit` gives true, and gives it.
-  std::optional<Case> find(const Calls& calls, absl::FunctionRef<bool(const Case&)> visit) const {
+  const Graph& graph() const { return *plain_.graph; }
+
+  std::optional<FailingCase> first_failure(const Calls& calls) const {
     std::optional<Case> subject;
     for (const std::vector<Array>& passed : calls.inputs) {
       const Tensors state = subject ? state_after(*subject) : initial_state(calls.seed);
       subject = {plain_.graph, plain_inputs(plain_, passed, [&](size_t i) { return state[i]; }),
                  patience_};
-      if (visit(*subject)) return subject;
+      if (std::optional<FailingCase> failing = find_failure(*subject, compile_)) return failing;
     }
     return std::nullopt;
   }
@@ -104,30 +105,26 @@ class Series {
   std::chrono::duration<double> patience_;
 };
 
-std::pair<Case, Failure> find_failing_call(const GivenModel& model, const Compile& compile,
-                                           double patience, std::vector<std::string>& warnings) {
-  const Series series(model.graph, compile, patience);
+FailingCase find_failing_call(const GivenModel& model, const Series& series,
+                              std::vector<std::string>& warnings) {
   const Session session(compile_inputs_alone(model.graph), model.rest.inputs);
-  std::optional<Failure> failure;
-  std::optional<Case> failing;
+  std::optional<FailingCase> failing;
   bool is_settled = false;
-  const auto search = [&](const Calls& calls) {
+  const auto gives_nans = [&](const Calls& calls) {
     is_settled = false;
-    failing = series.find(calls, [&](const Case& subject) {
-      return (failure = find_failure(subject, compile)).has_value();
-    });
-    is_settled = !failure || failure->kind != Failure::Kind::nan;
+    failing = series.first_failure(calls);
+    is_settled = !failing || failing->failure.kind != Failure::Kind::nan;
     return !is_settled;
   };
-  // The last search was of the chosen calls, unless it failed or found a NaN.
-  const Calls calls = choose_calls(session, model.rest, model.graph, search, warnings);
-  if (!is_settled) search(calls);
+  const Calls calls = choose_calls(session, model.rest, model.graph, gives_nans, warnings);
+  // The last search was of the chosen calls, unless it ended in an error or a NaN.
+  if (!is_settled) failing = series.first_failure(calls);
   if (!failing) {
     fail("'", model.rest.library,
          "' does not fail on these inputs: it compiles, agrees with the interpreter and gives no "
          "NaN. Pass the inputs on which it fails with --input");
   }
-  return {*failing, *failure};
+  return *failing;
 }
 
 // The text, and a file for each input.
@@ -162,9 +159,7 @@ struct Reproducer {
   std::vector<std::string> paths;
 };
 
-size_t count_nodes(const Case& subject) {
-  return working_nodes(*subject.graph, Views::count).size();
-}
+size_t count_nodes(const Graph& graph) { return working_nodes(graph, Views::count).size(); }
 
 }  // namespace
 
@@ -176,11 +171,12 @@ void MinifyCommand::run() const {
   const GivenModel model(*this);
   const Compile compile = in_child_process(compiler_for(model.compiling), timeout);
   std::vector<std::string> warnings;
-  const auto [whole, failure] = find_failing_call(model, compile, timeout, warnings);
+  const Series series(model.graph, compile, timeout);
+  const auto [failing, failure] = find_failing_call(model, series, warnings);
   for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
   if (!json) std::cout << "The failure: " << describe(failure) << '\n' << std::flush;
 
-  Reduction reduction(whole, failure, compile);
+  Reduction reduction(failing, failure, compile);
   reduction.drop_nodes();
   reduction.shrink_sizes();
   reduction.drop_nodes();
@@ -191,7 +187,7 @@ void MinifyCommand::run() const {
   }
   reproducer.write(output);
 
-  const size_t before = count_nodes(whole), after = count_nodes(reproducer.subject);
+  const size_t before = count_nodes(series.graph()), after = count_nodes(*reproducer.subject.graph);
   if (json) {
     return print(Json{{"failure", name_of(failure.kind)},
                       {"message", describe(failure)},
@@ -205,9 +201,9 @@ void MinifyCommand::run() const {
                       {"warnings", warnings}});
   }
   std::cout << output << " has " << after << " of the " << before << " nodes, after "
-            << reduction.trials() << " trials. It and its inputs hold " << own_elements
-            << " numbers that come from the model's weights or inputs.\nThis reproduces it:\n  "
-            << reproducer.command << '\n';
+            << reduction.trials() << " trials.\n"
+            << "Numbers left in it or its inputs from the model's weights and inputs: "
+            << own_elements << "\nThis reproduces it:\n  " << reproducer.command << '\n';
 }
 
 }  // namespace tensmith::tools
