@@ -10,10 +10,12 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
+import torch
 
 import pages
 import tensmith
 from onnx_models import build, normal
+from tensmith import _native
 
 QUICK = ["--dim", "batch=3", "--runs", "3", "--threads", "1"]
 
@@ -183,6 +185,12 @@ def test_removing_parts_of_a_library(cli, inspect, library, tmp_path):
     assert "holds no explanation" in blocks["about"]["notes"][0]
     x = normal(2, 64)
     np.testing.assert_array_equal(tensmith.load(bare)(x)[0], tensmith.load(library)(x)[0])
+
+
+def test_a_traced_function_has_no_explanation(compilations, inspect, tmp_path):
+    tensmith.jit(torch.exp)(torch.ones(4))
+    _native.compile_traced(compilations[0], _native.CompileOptions()).save(tmp_path / "traced.so")
+    assert set(inspect(tmp_path / "traced.so")) == {"about", "report", "machine-code-0"}
 
 
 def test_a_static_archive_has_only_its_report(cli, inspect, tmp_path):
