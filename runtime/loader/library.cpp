@@ -49,7 +49,10 @@ void* open_by_name(int descriptor, const struct stat& file) {
   }
   char* slash = strrchr(folder, '/');
   *slash = '\0';
-  const Detour detour(__atomic_add_fetch(&count, 1, __ATOMIC_RELAXED));
+  // An atomic sum may call libgcc. Two threads with one number cost at worst a name.
+  const uint64_t number = __atomic_load_n(&count, __ATOMIC_RELAXED) + 1;
+  __atomic_store_n(&count, number, __ATOMIC_RELAXED);
+  const Detour detour(number);
   char path[sizeof folder + sizeof detour];
   const int length = snprintf(path, sizeof path, "%s/%s%s", folder, detour.text, slash + 1);
   return length < PATH_MAX ? dlopen(path, open_flags) : nullptr;

@@ -287,7 +287,7 @@ def test_options(tmp_path):
     compiled(torch.sin, mode="max-autotune")(x)
     compiled(torch.cos, options={"dump": tmp_path})(x)
     torch.testing.assert_close(tensmith.load(tmp_path / "0" / "model.so")(x)[0], x.cos())
-    with pytest.raises(
-        Exception, match=r"no option 'freeze' \(did you mean 'freezing'\?\); it takes"
-    ):
+    with pytest.raises(Exception, match="no option 'freeze'; it takes 'freezing'"):
         compiled(torch.tan, options={"freeze": True})(x)
+    with pytest.raises(Exception, match=r"no option 'frezing' \(did you mean 'freezing'\?\)"):
+        compiled(torch.tan, options={"frezing": True})(x)
