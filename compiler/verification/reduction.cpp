@@ -95,12 +95,12 @@ std::vector<Shrinking> shrinkings_of(const Case& subject) {
 
 // Few digits, both signs for floats, and a period that no tile shares.
 TensorData pattern_like(const TensorData& data) {
-  constexpr int64_t kPeriod = 17, kStep = 7;
+  constexpr int64_t kPeriod = 17, kMiddle = 8, kStep = 7;
   std::vector<Element> elements(data.element_count());
   for (int64_t i = 0; i < std::ssize(elements); ++i) {
     const int64_t turn = kPeriod - 2 - (i * kStep % kPeriod);
-    elements[i] = is_float(data.dtype) ? Element(static_cast<double>(turn - (kPeriod / 2)) / 4)
-                                       : Element(turn & 1);
+    elements[i] =
+        is_float(data.dtype) ? Element(static_cast<double>(turn - kMiddle) / 4) : Element(turn & 1);
   }
   return TensorData::of(data.dtype, data.sizes, elements);
 }

@@ -141,7 +141,7 @@ TensorData of_fold(const Step& step, const TensorData& result) {
     return run_additive(step, result.sizes, std::move(terms));
   };
   const bool multiplies = combiner == Prim::mul;
-  const TensorData variances = fold([&](double x, double variance) {
+  TensorData variances = fold([&](double x, double variance) {
     return multiplies && variance != 0 ? variance / square(x) : variance;
   });
   if (!multiplies && combiner != Prim::add) return variances;
