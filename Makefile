@@ -32,7 +32,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-C_AND_CXX_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
+FORMATTED_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.hpp' '*.cuh' '*.js')
 # clang-tidy spends most of its time on the headers that these share, so it reads each list as one
 # file. The names that are private to each must therefore differ.
 MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
@@ -93,7 +93,7 @@ gpu-check: setup-test python-module
 
 # clang-tidy reads the build's precompiled and generated headers.
 lint: setup-lint build demo-library
-	@echo clang-format && clang-format-22 --dry-run --Werror $(C_AND_CXX_FILES)
+	@echo clang-format && clang-format-22 --dry-run --Werror $(FORMATTED_FILES)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
@@ -103,7 +103,7 @@ lint: setup-lint build demo-library
 	  ls -S $(OTHER_CXX_FILES); } | xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
 
 format: setup-lint
-	@echo clang-format && clang-format-22 -i $(C_AND_CXX_FILES)
+	@echo clang-format && clang-format-22 -i $(FORMATTED_FILES)
 	$(PYTHON) -m ruff check --select I --fix
 	$(PYTHON) -m ruff format
 

@@ -13,7 +13,8 @@ tensmith_layer(compiler
     entries/entry_options.cpp entries/merge_programs.cpp entries/optional_inputs.cpp
     entries/shared_parameters.cpp entries/shared_state.cpp
     linking/elf_image.cpp linking/embedded.cpp linking/link.cpp linking/lld_driver.cpp
-    linking/static_archive.cpp linking/system_libraries.cpp linking/unused_llvm.cpp
+    linking/static_archive.cpp linking/symbol_table.cpp linking/system_libraries.cpp
+    linking/unused_llvm.cpp
     package/package_reader.cpp package/package_writer.cpp package/zip_layout.cpp
     quantization/calibration.cpp quantization/calibration_data.cpp quantization/observers.cpp
     quantization/quantization.cpp quantization/quantization_record.cpp)

@@ -7,9 +7,6 @@
 #include "ir/verifier.h"
 #include "passes/fusion.h"
 #include "passes/gpu_products.h"
-#include "passes/lift_updates.h"
-#include "passes/lower_complex.h"
-#include "passes/lower_narrow.h"
 #include "passes/memory_plan.h"
 #include "passes/mixed_precision.h"
 #include "passes/pack_weights.h"
@@ -54,9 +51,7 @@ Graph run_graph_passes(const Graph& source, const Target& target, StageLog& log)
   }
   for (const char* name : kGraphPasses) {
     const Pass& pass = find_pass(name);
-    if (pass.run == lower_complex && !holds_complex(*current)) continue;
-    if (pass.run == lower_narrow && !holds_narrow(*current)) continue;
-    if (pass.run == lift_updates && !updates_inputs(*current)) continue;
+    if (pass.has_work != nullptr && !pass.has_work(*current)) continue;
     if (pass.run == split_reductions && target.is_gpu()) continue;  // its emitter splits them
     graph = run_pass(pass, *current, log);
     current = &graph;

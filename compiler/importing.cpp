@@ -87,6 +87,14 @@ const char* why_defaults_are_constant(size_t entry_count, const CompileOptions& 
 
 }  // namespace
 
+bool is_text(const std::filesystem::path& file) {
+  constexpr int64_t kSampleBytes = 256;
+  const std::string start = File::open(file).read(0, kSampleBytes);
+  return !start.empty() && std::ranges::none_of(start, [](unsigned char c) {
+    return c < ' ' && c != '\n' && c != '\r' && c != '\t';
+  });
+}
+
 captured::Source source_of(const ModelBytes& model) {
   return {.bytes = model.bytes, .size = model.size, .name = model.name};
 }
@@ -102,7 +110,7 @@ std::vector<EntryReader> readers_of(const std::vector<EntrySource>& sources) {
                                     : read_model(std::get<std::filesystem::path>(model));
                        }});
     const auto* path = std::get_if<std::filesystem::path>(&source.model);
-    if (path != nullptr && names_text_ir(*path)) readers.back().text_ir = *path;
+    if (path != nullptr && holds_text_ir(*path)) readers.back().text_ir = *path;
   }
   return readers;
 }

@@ -21,6 +21,12 @@ struct EntryReader {
 
 // Text IR can call any routine or library, so a file is never taken for it by its content alone.
 inline bool names_text_ir(const std::filesystem::path& file) { return file.extension() == ".ir"; }
+// Model files of both formats have control characters near their start.
+bool is_text(const std::filesystem::path& file);
+// A model file may have any name.
+inline bool holds_text_ir(const std::filesystem::path& file) {
+  return names_text_ir(file) && is_text(file);
+}
 
 captured::Source source_of(const ModelBytes& model);
 std::vector<EntryReader> readers_of(const std::vector<EntrySource>& sources);

@@ -6,7 +6,7 @@
 #include "compiler/cpu_kernels.h"
 #include "compiler/launches.h"
 #include "compiler/linking/link.h"
-#include "ir/host_processor.h"
+#include "ir/system/host_processor.h"
 
 namespace tensmith {
 

@@ -1,9 +1,7 @@
 // `tensmith opt`'s way through the compiler.
-#include <algorithm>
 #include <array>
 
 #include "compiler/compile.h"
-#include "compiler/file.h"
 #include "compiler/graph_stages.h"
 #include "compiler/importing.h"
 #include "compiler/quantization/quantization.h"
@@ -12,25 +10,13 @@
 #include "passes/registry.h"
 
 namespace tensmith {
-namespace {
-
-// Model files of both formats have control characters near their start.
-bool is_text(const File& file) {
-  constexpr int64_t kSampleBytes = 256;
-  const std::string start = file.read(0, kSampleBytes);
-  return !start.empty() && std::ranges::none_of(start, [](unsigned char c) {
-    return c < ' ' && c != '\n' && c != '\r' && c != '\t';
-  });
-}
-
-}  // namespace
 
 std::string run_passes(const std::filesystem::path& input, const std::vector<std::string>& passes,
                        const CompileOptions& options) {
   for (const std::string& name : passes) find_pass(name);
   const Target target = target_of(options);
   StageLog log(options);
-  const bool from_text = is_text(File::open(input));
+  const bool from_text = is_text(input);
   std::vector<EntryReader> readers = readers_of({{.model = input}});
   if (from_text) readers.front().text_ir = input;
   Graph graph = std::move(import_entries(readers, options, log).front().graph);

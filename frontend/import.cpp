@@ -10,7 +10,7 @@
 #include "frontend/pt2/reader.h"
 #include "ir/error.h"
 #include "ir/lists.h"
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 
 namespace tensmith {
 namespace {

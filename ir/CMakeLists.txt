@@ -1,7 +1,7 @@
 tensmith_layer(ir
   SOURCES
     expr.cpp expr_bounds.cpp expr_division.cpp expr_node.cpp expr_polynomial.cpp expr_text.cpp
-    host_processor.cpp mapped_file.cpp parallel.cpp target.cpp tensor_data.cpp type.cpp
+    target.cpp tensor_data.cpp type.cpp
     attributes.cpp builder.cpp dot_product.cpp element.cpp graph.cpp graph_queries.cpp
     input_symbols.cpp known_values.cpp
     kernel.cpp kernel_body.cpp kernel_work.cpp program.cpp program_text.cpp register_tile.cpp
@@ -11,6 +11,7 @@ tensmith_layer(ir
     type_rules_sums.cpp
     interpreter.cpp interpreter_elementwise.cpp interpreter_movement.cpp interpreter_sums.cpp
     text_parser.cpp text_printer.cpp text_scanner.cpp verifier.cpp
+    system/host_processor.cpp system/mapped_file.cpp system/parallel.cpp
   USES absl::cleanup absl::inlined_vector absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::strings absl::str_format
        Threads::Threads)
 

@@ -23,9 +23,7 @@ bool holds_dtype(const Region& region, bool (*test)(DType));
 Value without_views(Value value);
 Value without_reshapes(Value value);
 
-inline bool is_stored(const Node& node) {
-  return node.prim == Prim::parameter || node.prim == Prim::literal;
-}
+inline bool is_stored(const Node& node) { return has_trait(node.prim, trait::stored); }
 
 inline bool is_composite(const Node& node, std::string_view name) {
   return node.prim == Prim::composite && node.attributes.text("name") == name;

@@ -2,10 +2,9 @@
 #include <array>
 #include <limits>
 
-#include "ir/combiner.h"
 #include "ir/element.h"
 #include "ir/interpreter_cases.h"
-#include "ir/parallel.h"
+#include "ir/system/parallel.h"
 
 namespace tensmith::interpreter {
 namespace {

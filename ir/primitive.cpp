@@ -14,8 +14,13 @@ struct Row {
   int traits;
 };
 
+constexpr int with_implied(int traits) {
+  if ((traits & view) != 0) traits |= linear;
+  return (traits & (view | control)) != 0 ? traits | on_complex | on_narrow : traits;
+}
+
 constexpr std::array kTable = {
-#define PRIMITIVE(name, arity, traits, rule) Row{#name, arity, traits},
+#define PRIMITIVE(name, arity, traits, rule) Row{#name, arity, with_implied(traits)},
 #include "ir/primitives.def"
 #undef PRIMITIVE
 };
@@ -35,6 +40,21 @@ std::optional<Prim> parse_prim(std::string_view name) {
     if (kTable[i].name == name) return static_cast<Prim>(i);
   }
   return std::nullopt;
+}
+
+Prim combiner_of(Prim reduction) {
+  switch (reduction) {
+    case Prim::prod:
+    case Prim::cumprod:
+      return Prim::mul;
+    case Prim::amax:
+    case Prim::cummax:
+      return Prim::maximum;
+    case Prim::amin:
+      return Prim::minimum;
+    default:
+      return Prim::add;
+  }
 }
 
 }  // namespace tensmith

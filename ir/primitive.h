@@ -27,6 +27,11 @@ enum Trait : uint16_t {
   control = 1 << 8,
   cumulative = 1 << 9,
   opaque = 1 << 10,  // a host step of its own, which is never folded, prepared or fused
+  stored = 1 << 11,  // its {data} is a tensor that the artifact holds
+  // A view has the next three without saying so, and control flow has the last two.
+  linear = 1 << 12,      // in each inexact operand, the others being held; it has a transpose rule
+  on_complex = 1 << 13,  // takes complex operands, so `lower_complex` must know how to split it
+  on_narrow = 1 << 14,   // takes narrow operands, since it only moves their bits
 };
 }  // namespace trait
 
@@ -34,5 +39,8 @@ bool has_trait(Prim prim, trait::Trait trait);
 int arity(Prim prim);  // -1 for any number of operands
 std::string_view name_of(Prim prim);
 std::optional<Prim> parse_prim(std::string_view name);
+
+// The elementwise primitive that a reduction or a running fold folds with.
+Prim combiner_of(Prim reduction);
 
 }  // namespace tensmith

@@ -4,20 +4,24 @@ namespace tensmith {
 
 namespace {
 
+template <class List>
+std::vector<List*> lists_in(auto& step) {
+  if (auto* branch = std::get_if<Branch>(&step.action)) return {&branch->then, &branch->otherwise};
+  if (auto* loop = std::get_if<Loop>(&step.action)) return {&loop->test, &loop->body};
+  return {};
+}
+
 void walk(auto& steps, const auto& visit) {
   for (auto& step : steps) {
     visit(step);
-    if (auto* branch = std::get_if<Branch>(&step.action)) {
-      walk(branch->then, visit);
-      walk(branch->otherwise, visit);
-    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-      walk(loop->test, visit);
-      walk(loop->body, visit);
-    }
+    for (auto* inner : nested_steps(step)) walk(*inner, visit);
   }
 }
 
 }  // namespace
+
+std::vector<Steps*> nested_steps(Step& step) { return lists_in<Steps>(step); }
+std::vector<const Steps*> nested_steps(const Step& step) { return lists_in<const Steps>(step); }
 
 void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit) {
   walk(steps, visit);

@@ -144,6 +144,10 @@ struct Program {
   std::vector<Preparation> preparations;  // none reads a prepared tensor
 };
 
+// The lists of steps that a branch or a loop holds, in their order.
+std::vector<Steps*> nested_steps(Step& step);
+std::vector<const Steps*> nested_steps(const Step& step);
+
 // Visits nested steps too.
 void for_each_step(const Steps& steps, absl::FunctionRef<void(const Step&)> visit);
 void edit_each_step(Steps& steps, absl::FunctionRef<void(Step&)> edit);

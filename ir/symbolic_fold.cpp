@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/combiner.h"
 #include "ir/element.h"
 #include "ir/error.h"
 #include "ir/known_values.h"

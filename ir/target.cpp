@@ -7,9 +7,8 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "ir/host_processor.h"
 #include "ir/suggestion.h"
-#include "ir/target_features.h"
+#include "ir/system/host_processor.h"
 
 namespace tensmith {
 namespace {

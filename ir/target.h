@@ -56,4 +56,8 @@ std::vector<std::string> target_names();
 // machine's architecture.
 Target host_of(const Target& target);
 
+// The same target without its other extensions, and named accordingly. So a library asks of a
+// processor only what its code uses.
+Target with_only_features(const Target& target, const std::vector<std::string>& features);
+
 }  // namespace tensmith

@@ -35,24 +35,14 @@ size_t region_count(Prim prim) {
 }
 
 bool takes_complex(const Node& node) {
-  using enum Prim;
-  constexpr std::array kTakers = {
-      convert, neg, add, sub,    mul, div,  eq,     ne,      where,  real,        imag,
-      clone,   pad, cat, gather, sum, prod, cumsum, cumprod, matmul, convolution, routine};
-  if (node.prim == scatter) {
-    const std::string& combine = node.attributes.text("combine");
-    return combine == "replace" || combine == "add";
-  }
-  return has_trait(node.prim, trait::view) || has_trait(node.prim, trait::control) ||
-         std::ranges::count(kTakers, node.prim) != 0;
+  if (node.prim != Prim::scatter) return has_trait(node.prim, trait::on_complex);
+  const std::string& combine = node.attributes.text("combine");
+  return combine == "replace" || combine == "add";
 }
 
 bool takes_narrow(const Node& node) {
-  using enum Prim;
-  constexpr std::array kTakers = {bitcast, where, clone, pad, cat, gather, hold};
-  if (node.prim == scatter) return node.attributes.text("combine") == "replace";
-  return has_trait(node.prim, trait::view) || has_trait(node.prim, trait::control) ||
-         std::ranges::count(kTakers, node.prim) != 0;
+  if (node.prim != Prim::scatter) return has_trait(node.prim, trait::on_narrow);
+  return node.attributes.text("combine") == "replace";
 }
 
 constexpr std::array kRules = {

@@ -12,6 +12,7 @@ struct Pass {
   std::string_view name;
   std::string_view description;  // one line
   Graph (*run)(const Graph& graph);
+  bool (*has_work)(const Graph& graph) = nullptr;  // if that can be told faster than by running
 };
 
 std::span<const Pass> graph_passes();

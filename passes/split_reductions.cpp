@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/builder.h"
-#include "ir/combiner.h"
 #include "ir/rewrite.h"
 
 namespace tensmith {

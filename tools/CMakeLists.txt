@@ -3,8 +3,8 @@ find_package(nlohmann_json REQUIRED)
 
 tensmith_layer(tools
   SOURCES
-    bench.cpp compile.cpp gpu.cpp made_up_inputs.cpp ops.cpp printing.cpp progress_line.cpp run.cpp
-    session.cpp timer.cpp completion/values.cpp
+    bench.cpp commands.cpp compile.cpp gpu.cpp made_up_inputs.cpp ops.cpp printing.cpp
+    progress_line.cpp run.cpp session.cpp timer.cpp completion/values.cpp
   USES tensmith absl::cleanup nlohmann_json::nlohmann_json)
 add_subdirectory(inspect)
 add_subdirectory(minify)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -41,6 +42,10 @@ struct OpsCommand {
 
   void run() const;
 };
+
+// These go by the extension alone.
+bool names_model(const std::filesystem::path& file);
+bool names_artifact(const std::filesystem::path& file);
 
 // A library or a package.
 struct ArtifactOptions {

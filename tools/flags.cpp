@@ -193,6 +193,13 @@ void add_run(CLI::App& parent) {
   app.add_flag("--json", command.json, "List the files as JSON");
 }
 
+// With the flag first, or after a shell's pattern, the page would take the place of such a file.
+std::string check_page_name(const std::string& file) {
+  if (!names_model(file) && !names_artifact(file)) return "";
+  return concat("'", file, "' names a library or a model; the page's file follows the flag, as in ",
+                "`model.so --html model.html`");
+}
+
 void add_inspect(CLI::App& parent) {
   auto [app, command] = add_command<InspectCommand>(
       parent, "inspect", "Show a library's inputs, outputs, kernels, workspace and target",
@@ -205,6 +212,7 @@ void add_inspect(CLI::App& parent) {
          "standard output")
       ->type_name("[FILE]")
       ->expected(0, 1)
+      ->check(check_page_name)
       ->excludes(json);
   app.add_option("--profile", command.profile,
                  "Add the times and a roofline chart, from the output of `profile --json`")
@@ -252,7 +260,8 @@ void add_profile(CLI::App& parent) {
   app.add_option("--trace", command.trace, "Write one call's trace, which Perfetto opens")
       ->type_name("FILE");
   app.add_option("--html", command.html, "Write the page of `inspect --html`, with this profile")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(check_page_name);
 }
 
 void add_trial_options(CLI::App& app, TrialOptions& command) {

@@ -1,7 +1,9 @@
 #include "tools/printing.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
@@ -53,6 +55,13 @@ std::string describe_nodes(const std::vector<std::string>& nodes) {
   if (nodes.size() <= kShown) return absl::StrJoin(nodes, ", ");
   return concat(absl::StrJoin(std::span(nodes).first(kShown), ", "), ", and ",
                 nodes.size() - kShown, " more");
+}
+
+std::string for_a_shell(const std::string& word) {
+  const bool is_plain = std::ranges::all_of(word, [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("_-./,:=+").find(c) != std::string_view::npos;
+  });
+  return is_plain ? word : concat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 
 }  // namespace tensmith::tools

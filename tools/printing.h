@@ -21,4 +21,7 @@ std::string describe_time(double milliseconds);
 // Such as "conv1, bn1, relu, and 4 more".
 std::string describe_nodes(const std::vector<std::string>& nodes);
 
+// such as "1.25e-03"
+std::string for_a_shell(const std::string& word);
+
 }  // namespace tensmith::tools

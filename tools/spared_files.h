@@ -5,10 +5,25 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ir/error.h"
 
 namespace tensmith::tools {
+
+// The model or library, and every path that a value of --input may name.
+inline std::vector<std::string> files_read(const std::string& model,
+                                           std::span<const std::string> inputs) {
+  std::vector<std::string> files = {model};
+  for (const std::string& input : inputs) {
+    files.push_back(input);
+    // Any '=' may be the one that ends the name.
+    for (size_t at = input.find('='); at != std::string::npos; at = input.find('=', at + 1)) {
+      files.push_back(input.substr(at + 1));
+    }
+  }
+  return files;
+}
 
 // `what` names the output that `flag` asks for.
 inline void check_spares(std::span<const std::string> files, const std::string& output,

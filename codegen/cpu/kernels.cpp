@@ -7,8 +7,8 @@
 #include "codegen/cpu/object_file.h"
 #include "codegen/cpu/products/kernel.h"
 #include "codegen/cpu/rows/kernel.h"
-#include "ir/parallel.h"
-#include "ir/target_features.h"
+#include "ir/system/parallel.h"
+#include "ir/target.h"
 
 namespace tensmith::cpu {
 namespace {

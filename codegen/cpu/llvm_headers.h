@@ -1,6 +1,12 @@
 // The precompiled header of this layer. Files still include what they use.
 #pragma once
 
+// libstdc++ 12's own std::stable_sort calls a deprecated function of this header.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <memory>
+#pragma GCC diagnostic pop
+
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/functional/function_ref.h>
@@ -18,7 +24,6 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>

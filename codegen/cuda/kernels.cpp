@@ -48,13 +48,8 @@ class ScratchBuffers {
             {.type = {DType::u8, {substitute(bytes_for(launch->kernel), launch->sizes)}}});
         launch->buffers.push_back(buffer);
         done.insert(done.end() - waiting, {Allocate{buffer}});
-      } else if (auto* branch = std::get_if<Branch>(&step.action)) {
-        add_to(function, branch->then);
-        add_to(function, branch->otherwise);
-      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-        add_to(function, loop->test);
-        add_to(function, loop->body);
       }
+      for (Steps* inner : nested_steps(step)) add_to(function, *inner);
       waiting = launch != nullptr && launch->joins_next ? waiting + 1 : 0;
       done.push_back(std::move(step));
     }

@@ -5,7 +5,7 @@
 
 #include "codegen/cuda/prelude.h"
 #include "ir/error.h"
-#include "ir/parallel.h"
+#include "ir/system/parallel.h"
 
 namespace tensmith::cuda {
 namespace {

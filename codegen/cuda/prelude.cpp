@@ -1,6 +1,6 @@
 #include "codegen/cuda/prelude.h"
 
-#include "ir/embedded_file.h"
+#include "ir/system/embedded_file.h"
 
 // The build defines the path.
 TENSMITH_EMBED(tensmith_cuda_prelude, TENSMITH_CUDA_PRELUDE);

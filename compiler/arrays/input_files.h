@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/arrays/array.h"
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 
 namespace tensmith {
 

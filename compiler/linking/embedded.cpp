@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/embedded_file.h"
 #include "ir/error.h"
+#include "ir/system/embedded_file.h"
 
 // The build defines the paths. An archive is empty when the C library's headers were missing.
 TENSMITH_EMBED(tensmith_runtime_x86_64, TENSMITH_RUNTIME_X86_64);

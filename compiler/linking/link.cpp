@@ -4,6 +4,7 @@
 #include "compiler/file.h"
 #include "compiler/linking/embedded.h"
 #include "compiler/linking/lld_driver.h"
+#include "compiler/linking/symbol_table.h"
 #include "compiler/linking/system_libraries.h"
 #include "ir/error.h"
 
@@ -35,7 +36,9 @@ std::string link_library(std::span<const std::string> objects, int64_t weight_by
   }
   command.add({"--as-needed"});
   for (const std::string& library : system_libraries(target)) command.add({command.hold(library)});
-  return command.run();
+  std::string library = command.run();
+  shorten_symbols(library);
+  return library;
 }
 
 }  // namespace tensmith

@@ -9,7 +9,7 @@
 #include "compiler/arrays/npy.h"
 #include "compiler/arrays/npz.h"
 #include "ir/error.h"
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 #include "runtime/dtypes.h"
 
 namespace tensmith {

@@ -1,7 +1,11 @@
 #include "compiler/verification/diagnosis.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "compiler/verification/cutting.h"
 #include "compiler/verification/reduction.h"
+#include "compiler/verification/shadows.h"
 #include "ir/graph_queries.h"
 
 namespace tensmith::verification {
@@ -11,6 +15,14 @@ using Verdict = Diagnosis::Verdict;
 
 const std::optional<Mismatch>& finding(const Comparison& comparison, Failure::Kind kind) {
   return kind == Failure::Kind::mismatch ? comparison.mismatch : comparison.own_nans;
+}
+
+bool has_infinity(const TensorData& tensor) {
+  const Numbers x(tensor);
+  for (int64_t i = tensor.element_count(); i-- > 0;) {
+    if (std::isinf(x[i])) return true;
+  }
+  return false;
 }
 
 Parting locate(const Case& subject, Failure::Kind kind, const Compile& compile) {
@@ -61,6 +73,10 @@ Diagnosis diagnose(const Case& subject, const Tensors& results, const Compile& c
       diagnosis.verdict = Verdict::fault;
       diagnosis.parting = locate(*failing, Failure::Kind::mismatch, compile);
     }
+  }
+  if (diagnosis.verdict == Verdict::agrees &&
+      std::ranges::any_of(diagnosis.expected, has_infinity)) {
+    diagnosis.infinity = trace_infinity(subject, compile);
   }
   return diagnosis;
 }

@@ -32,8 +32,9 @@ struct Diagnosis {
   std::optional<Mismatch> mismatch;  // in the model's own outputs
   std::optional<Parting> parting;
   std::optional<NanSource> nan;
-  Pieces pieces;                   // none, unless the outputs were vague
-  std::set<std::string> routines;  // whose results the interpreter took from compiled code
+  std::optional<Appearance> infinity;  // of an output, if nothing else was found
+  Pieces pieces;                       // none, unless the outputs were vague
+  std::set<std::string> routines;      // whose results the interpreter took from compiled code
 };
 
 // `results` are what the code under test gave. `compile` makes such code anew.

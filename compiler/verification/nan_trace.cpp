@@ -31,8 +31,9 @@ class Tracer : public CaseWatcher {
   using CaseWatcher::CaseWatcher;
 
   void cast_shadows(const Step& step, std::span<Shadowed> results) override {
-    // A constant is no event: the node that selects or uses it is.
+    // A constant, or a literal without a name, is no event: the node that selects or uses it is.
     if (step.node.prim == Prim::constant) return;
+    if (step.node.prim == Prim::literal && step.node.origin == nullptr) return;
     for (int i = 0; i < std::ssize(results); ++i) {
       Shadowed& result = results[i];
       result.shadow = only_moves(step.node) ? move_shadows(step, result.value.sizes)
@@ -41,20 +42,8 @@ class Tracer : public CaseWatcher {
   }
 
   std::vector<NanSource> find_sources(const Values& values) {
-    const std::vector<Shadowed> outputs = run();
-    std::map<size_t, double> marks;  // by event
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Shadowed& output = outputs[i];
-      const Numbers x(output.value), given(output.shadow);
-      const TensorData complete =
-          mark_new(values[i], {}, output.value, [&](int64_t at) { return given[at]; });
-      const Numbers all(complete);
-      for (int64_t at = output.value.element_count(); at-- > 0;) {
-        if (std::isnan(x[at])) marks[event_number(all[at])] = all[at];
-      }
-    }
     std::vector<NanSource> sources;
-    for (const auto& [number, mark] : marks) {
+    for (const auto& [number, mark] : marks_in_outputs(values, FP_NAN)) {
       NanSource& source = sources.emplace_back(NanSource{appearance(mark)});
       if (const double cause = infinity_before(mark); cause != 0) {
         source.infinity = appearance(cause);
@@ -63,7 +52,30 @@ class Tracer : public CaseWatcher {
     return sources;
   }
 
+  std::optional<Appearance> find_infinity(const Values& values) {
+    const std::map<size_t, double> marks = marks_in_outputs(values, FP_INFINITE);
+    if (marks.empty()) return std::nullopt;
+    return appearance(marks.begin()->second);
+  }
+
  private:
+  // Runs the case, and gives a mark for each event that leaves numbers of that class in an output.
+  std::map<size_t, double> marks_in_outputs(const Values& values, int number_class) {
+    const std::vector<Shadowed> outputs = run();
+    std::map<size_t, double> marks;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Shadowed& output = outputs[i];
+      const Numbers x(output.value), given(output.shadow);
+      const TensorData complete =
+          mark_new(values[i], {}, output.value, [&](int64_t at) { return given[at]; });
+      const Numbers all(complete);
+      for (int64_t at = output.value.element_count(); at-- > 0;) {
+        if (std::fpclassify(x[at]) == number_class) marks[event_number(all[at])] = all[at];
+      }
+    }
+    return marks;
+  }
+
   static size_t event_number(double mark) { return static_cast<size_t>(mark / kPositions) - 1; }
   static int64_t position_of(double mark) {
     return static_cast<int64_t>(std::fmod(mark, kPositions));
@@ -216,6 +228,10 @@ std::string NanSource::describe() const {
 
 std::vector<NanSource> trace_nans(const Case& subject, const Compile& compile) {
   return Tracer(subject, compile).find_sources(subject.graph->body().results);
+}
+
+std::optional<Appearance> trace_infinity(const Case& subject, const Compile& compile) {
+  return Tracer(subject, compile).find_infinity(subject.graph->body().results);
 }
 
 Ints index_of(int64_t position, const Ints& sizes) {

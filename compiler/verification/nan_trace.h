@@ -1,4 +1,5 @@
-// Follows the NaNs of a graph's outputs back to where the interpreter first made them.
+// Follows the NaNs and infinities of a graph's outputs back to where the interpreter first made
+// them.
 #pragma once
 
 #include <optional>
@@ -40,6 +41,9 @@ struct NanSource {
 
 // One for each node whose NaNs reach an output, the earliest first.
 std::vector<NanSource> trace_nans(const Case& subject, const Compile& compile);
+
+// The earliest of those that reach an output.
+std::optional<Appearance> trace_infinity(const Case& subject, const Compile& compile);
 
 Ints index_of(int64_t position, const Ints& sizes);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/combiner.h"
-
 namespace tensmith::verification {
 namespace {
 

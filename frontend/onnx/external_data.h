@@ -8,7 +8,7 @@
 #include <string>
 
 #include "frontend/captured.h"
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 
 namespace tensmith::onnx {
 

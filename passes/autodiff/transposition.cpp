@@ -1,7 +1,6 @@
 // The transpose of each linear primitive. A complex number counts as a pair of reals, so the
 // transpose of a multiplication is one by the conjugate.
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <utility>
 
@@ -304,12 +303,7 @@ Tangents transpose_cat(const Application& at, Value cotangent, const Wanted& wan
 }  // namespace
 
 bool is_linear_in(Prim prim, const Wanted& operands) {
-  constexpr std::array kLinear = {
-      Prim::convert, Prim::neg,    Prim::add,         Prim::sub,    Prim::mul,     Prim::where,
-      Prim::clone,   Prim::pad,    Prim::cat,         Prim::gather, Prim::scatter, Prim::sum,
-      Prim::cumsum,  Prim::matmul, Prim::convolution, Prim::real,   Prim::imag,    Prim::complex};
-  if (prim == Prim::div) return !operands[1];
-  return has_trait(prim, trait::view) || std::ranges::count(kLinear, prim) != 0;
+  return prim == Prim::div ? !operands[1] : has_trait(prim, trait::linear);
 }
 
 Tangents transpose_rule(Prim prim, const Application& at, Value cotangent, const Wanted& wanted) {

@@ -24,13 +24,7 @@ class Batcher {
       }
       if (!can_go_ahead(step)) close();
       if (const auto* save = std::get_if<Save>(&step.action)) saved_ = save->input;
-      if (auto* branch = std::get_if<Branch>(&step.action)) {
-        descend(branch->then);
-        descend(branch->otherwise);
-      } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-        descend(loop->test);
-        descend(loop->body);
-      }
+      for (Steps* inner : nested_steps(step)) descend(*inner);
       done_.push_back(std::move(step));
     }
     close();

@@ -48,13 +48,8 @@ void check_products(Steps& steps, const std::vector<Kernel>& kernels) {
   };
   absl::flat_hash_set<Expr> checked = {1};
   for (Step& step : steps) {
-    if (auto* branch = std::get_if<Branch>(&step.action)) {
-      check_products(branch->then, kernels);
-      check_products(branch->otherwise, kernels);
-    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-      check_products(loop->test, kernels);
-      check_products(loop->body, kernels);
-    } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    for (Steps* inner : nested_steps(step)) check_products(*inner, kernels);
+    if (const auto* launch = std::get_if<Launch>(&step.action)) {
       for (const Expr& product : products_in(kernels[launch->kernel])) {
         const Expr fits = is_less(substitute(product, launch->sizes), Bounds{}.high);
         if (!checked.insert(fits).second) continue;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/combiner.h"
 #include "ir/error.h"
 #include "passes/analysis/contraction.h"
 #include "passes/analysis/view_index.h"

@@ -81,13 +81,8 @@ void PendingLaunches::make_kernels(Steps& steps) {
       auto [kernel, finished] = finish_group(launch->kernel);
       *launch = std::move(finished);
       catalog_.choose_kernel(*launch, std::move(kernel));
-    } else if (auto* branch = std::get_if<Branch>(&step.action)) {
-      make_kernels(branch->then);
-      make_kernels(branch->otherwise);
-    } else if (auto* loop = std::get_if<Loop>(&step.action)) {
-      make_kernels(loop->test);
-      make_kernels(loop->body);
     }
+    for (Steps* inner : nested_steps(step)) make_kernels(*inner);
   }
 }
 

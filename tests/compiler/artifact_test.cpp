@@ -64,6 +64,18 @@ INSTANTIATE_TEST_SUITE_P(Artifact, EachTarget,
 TEST_P(EachTarget, OneOperatorIsUnder100KB) {
   EXPECT_LT(bytes_of(compile_for_target(kNegate)).size(), 100'000);
   EXPECT_LT(bytes_of(compile_for_target(kProduct)).size(), 100'000);
+  constexpr const char* kConvolution = R"(
+    symbol n  symbol h in 1..  symbol w in 1..
+    input %x: f32[n, 3, h, w]
+    %k = parameter {name = "k", data = f32[4, 3, 3, 3]}
+    %r = reshape %k {shape = [1, 4, 3, 3, 3]}
+    %t = transpose %r {axes = [0, 3, 4, 2, 1]}
+    %p = transpose %x {axes = [0, 2, 3, 1]}
+    %c = convolution %p, %t {accumulator = f32, dilations = [1, 1], high = [1, 1], low = [1, 1],
+                             panel = 0, strides = [1, 1]}
+    %y = transpose %c {axes = [0, 3, 1, 2]}
+    output "y" = %y)";
+  EXPECT_LT(bytes_of(compile_for_target(kConvolution)).size(), 100'000);
 }
 
 TEST_P(EachTarget, HoldsTheProductOfTwoParameters) {

@@ -10,7 +10,7 @@
 #include <fstream>
 
 #include "ir/error.h"
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 #include "ir/target.h"
 #include "ir/tensor_data.h"
 

@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
-#include "ir/embedded_file.h"
 #include "ir/suggestion.h"
+#include "ir/system/embedded_file.h"
 #include "tools/completion/values.h"
 #include "tools/usage.h"
 

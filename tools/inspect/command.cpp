@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
@@ -202,6 +203,11 @@ void write_page(const InspectCommand& command) {
     check_profile_is_of(artifact, profile, *command.profile);
   }
   if (command.html->empty()) {
+    if (isatty(STDOUT_FILENO) != 0) {
+      throw UsageError(
+          "--html: a terminal cannot show the page; name its file, as in "
+          "`model.so --html model.html`");
+    }
     std::cout << make_page(artifact, command.library, profile);
     return;
   }
@@ -212,11 +218,6 @@ void write_page(const InspectCommand& command) {
 }
 
 }  // namespace
-
-Artifact ArtifactOptions::open() const {
-  const Artifact artifact = Artifact::open(library);
-  return target.empty() ? artifact : artifact.with_target(target);
-}
 
 void InspectCommand::run() const {
   try {

@@ -1,6 +1,6 @@
 #include "tools/inspect/page_files.h"
 
-#include "ir/embedded_file.h"
+#include "ir/system/embedded_file.h"
 
 // The build defines the paths.
 TENSMITH_EMBED(tensmith_page_html, TENSMITH_PAGE_HTML);

@@ -16,7 +16,6 @@
 #include "tools/output_files.h"
 #include "tools/printing.h"
 #include "tools/spared_files.h"
-#include "tools/verify/findings.h"
 
 namespace tensmith::tools {
 namespace {
@@ -165,7 +164,8 @@ size_t count_nodes(const Graph& graph) { return working_nodes(graph, Views::coun
 
 void MinifyCommand::run() const {
   if (!names_text_ir(output)) throw UsageError("--output: the name of text IR must end in .ir");
-  check_spares(std::array{library}, output, "the small model", "--output");
+  const std::vector<std::string> spared = files_read(library, inputs);
+  check_spares(spared, output, "the small model", "--output");
   OutputFiles().add(output);  // refuses a bad path before any work
 
   const GivenModel model(*this);
@@ -173,6 +173,11 @@ void MinifyCommand::run() const {
   std::vector<std::string> warnings;
   const Series series(model.graph, compile, timeout);
   const auto [failing, failure] = find_failing_call(model, series, warnings);
+  // What a model of nothing is refused for too, such as a missing GPU, is no fault of this one.
+  if (failure.kind == Failure::Kind::refusal &&
+      fails_alike({std::make_shared<Graph>()}, failure, compile)) {
+    fail(failure.message);
+  }
   for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
   if (!json) std::cout << "The failure: " << describe(failure) << '\n' << std::flush;
 
@@ -184,6 +189,9 @@ void MinifyCommand::run() const {
   const Reproducer reproducer(*this, reduction.subject());
   if (!fails_alike(reproducer.subject, failure, compile)) {
     fail("the failure does not repeat each time, so no small model shows it");
+  }
+  for (const std::string& path : reproducer.paths) {
+    check_spares(spared, path, "an input of the small model", "--output");
   }
   reproducer.write(output);
 

@@ -136,14 +136,7 @@ std::string trace_call(Timer& timer, const TensmithPool& pool, const std::string
 }
 
 void check_outputs_spare_inputs(const ProfileCommand& command) {
-  std::vector<std::string> files = {command.library};
-  for (const std::string& input : command.inputs) {
-    files.push_back(input);
-    // Any '=' may be the one that ends the name.
-    for (size_t at = input.find('='); at != std::string::npos; at = input.find('=', at + 1)) {
-      files.push_back(input.substr(at + 1));
-    }
-  }
+  std::vector<std::string> files = files_read(command.library, command.inputs);
   if (command.trace) {
     check_spares(files, *command.trace, "the trace", "--trace");
     files.push_back(*command.trace);

@@ -13,7 +13,7 @@ namespace {
 
 // A damaged one goes by its name.
 bool is_artifact(const std::filesystem::path& path) {
-  if (path.extension() == ".so" || path.extension() == ".tsm") return true;
+  if (names_artifact(path)) return true;
   try {
     Artifact::open(path);
     return true;

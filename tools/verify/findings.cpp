@@ -1,6 +1,5 @@
 #include "tools/verify/findings.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
@@ -58,15 +57,19 @@ Table::value_type row_of(const Compared& result) {
                            "-",
                            "-",
                            "-"};
-  if (difference.cosine) {
-    row[4] = absl::StrFormat("%.6f", *difference.cosine);
-    row[5] = absl::StrFormat("%.1f dB", decibels(difference.error));
+  if (difference.shared_nans == 0 || difference.shared_nans < difference.elements) {
+    if (difference.cosine) row[4] = absl::StrFormat("%.6f", *difference.cosine);
+    if (difference.cosine && !std::isnan(difference.error)) {
+      row[5] = absl::StrFormat("%.1f dB", decibels(difference.error));
+    }
+    if (difference.same_arg_max) row[6] = absl::StrFormat("%.1f%%", 100 * *difference.same_arg_max);
   }
-  if (difference.same_arg_max) row[6] = absl::StrFormat("%.1f%%", 100 * *difference.same_arg_max);
   if (difference.sizes_differ) row.emplace_back("the reference has other sizes");
   if (difference.mismatches > 0) {
     row.push_back(concat(difference.mismatches, " of ", difference.elements, " differ",
                          difference.is_of_floats() ? " as NaNs or infinities" : ""));
+  } else if (difference.shared_nans > 0) {
+    row.push_back(concat(difference.shared_nans, " of ", difference.elements, " are NaN in both"));
   }
   return row;
 }
@@ -166,13 +169,6 @@ const Compared* Findings::worst() const {
 std::string describe_error(double error) {
   if (std::isnan(error)) return "NaN";
   return error == 0 ? "0" : absl::StrFormat("%.2e", error);
-}
-
-std::string for_a_shell(const std::string& word) {
-  const bool is_plain = std::ranges::all_of(word, [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("_-./,:=+").find(c) != std::string_view::npos;
-  });
-  return is_plain ? word : concat("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 
 void print_text(const Findings& findings, size_t top) {

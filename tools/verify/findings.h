@@ -46,7 +46,5 @@ struct Findings {
 void print_text(const Findings& findings, size_t top);
 void print_json(const Findings& findings);
 
-std::string describe_error(double error);  // such as "1.25e-03"
-std::string for_a_shell(const std::string& word);
-
+std::string describe_error(double error);
 }  // namespace tensmith::tools

@@ -53,7 +53,7 @@ GivenModel::GivenModel(const TrialOptions& options) : rest(options) {
   if (!options.target.empty()) compiling.target = options.target;
   target_of(compiling);  // refuses a bad one before any work
   CompileOptions reading = options.reading;
-  if (!names_text_ir(options.library)) {
+  if (!holds_text_ir(options.library)) {
     reading.dims = std::exchange(rest.dims, {});
     reading.shapes = std::exchange(rest.shapes, {});
   }

@@ -177,6 +177,11 @@ void print_verdict(const Examination& examination, bool is_of_library) {
       break;
   }
   if (diagnosis.nan) print_nan(*diagnosis.nan);
+  if (const std::optional<Appearance>& infinity = diagnosis.infinity) {
+    std::cout << "An infinity reaches an output. It first appears in " << infinity->node.describe()
+              << ":\n";
+    print_appearance(*infinity);
+  }
   print_limits(diagnosis);
 }
 
@@ -194,6 +199,7 @@ Json to_json(const Examination& examination) {
                {"vague_pieces", diagnosis.pieces.vague},
                {"routines", diagnosis.routines}};
   if (diagnosis.mismatch) json["mismatch"] = mismatch_json(*diagnosis.mismatch);
+  if (diagnosis.infinity) json["infinity"] = appearance_json(*diagnosis.infinity);
   if (const std::optional<NanSource>& source = diagnosis.nan) {
     json["node"] = node_json(source->nan.node);
     json["nan"] = appearance_json(source->nan);

@@ -1,4 +1,4 @@
-#include "ir/parallel.h"
+#include "ir/system/parallel.h"
 
 #include <sched.h>
 

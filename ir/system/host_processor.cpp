@@ -1,4 +1,4 @@
-#include "ir/host_processor.h"
+#include "ir/system/host_processor.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -1,4 +1,4 @@
-#include "ir/mapped_file.h"
+#include "ir/system/mapped_file.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
