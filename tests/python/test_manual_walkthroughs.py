@@ -78,7 +78,7 @@ def test_the_changes_apply_and_compile(tree, cli_path):
             compile((tree / name).read_text(), name, "exec")
         elif name.endswith(".cpp") and not name.startswith("tests/"):
             folders.setdefault(Path(name).parent, []).append(name)
-    assert {"ir", "ops", "passes", "codegen/cpu"} < set(map(str, folders))
+    assert {"ir", "ops", "passes", "codegen"} < {folder.parts[0] for folder in folders}
     with ThreadPoolExecutor(2) as pool:
         list(
             pool.map(lambda names: check_syntax(names, tree, cli_path.parents[1]), folders.values())

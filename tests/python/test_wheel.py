@@ -90,7 +90,7 @@ def test_the_package_needs_only_the_runtimes_of_c_and_cxx(package, repository, t
 def test_the_package_has_the_notices_of_what_it_holds(package):
     owners = " ".join(path.parent.name for path in package.glob("licenses/*/*"))
     expected = "absl protobuf zip zlib zstd llvm mlir lld eigen cli11 json nanobind onnx xxhash"
-    assert [name for name in expected.split() if name not in owners] == []
+    assert [name for name in [*expected.split(), "dagre"] if name not in owners] == []
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,13 @@ FIRST_CLASS_WINS = "CHECK(status == TENSMITH_OK && CALL(instance) == TENSMITH_OK
 HOSTS = {
     "derive": ("", FIRST_CLASS_WINS),
     "switch": ("TensmithInstance* instances[] = {instance}; int count = 1;", FIRST_CLASS_WINS),
-    "poll": ("cancelled = 1;", "CHECK(status == TENSMITH_INTERRUPTED);"),
+    "poll": (
+        """static float enough_to_be_asked[256][16 * 16];
+        input.data = enough_to_be_asked;
+        input.sizes = (int64_t[]){256, 1, 16, 16};
+        cancelled = 1;""",
+        "CHECK(status == TENSMITH_INTERRUPTED);",
+    ),
     "observer": ("", UNCHANGED),
     "several": ("", f"CHECK(context.pool && encoder != tensmith_model()); {UNCHANGED}"),
     "gpu": (
