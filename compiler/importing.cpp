@@ -69,7 +69,6 @@ void share_tensors(std::vector<EntryGraph>& entries, const CompileOptions& optio
 
 Graph read_text_ir(const std::filesystem::path& path, const CompileOptions& options,
                    StageLog& log) {
-  log.start("read");
   const File file = File::open(path);
   Graph graph = parse_graph(file.read(0, file.size()));
   check_graph(graph, options);

@@ -194,6 +194,13 @@ def test_inspect(cli, library):
     assert {"workspace", report["kernels"][0]["name"]} <= {line[0] for line in lines if line}
 
 
+def test_a_model_file_may_be_named_like_text_ir(cli, source, tmp_path):
+    (tmp_path / "model.ir").write_bytes(source.read_bytes())
+    cli("compile", "model.ir", "-o", "named.so")
+    cli("compile", source, "-o", "plain.so")
+    assert (tmp_path / "named.so").read_bytes() == (tmp_path / "plain.so").read_bytes()
+
+
 def test_profilers_can_name_every_kernel(cli, library):
     kernels = json.loads(cli("inspect", library, "--json").stdout)["kernels"]
     symbols = subprocess.check_output(["nm", "--print-size", library], text=True).splitlines()

@@ -138,7 +138,7 @@ class Library:
     def _compiler_for_avx2(self):
         symbols = subprocess.check_output(["nm", "--demangle", self.path], text=True)
         offsets = {name: at for at, name in re.findall(r"(?m)^(\w+) t ([\w:]+)", symbols)}
-        replacements = {"accept_any_processor": offsets["tensmith::runtime::check_cpu_features"]}
+        replacements = {"accept_any_processor": offsets["tensmith::check_cpu_features"]}
         sources = [HERE / "redirect.c", self.folder / "replacements.c"]
         if self.needs[0] == "x86-64-v3":
             sources.append(HERE / "avx_vnni.c")
