@@ -4,6 +4,7 @@ Faults are planted in `powf`, which generated code calls and the interpreter doe
 
 import json
 import os
+import platform
 import shlex
 import signal
 import subprocess
@@ -23,6 +24,18 @@ POWF = """
 #include <signal.h>
 #include <unistd.h>
 float powf(float x, float y) { %s return pow(x, y); }
+"""
+# The compiler calls `pow` to fold a power of constants. This one fails only in a trial's process.
+POW = """
+#include <math.h>
+#include <signal.h>
+#include <unistd.h>
+static pid_t first;
+__attribute__((constructor)) static void start(void) { first = getpid(); }
+double pow(double x, double y) {
+  if (y == 1.75 && getpid() != first) raise(SIGSEGV);
+  return powl(x, y);
+}
 """
 FAULTS = {
     "mismatch": "if (x > 0.9f) return 1.01 * pow(x, y);",
@@ -48,7 +61,11 @@ def verdict(cli):
 
 def planted(fault):
     """An environment whose `powf` has the fault."""
-    Path("powf.c").write_text(POWF % FAULTS[fault])
+    return preloading(POWF % FAULTS[fault])
+
+
+def preloading(source):
+    Path("powf.c").write_text(source)
     compiler = os.environ.get("CC", "cc")
     subprocess.run([compiler, "-shared", "-fPIC", "powf.c", "-o", "powf.so", "-lm"], check=True)
     preloaded = [os.environ.get("LD_PRELOAD", ""), str(Path("powf.so").resolve())]
@@ -133,6 +150,14 @@ def test_a_crash_is_minified(cli):
     cli(*command, status=-signal.SIGSEGV, env=env)
 
 
+def test_a_crash_of_the_compiler_is_minified(cli):
+    body = "t = Tanh(x) p = Pow(base, e) scaled = Mul(t, p) y = Sin(scaled)"
+    save(body, base=np.float32(3), e=np.float32(1.75))
+    report, _ = minify(cli, env=preloading(POW))
+    assert (report["message"], report["nodes"]) == ("the compiler crashes: Segmentation fault", 1)
+    assert "= pow " in Path("repro.ir").read_text()
+
+
 @pytest.mark.slow
 def test_a_hang_is_minified(cli, cli_path):
     np.save("x.npy", X[0, :1])
@@ -187,6 +212,42 @@ def test_a_nan_of_an_input_a_weight_or_a_later_call(verdict):
     assert (found["call"], found["node"]["name"]) == (4, "y")
 
 
+def test_an_infinity_in_an_output_is_followed_but_is_no_finding(cli, verdict):
+    x = X.copy()
+    x[3, 7] = 100
+    np.save("x.npy", x)
+    save("e = Exp(x) t = Transpose(e) y = MatMul(t, w)", inputs="float[5, 24] x", w=normal(5, 3))
+    assert verdict()["infinity"] is None
+    found = verdict(*GIVEN)
+    infinity = found["infinity"]
+    assert (found["verdict"], infinity["node"]["name"], infinity["index"]) == (
+        "agrees",
+        "e",
+        [3, 7],
+    )
+    assert "exp(100) is inf" in cli("verify", "m.onnx", *GIVEN).stdout
+
+
+def test_a_nan_of_a_nameless_scalar_is_told_by_its_user(cli):
+    save("t = Tanh(x) y = Mul(t, scale)", scale=np.float32("nan"))
+    text = cli("verify", "m.onnx", *GIVEN, status=1).stdout
+    assert "first appears in mul in node 'y'" in text
+    assert "120 of 120 are NaN in both" in text
+    assert " dB" not in text
+
+
+def test_minify_spares_its_inputs_and_blames_no_model_for_the_machine(cli):
+    save("y = Log(x)")
+    np.save("r.0.npy", X)
+    done = cli("minify", "m.onnx", "-o", "r.ir", "--input", "x=r.0.npy", status=1)
+    assert "would overwrite 'r.0.npy'" in done.stderr
+    np.testing.assert_array_equal(np.load("r.0.npy"), X)
+    target = "aarch64" if platform.machine() == "x86_64" else "x86-64-v3"
+    done = cli("minify", "m.onnx", "-o", "r.ir", "--target", target, status=1)
+    assert "cannot run on this" in done.stderr
+    assert sorted(os.listdir()) == ["m.onnx", "r.0.npy", "x.npy"]
+
+
 def test_rounding_raises_no_alarm(verdict):
     """The variance cancels, the ties are exact only on paper, and the convolution is Winograd's."""
     body = """far = Add(x, offset) square = Mul(far, far) m = ReduceMean(far, last)
@@ -236,6 +297,8 @@ def test_refusals(cli):
     assert "applies to a library" in cli("verify", "m.onnx", "--entry", "main", status=2).stderr
     done = cli("verify", "m.so", "--model", "m.onnx", "--vjp", "x", status=2)
     assert "apply to a model" in done.stderr
+    for command in "inspect", "profile":
+        assert "tensmith compile m.onnx -o m.so" in cli(command, "m.onnx", status=1).stderr
     text = cli("opt", "m.onnx").stdout
     for name in "m.ir", "m.txt":
         Path(name).write_text(text)

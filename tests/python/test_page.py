@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import struct
@@ -265,16 +266,36 @@ def test_a_bad_profile(cli, library, profile, tmp_path, change, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("inspect m.so --html ./m.so", "the page would overwrite 'm.so'"),
-        ("inspect m.so --html m.json --profile m.json", "the page would overwrite 'm.json'"),
-        ("inspect m.so --html missing/m.html", "cannot write 'missing/m.html'"),
-        ("profile m.so --dim batch=1 --html m.so", "the page would overwrite 'm.so'"),
-        ("profile m.so --dim batch=1 --html t --trace ./t", "the page would overwrite './t'"),
+        ("inspect m --html ./m", "the page would overwrite 'm'"),
+        ("inspect m --html m.json --profile m.json", "the page would overwrite 'm.json'"),
+        ("inspect m --html missing/m.html", "cannot write 'missing/m.html'"),
+        ("profile m --dim batch=1 --html m", "the page would overwrite 'm'"),
+        ("profile m --dim batch=1 --html t --trace ./t", "the page would overwrite './t'"),
     ],
 )
 def test_the_page_replaces_no_other_file(cli, library, profile, tmp_path, arguments, message):
-    shutil.copy(library, tmp_path / "m.so")
+    shutil.copy(library, tmp_path / "m")
     shutil.copy(profile, tmp_path / "m.json")
     assert message in cli(*arguments.split(), status=1, cwd=tmp_path).stderr
     left = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    assert left == {"m.so": library.read_bytes(), "m.json": profile.read_bytes()}
+    assert left == {"m": library.read_bytes(), "m.json": profile.read_bytes()}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["inspect --html a.so b.so", "inspect b.so --html a.onnx", "profile --html a.tsm"],
+)
+def test_the_page_is_not_named_as_a_library_or_a_model(cli, tmp_path, arguments):
+    done = cli(*arguments.split(), status=2, cwd=tmp_path)
+    assert "the page's file follows the flag" in done.stderr
+
+
+def test_the_page_goes_to_a_pipe_but_not_to_a_terminal(cli, cli_path, library):
+    arguments = ["inspect", "--html", library]
+    assert cli(*arguments).stdout.startswith("<!DOCTYPE html>")
+    screen, terminal = os.openpty()
+    with open(screen, "rb"), open(terminal, "wb") as output:
+        done = subprocess.run(
+            [cli_path, *arguments], stdout=output, stderr=subprocess.PIPE, text=True, timeout=60
+        )
+    assert (done.returncode, "name its file" in done.stderr) == (2, True)
