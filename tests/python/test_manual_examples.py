@@ -160,6 +160,7 @@ def reader(stock, cli_path, gpu, tmp_path):
     [(name, False) for name in PAGES]
     + [pytest.param(name, True, marks=pytest.mark.slow) for name in SLOW_PAGES],
 )
+@pytest.mark.usefixtures("seeded", "fresh_dynamo")
 def test_the_examples_work(reader, cli_path, name, slow):
     reader.slow, topic = slow, Path(name).stem
     if name == "README.md":  # whose reader starts with nothing
