@@ -33,15 +33,6 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call files,PATTERN...) gives the project's files, committed or not, that match.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 FORMATTED_FILES = $(call files,'*.c' '*.cpp' '*.h' '*.hpp' '*.cuh' '*.js')
-# clang-tidy spends most of its time on the headers that these share, so it reads each list as one
-# file. The names that are private to each must therefore differ.
-MLIR_FILES = $(call files,'codegen/cpu/*.cpp')
-# The first of a list gives its flags to all.
-OPERATOR_FILES = ops/schema.cpp $(filter-out ops/schema.cpp,$(call files,'ops/*.cpp'))
-ONNX_FILES = frontend/onnx/lower.cpp $(call files,'frontend/onnx/operators/*.cpp')
-OTHER_CXX_FILES = $(filter-out $(MLIR_FILES) $(OPERATOR_FILES) $(ONNX_FILES),$(call files,'*.cpp'))
-AS_ONE_FILE = --checks=-bugprone-suspicious-include $(firstword $(1)) \
-  $(addprefix --extra-arg=-include$(CURDIR)/,$(filter-out $(firstword $(1)),$(1)))
 
 .PHONY: build demo wheel test test-full test-cpp gpu-check lint format configure demo-library
 .PHONY: fuzz bench bench-quantized bench-generation python-module
@@ -98,9 +89,7 @@ lint: setup-lint build demo-library
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 	clang-tidy-22 --quiet $(call files,'*.c') -- -std=c99 -Wall -Wextra -I$(DEMO) -Iruntime -Iruntime/loader
-	@echo clang-tidy && { echo $(call AS_ONE_FILE,$(OPERATOR_FILES)); \
-	  echo $(call AS_ONE_FILE,$(ONNX_FILES)); echo $(call AS_ONE_FILE,$(MLIR_FILES)); \
-	  ls -S $(OTHER_CXX_FILES); } | xargs -L 1 -P $(JOBS) clang-tidy-22 --quiet -p $(BUILD)
+	@echo clang-tidy && $(PYTHON) scripts/tidy.py $(BUILD) $(call files,'*.cpp')
 
 format: setup-lint
 	@echo clang-format && clang-format-22 -i $(FORMATTED_FILES)

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 // Leaves room for a suffix within the 255 bytes of a file's name.
 constexpr size_t kLongestStem = 200;
 
-struct Result {
+struct SavedTensor {
   std::string name;
   TensmithTensor tensor;
   fs::path path;
@@ -36,7 +36,7 @@ std::string shortened(const std::string& name) {
 }
 
 // A model's names are any text, yet each must stay in the folder and have a file of its own.
-void choose_paths(std::vector<Result>& results, const fs::path& folder) {
+void choose_paths(std::vector<SavedTensor>& results, const fs::path& folder) {
   absl::flat_hash_set<std::string> taken;
   for (const bool altered : {false, true}) {
     for (size_t i = 0; i < results.size(); ++i) {
@@ -57,7 +57,7 @@ void allow_many_files() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void write_results(const std::vector<Result>& results, const fs::path& folder) {
+void write_results(const std::vector<SavedTensor>& results, const fs::path& folder) {
   std::error_code error;
   std::vector<fs::path> made;
   for (fs::path at = folder; !at.empty() && !fs::exists(fs::symlink_status(at, error));
@@ -72,12 +72,12 @@ void write_results(const std::vector<Result>& results, const fs::path& folder) {
 
   allow_many_files();
   OutputFiles files;
-  for (const Result& result : results) write_npy(files.add(result.path), result.tensor);
+  for (const SavedTensor& result : results) write_npy(files.add(result.path), result.tensor);
   files.commit();
   std::move(remove_made).Cancel();
 }
 
-void print_results(const std::vector<Result>& results, bool json) {
+void print_results(const std::vector<SavedTensor>& results, bool json) {
   Json outputs = Json::array();
   Table rows;
   for (const auto& [name, tensor, path] : results) {
@@ -112,7 +112,7 @@ void RunCommand::run() const {
     views.push_back(array->view());
   }
 
-  std::vector<Result> results;
+  std::vector<SavedTensor> results;
   for (const TensmithTensor& output : session.call(views)) {
     results.push_back({session.output(results.size()).name, output});
   }

@@ -63,7 +63,7 @@ std::vector<double> strides_along(const Body& body, const Expr& counter) {
   return strides;
 }
 
-int64_t cost_of(const Op& op) {
+int64_t cost_of_one(const Op& op) {
   if (op.kind == Op::Kind::constant) return 0;
   if (op.kind != Op::Kind::compute) return 1;
   const int64_t width = bit_width(op.dtype) == 64 ? 3 : 1;
@@ -94,7 +94,7 @@ double typical(const Expr& size) { return estimate(size, 0, 0); }
 
 int64_t cost_of(const Body& body) {
   int64_t cost = 1;
-  for (const Op& op : body) cost += cost_of(op);
+  for (const Op& op : body) cost += cost_of_one(op);
   return cost;
 }
 

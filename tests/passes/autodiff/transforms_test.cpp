@@ -34,7 +34,7 @@ void name_next_nodes(Value x, const char* name) {
   x.graph().set_origin(std::make_shared<Origin>(Origin{name, ""}));
 }
 
-int64_t count(const Graph& graph, Prim prim) {
+int64_t count_expanded(const Graph& graph, Prim prim) {
   const Graph expanded = expand_composites(graph);
   return std::ranges::count(expanded.body().nodes, prim, &Node::prim);
 }
@@ -141,14 +141,14 @@ Graph with_value(const Callable& function, const std::vector<Shape>& shapes) {
 TEST(Checkpoint, ComputesItsValuesAgain) {
   const Callable function = [](const Values& v) { return Values{exp(sum(exp(v[0])))}; };
   const Callable marked = [&](const Values& v) { return checkpoint(function, v); };
-  EXPECT_EQ(count(with_value(function, {{3}}), Prim::exp), 2);
-  EXPECT_EQ(count(with_value(marked, {{3}}), Prim::exp), 4);
+  EXPECT_EQ(count_expanded(with_value(function, {{3}}), Prim::exp), 2);
+  EXPECT_EQ(count_expanded(with_value(marked, {{3}}), Prim::exp), 4);
 }
 
 TEST(Backward, ComputesAFormulaAgainIfItWouldKeepSeveralValues) {
   const auto uses = [](Prim prim, Value (*formula)(Value)) {
-    return count(with_value([&](const Values& v) { return Values{sum(formula(v[0]))}; }, {{3}}),
-                 prim);
+    return count_expanded(
+        with_value([&](const Values& v) { return Values{sum(formula(v[0]))}; }, {{3}}), prim);
   };
   EXPECT_EQ(uses(Prim::tanh, [](Value x) { return x * (1 + tanh(x * x)); }), 2);
   EXPECT_EQ(uses(Prim::tanh, [](Value x) { return 2 * tanh(x + 1); }), 1);
@@ -220,8 +220,8 @@ TEST(Backward, JoinsThePartsOfASplit) {
                                  return Values{sum(parts[0] * parts[1] * parts[2])};
                                }),
                                {{6}});
-  EXPECT_EQ(count(graph, Prim::cat), 1);
-  EXPECT_EQ(count(graph, Prim::pad), 0);
+  EXPECT_EQ(count_expanded(graph, Prim::cat), 1);
+  EXPECT_EQ(count_expanded(graph, Prim::pad), 0);
 }
 
 TEST(Backward, OfPoolsScattersNothing) {
@@ -229,7 +229,7 @@ TEST(Backward, OfPoolsScattersNothing) {
   const Callable pools = [&](const Values& v) {
     return Values{sum(max_pool(v[0], geometry) * avg_pool(v[0], geometry, true))};
   };
-  EXPECT_EQ(count(graph_of(grad(pools), {{2, 8, 8}}), Prim::scatter), 0);
+  EXPECT_EQ(count_expanded(graph_of(grad(pools), {{2, 8, 8}}), Prim::scatter), 0);
 }
 
 // Each weight meets each output pixel once, in both gradients.
