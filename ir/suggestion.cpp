@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <tuple>
 
 #include "ir/error.h"
 
@@ -45,15 +46,24 @@ size_t slips_between(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// The less, the likelier: a name that was cut short, then few slips, then the right first letter.
+using Distance = std::tuple<bool, size_t, bool>;
+
+bool is_part(std::string_view part, std::string_view whole) {
+  return part.size() >= kShortestPart && whole.find(part) != std::string_view::npos;
+}
+
 // Close names differ in at most a third of their letters, or one is a part of the other, as "ids"
 // is of "input_ids".
-std::optional<size_t> distance_if_close(std::string_view a, std::string_view b) {
-  if (a.size() > b.size()) std::swap(a, b);
-  if (b.size() > kLongestName) return std::nullopt;
-  const size_t slips = slips_between(a, b);
-  const bool is_part = a.size() >= kShortestPart && b.find(a) != std::string_view::npos;
-  if (is_part || slips <= std::min(b.size() / 3, kMostSlips)) return slips;
-  return std::nullopt;
+std::optional<Distance> distance_if_close(std::string_view given, std::string_view name) {
+  const size_t length = std::max(given.size(), name.size());
+  if (length > kLongestName) return std::nullopt;
+  const size_t slips = slips_between(given, name);
+  if (!is_part(given, name) && !is_part(name, given) && slips > std::min(length / 3, kMostSlips)) {
+    return std::nullopt;
+  }
+  const bool is_cut_short = is_part(given, name) && name.starts_with(given);
+  return Distance{!is_cut_short, slips, given.substr(0, 1) != name.substr(0, 1)};
 }
 
 }  // namespace
@@ -61,11 +71,11 @@ std::optional<size_t> distance_if_close(std::string_view a, std::string_view b) 
 std::string did_you_mean(std::string_view given, const std::vector<std::string>& names) {
   const std::string wanted = plain(given);
   std::string suggestion;
-  size_t least = SIZE_MAX;
+  std::optional<Distance> least;
   for (const std::string& name : names) {
-    const std::optional<size_t> distance = distance_if_close(wanted, plain(name));
-    if (!distance || *distance >= least || name == given) continue;
-    least = *distance;
+    const std::optional<Distance> distance = distance_if_close(wanted, plain(name));
+    if (!distance || (least && *distance >= *least) || name == given) continue;
+    least = distance;
     suggestion = concat(" (did you mean '", name, "'?)");
   }
   return suggestion;

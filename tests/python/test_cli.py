@@ -364,7 +364,11 @@ def test_bad_inputs(refused, library, tmp_path, message):
     ("inputs", "message"),
     [
         ("ids=ids.npy", "missing input 'scale'"),
-        ("id=ids.npy", "no input is named 'id'; the model takes ids: i64[n], scale: f32[n, 3]"),
+        (
+            "id=ids.npy",
+            "no input is named 'id' (did you mean 'ids'?); "
+            "the model takes ids: i64[n], scale: f32[n, 3]",
+        ),
         ("ids=ids.npy ids=ids.npy", "given twice"),
         ("ids=missing.npy", "no such file"),
     ],

@@ -266,7 +266,7 @@ def test_named_layers_are_left_out():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quantize": "int3"}, "unknown quantization 'int3'; the choices are int8, int8-weights"),
+        ({"quantize": "int5bit"}, "unknown quantization 'int5bit'; the choices are int8, int8-"),
         ({"quantize": True}, "quantize must be 'int8', 'int8-weights' or 'int4-weights', not True"),
         ({"quantize": None, "keep_float": "y"}, "--keep-float needs --quantize"),
         ({"keep_float": ["head"]}, "cannot keep 'head' in float: .* the layers are /y"),

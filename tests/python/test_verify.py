@@ -445,6 +445,6 @@ def test_bad_usage(cli, flags):
     "flags", ["--precision", "--quantize", "--quantize int8 --calibrate x.npy --observer"]
 )
 def test_an_unknown_choice_is_refused_before_the_model_is_read(cli, flags):
-    done = cli("compile", "missing.onnx", "-o", "m.so", *flags.split(), "int3", status=1)
+    done = cli("compile", "missing.onnx", "-o", "m.so", *flags.split(), "other", status=1)
     assert "unknown" in done.stderr
-    assert "'int3'" in done.stderr and "; the choices are" in done.stderr
+    assert "'other'; the choices are" in done.stderr
