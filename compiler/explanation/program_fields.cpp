@@ -59,13 +59,7 @@ class StepLister {
 
  private:
   void list(const Steps& steps) {
-    bool joined = false;
-    for (const Step& step : steps) {
-      if (!joined) ++now_;
-      std::visit([this](const auto& action) { visit(action); }, step.action);
-      const auto* launch = std::get_if<Launch>(&step.action);
-      joined = launch != nullptr && launch->joins_next;
-    }
+    walk_in_time(steps, now_, [this](const auto& action) { visit(action); });
   }
 
   void list_inner(const Steps& steps) {

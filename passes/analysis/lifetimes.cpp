@@ -38,13 +38,7 @@ class Walker {
   };
 
   void walk(const Steps& steps) {
-    bool joined = false;
-    for (const Step& step : steps) {
-      if (!joined) ++now_;
-      std::visit([this](const auto& action) { visit(action); }, step.action);
-      const auto* launch = std::get_if<Launch>(&step.action);
-      joined = launch != nullptr && launch->joins_next;
-    }
+    walk_in_time(steps, now_, [this](const auto& action) { visit(action); });
   }
 
   void visit(const Launch& launch) {

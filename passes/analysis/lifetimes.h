@@ -18,4 +18,15 @@ struct Lifetime {
 
 std::vector<Lifetime> temporary_lifetimes(const Function& function);
 
+// Gives `visit` each step's action, with `now` at its time. It must walk nested steps itself.
+void walk_in_time(const Steps& steps, int& now, const auto& visit) {
+  bool joined = false;
+  for (const Step& step : steps) {
+    if (!joined) ++now;
+    std::visit(visit, step.action);
+    const auto* launch = std::get_if<Launch>(&step.action);
+    joined = launch != nullptr && launch->joins_next;
+  }
+}
+
 }  // namespace tensmith
