@@ -77,11 +77,7 @@ def findings_in(files: list[Path], flags: Flags, build: Path) -> str:
     if not others:
         return f"clang-tidy fails on {first}:\n{done.stdout}{done.stderr}"
     half = len(files) // 2
-    found = findings_in(files[:half], flags, build) + findings_in(files[half:], flags, build)
-    if not found:
-        reason = next((line for line in done.stdout.splitlines() if " error: " in line), "")
-        print(f"note: it took longer, since these files cannot be read as one: {reason}")
-    return found
+    return findings_in(files[:half], flags, build) + findings_in(files[half:], flags, build)
 
 
 def main() -> None:
