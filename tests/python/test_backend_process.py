@@ -1,6 +1,7 @@
 """How torch.compile's back end shares a process and a disk: records, threads, forks and memory."""
 
 import gc
+import logging
 import os
 import pickle
 import signal
@@ -213,7 +214,10 @@ def footprint():
 
 
 @pytest.mark.parametrize("compiles", [15, pytest.param(1000, marks=pytest.mark.slow)])
-def test_libraries_and_memory_are_given_back(compiles):
+def test_libraries_and_memory_are_given_back(compiles, monkeypatch):
+    # pytest would keep every record of PyTorch's trace log, some 30 for each compile.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "disabled", True)
+
     def work(first):
         for number in range(first, first + compiles):
             torch.compiler.reset()

@@ -286,9 +286,9 @@ def test_the_sanitizer_finds_a_planted_race(sanitized, name):
 def test_the_sanitizer_sees_into_kernels(sanitized):
     # Neighbouring threads both run the task at their border.
     source = sanitized.folder / "planted.cpp"
-    text = (sanitized.repository / "runtime" / "call.cpp").read_text()
+    text = (sanitized.repository / "runtime" / "launch.cpp").read_text()
     planted = text.replace("arguments, first, last,", "arguments, first - (first > 0), last,")
     assert planted != text
     source.write_text(planted)
-    done = sanitized.attempt(5000, call=sanitized.compile(source))
+    done = sanitized.attempt(5000, launch=sanitized.compile(source))
     assert re.search(r"ThreadSanitizer: data race.*\n.*\n +#0 k\d+_", done.stderr), done.stderr
