@@ -27,6 +27,9 @@ struct SizeOptions {
   std::vector<std::string> shapes;
 };
 
+// Of the symbols in the sizes of the inputs, once for each use.
+std::vector<std::string> size_names(const captured::Model& model);
+
 // Fixes or bounds the model's dynamic sizes. An input without a rank needs a shape.
 void choose_sizes(captured::Model& model, const SizeOptions& options);
 

@@ -176,6 +176,16 @@ void apply(const Request& request, Substitution& chosen) {
 
 }  // namespace
 
+std::vector<std::string> size_names(const captured::Model& model) {
+  std::vector<std::string> names;
+  for (const Type& type : model.input_types) {
+    for (const Expr& size : type.shape) {
+      for (const Expr& symbol : symbols_of(size)) names.emplace_back(symbol.name());
+    }
+  }
+  return names;
+}
+
 void choose_sizes(captured::Model& model, const SizeOptions& options) {
   choose_ranks(model, options.shapes);
   std::vector<Request> requests;

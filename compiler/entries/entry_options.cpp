@@ -19,16 +19,6 @@ bool has_input(const captured::Model& model, const std::string& name) {
 
 Options input_names(const captured::Model& model) { return model.body.arguments; }
 
-Options size_names(const captured::Model& model) {
-  Options names;
-  for (const Type& type : model.input_types) {
-    for (const Expr& size : type.shape) {
-      for (const Expr& symbol : symbols_of(size)) names.emplace_back(symbol.name());
-    }
-  }
-  return names;
-}
-
 bool has_size(const captured::Model& model, const std::string& name) {
   if (std::ranges::count(size_names(model), name) > 0) return true;
   // An input without a rank gets sizes such as INPUT_dim0 from --shape.

@@ -50,13 +50,7 @@ SourceNames names_in(const Artifact& artifact) {
 }
 
 SourceNames names_in(const captured::Model& model) {
-  SourceNames names{.inputs = model.body.arguments};
-  for (const Type& type : model.input_types) {
-    for (const Expr& size : type.shape) {
-      for (const Expr& symbol : symbols_of(size)) names.sizes.emplace_back(symbol.name());
-    }
-  }
-  return names;
+  return {.inputs = model.body.arguments, .sizes = size_names(model)};
 }
 
 // A file that cannot be read has no names; the command itself will say why.
